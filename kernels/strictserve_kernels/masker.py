@@ -1,0 +1,74 @@
+"""Checks a batch of masks and hands it to the device's kernel."""
+
+import os
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from strictserve_kernels.cpu import mask_on_cpu
+
+Kernel = Callable[[torch.Tensor, NDArray[np.int32], Sequence[int], int], None]
+
+# Kernels see logits as integers: no NaN's bits can change, and NumPy needs no bfloat16.
+INTEGER_TYPE_AND_MINUS_INFINITY = {
+    torch.float32: (torch.int32, 0xFF800000 - (1 << 32)),
+    torch.float16: (torch.int16, 0xFC00 - (1 << 16)),
+    torch.bfloat16: (torch.int16, 0xFF80 - (1 << 16)),
+}
+
+
+class Masker:
+    """Sets the logits of disallowed tokens to minus infinity, on one device."""
+
+    def __init__(self, device: torch.device) -> None:
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        self._device = torch.device("cpu") if device.type == "cpu" else device
+        self._kernel = _choose_kernel(self._device)
+
+    def apply(self, logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int]) -> None:
+        """Apply `masks[i]` to `logits[rows[i]]`, in place.
+
+        Token t is allowed if bit t % 32 of word t // 32 is set; tokens past the mask's width are not. On a GPU
+        the work is queued on the current stream, and the caller may overwrite `masks` as soon as this returns.
+        """
+        self._check(logits, masks, rows)
+        if len(rows) == 0 or logits.shape[1] == 0:
+            return
+        integer_type, minus_infinity = INTEGER_TYPE_AND_MINUS_INFINITY[logits.dtype]
+        self._kernel(logits.view(integer_type), masks, rows, minus_infinity)
+
+    def _check(self, logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int]) -> None:
+        if logits.device != self._device:
+            raise ValueError(f"logits are on {logits.device}, but this masker is for {self._device}")
+        if logits.dtype not in INTEGER_TYPE_AND_MINUS_INFINITY:
+            raise ValueError(f"logits must be float32, float16 or bfloat16, not {logits.dtype}")
+        if logits.ndim != 2:
+            raise ValueError(f"logits must be 2-D, not {logits.ndim}-D")
+        height, width = logits.shape
+        if width > 1 and logits.stride(1) != 1:
+            raise ValueError("each row of logits must be contiguous")
+        if masks.ndim != 2 or masks.dtype != np.int32:
+            raise ValueError(f"masks must be 2-D int32, not {masks.ndim}-D {masks.dtype}")
+        if len(masks) != len(rows):
+            raise ValueError(f"got {len(masks)} masks for {len(rows)} rows")
+        for row in rows:
+            if not 0 <= row < height:
+                raise ValueError(f"row {row} is outside logits of {height} rows")
+
+
+def _choose_kernel(device: torch.device) -> Kernel:
+    # Triton is imported only where it runs: a CPU install need not have it.
+    if device.type == "cuda":
+        from strictserve_kernels.gpu import GpuKernel
+
+        return GpuKernel(device)
+    if device.type != "cpu":
+        raise ValueError(f"no mask kernel for {device.type}: use cpu or cuda")
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        from strictserve_kernels.gpu import mask_in_interpreter
+
+        return mask_in_interpreter
+    return mask_on_cpu
