@@ -1,0 +1,49 @@
+# Every target does its own set-up. Settings, as in `make serve MODEL=... ARGS="--port 9000"`:
+#   DEVICE  cpu or cuda. By default what .venv already holds, or else cuda where there is an NVIDIA GPU
+#   PYTHON  the Python that creates .venv
+#   MODEL   the model to serve
+#   ARGS    more arguments for the server, pytest, a benchmark or uv
+
+DEVICE ?= $(shell cat .venv/device 2>/dev/null || { nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo cuda; } || echo cpu)
+DEVICE := $(DEVICE)
+ifneq ($(DEVICE),cpu)
+ifneq ($(DEVICE),cuda)
+$(error DEVICE must be cpu or cuda, not '$(DEVICE)')
+endif
+endif
+
+INSTALLED := .venv/installed-$(DEVICE)
+
+.PHONY: install serve test lint bench bench-kernels lock clean
+
+install: $(INSTALLED)
+
+serve: install
+	exec .venv/bin/strictserve serve $(MODEL) $(ARGS)
+
+test: install
+	.venv/bin/python -m pytest $(ARGS)
+
+lint: install
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+
+bench: install
+	.venv/bin/python -m loadtests.compare $(ARGS)
+
+bench-kernels: install
+	.venv/bin/python kernels/benchmark.py $(ARGS)
+
+lock: | .venv/bin/python
+	scripts/lock.sh $(ARGS)
+
+clean:
+	rm -rf .venv dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+.venv/bin/python:
+	@scripts/create-venv.sh
+
+$(INSTALLED): pyproject.toml requirements/$(DEVICE).txt requirements/cpu-torch.txt | .venv/bin/python
+	@scripts/install.sh $(DEVICE)
+	@touch $@
