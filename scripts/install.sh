@@ -3,7 +3,7 @@
 set -euo pipefail
 
 device=$1
-pip_install=(.venv/bin/python -m pip install --disable-pip-version-check --no-deps)
+pip_install=(.venv/bin/python -m pip install --disable-pip-version-check --quiet --no-deps --no-compile)
 
 if [[ $(uname -s) != Linux ]]; then
     echo "strictserve needs Linux on x86-64 or 64-bit Arm: its locked vLLM builds exist for nothing else." >&2
@@ -20,14 +20,17 @@ echo "$device" >.venv/device
 [[ -x .venv/bin/pip ]] || .venv/bin/python -m ensurepip --default-pip >/dev/null
 
 echo "Installing the $device packages. The first time takes a few minutes."
-"${pip_install[@]}" --quiet --require-hashes -r "requirements/$device.txt"
+"${pip_install[@]}" --require-hashes -r "requirements/$device.txt"
 
 # pip finds the CPU torch only where it has been told of PyTorch's index or a mirror. uv knows that index.
-if [[ $device == cpu ]] && ! "${pip_install[@]}" --quiet -r requirements/cpu-torch.txt 2>/dev/null; then
+if [[ $device == cpu ]] && ! "${pip_install[@]}" -r requirements/cpu-torch.txt 2>/dev/null; then
     echo "Fetching the CPU build of torch from PyTorch's index."
-    "${pip_install[@]}" --quiet --require-hashes -r requirements/uv.txt
-    .venv/bin/uv pip install --python .venv/bin/python --no-deps --compile-bytecode \
-        --torch-backend cpu -r requirements/cpu-torch.txt
+    "${pip_install[@]}" --require-hashes -r requirements/uv.txt
+    .venv/bin/uv pip install --python .venv/bin/python --no-deps --torch-backend cpu -r requirements/cpu-torch.txt
 fi
 
-"${pip_install[@]}" --quiet --no-build-isolation --editable .
+"${pip_install[@]}" --no-build-isolation --editable .
+
+# pip would do this on one core. Some packages ship templates that are not valid Python, so failures are expected.
+echo "Compiling them, so that the server starts sooner."
+.venv/bin/python -W ignore -m compileall -qq -j 0 .venv/lib >/dev/null 2>&1 || true
