@@ -1,0 +1,1 @@
+"""The grammar engines, behind one matcher protocol."""

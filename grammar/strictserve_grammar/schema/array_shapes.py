@@ -1,0 +1,60 @@
+"""Turns an array rule into shapes."""
+
+from collections.abc import Callable, Iterator
+
+from strictserve_grammar.form import ArrayShape, Counted
+from strictserve_grammar.schema.alternatives import ArrayRule, Tally
+from strictserve_grammar.schema.terms import Terms
+
+_MOST_SHAPES = 256
+
+
+def array_shapes(rule: ArrayRule, node_for: Callable[[Terms], int]) -> Iterator[ArrayShape]:
+    """A shape counts only the items after its prefix, so there is one for each way in which the prefix can count."""
+    length = max(
+        [len(items.prefix) for items in rule.items]
+        + [position + 1 for position, _ in rule.pins]
+        + [tally.start for tally in rule.tallies],
+        default=0,
+    )
+    pending, made, tallies = [rule], 0, rule.tallies
+    while pending:
+        rule = pending.pop()
+        early = next((tally for tally in rule.tallies if tally.start < length), None)
+        if early:
+            pending += _split(rule, early)
+        elif (made := made + 1) > _MOST_SHAPES:
+            raise tallies[0].item.error("Counting items across so long a tuple is too complex", "Shorten the tuple.")
+        else:
+            yield _shape(rule, length, node_for)
+
+
+def _split(rule: ArrayRule, tally: Tally) -> Iterator[ArrayRule]:
+    """The item at which the tally starts either counts or does not."""
+    item, start, least, most = tally
+    rest = rule._replace(tallies=tuple(other for other in rule.tallies if other != tally))
+    missed = () if most is None else ((start, item.negation),)
+    yield rest.meet(ArrayRule(pins=missed, tallies=(tally._replace(start=start + 1),)))
+    if most != 0:
+        left = Tally(item, start + 1, max(least - 1, 0), None if most is None else most - 1)
+        binding = left.least or left.most is not None
+        yield rest.meet(ArrayRule(pins=((start, item),), tallies=(left,) if binding else (), least=start + 1))
+
+
+def _shape(rule: ArrayRule, length: int, node_for: Callable[[Terms], int]) -> ArrayShape:
+    tail = rule.terms_for(length)
+
+    def uncounted(kind: Tally | None) -> Terms:
+        """An item must not add unseen to a tally that has a ceiling."""
+        return tuple(other.item.negation for other in rule.tallies if other is not kind and other.most is not None)
+
+    return ArrayShape(
+        prefix=tuple(node_for(rule.terms_for(position)) for position in range(length)),
+        items=node_for(tail + uncounted(None)),
+        counted=tuple(
+            Counted(node_for((*tail, kind.item, *uncounted(kind))), kind.least, kind.most) for kind in rule.tallies
+        ),
+        min_items=rule.least,
+        max_items=rule.most,
+        unique=rule.unique,
+    )

@@ -1,0 +1,127 @@
+"""Checks a schema and turns it into terms. Only what the root can reach is read."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from strictserve_grammar.errors import ConstraintError
+from strictserve_grammar.schema import limits
+from strictserve_grammar.schema import terms as t
+from strictserve_grammar.schema.keywords import EXPECTATIONS, draft_lacks
+from strictserve_grammar.schema.readers import READERS, Site
+from strictserve_grammar.schema.references import Location, References
+
+_REFERENCES = {"$ref": None, "$dynamicRef": "$dynamicAnchor", "$recursiveRef": "$recursiveAnchor"}
+
+
+def parse(schema: Any, can_write: Callable[[str], bool]) -> t.Term:
+    return _Parser(schema, can_write).run()
+
+
+class _Parser:
+    def __init__(self, schema: Any, can_write: Callable[[str], bool]) -> None:
+        self._references = References(schema)
+        self._can_write = can_write
+        self._parsed: dict[str, t.Term] = {}
+        self._refs: list[tuple[t.Ref, Location]] = []
+        self._depth = 0
+
+    def run(self) -> t.Term:
+        root = self._term(self._references.root)
+        for ref, target in self._refs:  # Grows as it is read.
+            ref.target = self._term(target)
+        cleared: set[t.Term] = set()
+        for ref, _ in self._refs:
+            _refuse_loop(ref, [], cleared)
+        return root
+
+    def _term(self, location: Location) -> t.Term:
+        schema, pointer, _ = location
+        if isinstance(schema, bool):
+            return t.TRUE if schema else t.FALSE
+        if not isinstance(schema, dict):
+            raise ConstraintError("A schema must be an object, true or false", pointer, way_out="Correct the schema.")
+        if pointer not in self._parsed:
+            if self._depth >= limits.DEPTH:
+                cause = f"The schema is nested more than {limits.DEPTH} levels deep"
+                raise ConstraintError(cause, pointer, way_out="Flatten it.")
+            if len(self._parsed) >= limits.SUBSCHEMAS:
+                cause = f"The schema has more than {limits.SUBSCHEMAS:,} subschemas"
+                raise ConstraintError(cause, pointer, way_out="Share repeated parts with $ref, or split the request.")
+            self._depth += 1
+            self._parsed[pointer] = self._read(Site(location, self._term, self._can_write))
+            self._depth -= 1
+        return self._parsed[pointer]
+
+    def _read(self, site: Site) -> t.Term:
+        schema, pointer, resource = site.location
+        keywords = [keyword for keyword in schema if keyword in EXPECTATIONS]
+        if "$ref" in schema and resource.draft is not None and resource.draft <= 7:
+            keywords = ["$ref"]  # These drafts ignore what stands beside a reference.
+        for keyword in keywords:
+            if not EXPECTATIONS[keyword].holds(schema[keyword]):
+                cause = f"'{keyword}' must be {EXPECTATIONS[keyword].description}, not {schema[keyword]!r:.60}"
+                raise site.error(keyword, cause, "Correct the schema.")
+
+        parts = list(self._parts(site, keywords))
+        term = parts[0] if len(parts) == 1 else t.AllOf(tuple(parts), pointer=pointer) if parts else t.TRUE
+        unevaluated = [keyword for keyword in keywords if keyword.startswith("unevaluated")]
+        if not unevaluated:
+            return term
+        properties, items = site.optional("unevaluatedProperties"), site.optional("unevaluatedItems")
+        return t.Unevaluated(term, properties, items, pointer=pointer, keyword=unevaluated[0])
+
+    def _parts(self, site: Site, keywords: list[str]) -> Iterator[t.Term]:
+        _, pointer, resource = site.location
+        used = set()
+        for keyword in keywords:
+            if keyword in _REFERENCES:
+                term: t.Term | None = self._ref(site, keyword)
+            elif keyword in READERS and READERS[keyword] not in used:
+                used.add(READERS[keyword])
+                term = site.read(keyword)
+            else:
+                continue
+            if term is not None:
+                term.pointer, term.keyword = pointer, keyword
+                doubtful = draft_lacks(resource.draft, keyword)
+                yield t.Doubtful(term, pointer=pointer, keyword=keyword) if doubtful else term
+
+    def _ref(self, site: Site, keyword: str) -> t.Ref:
+        reference, origin, anchor_keyword = site.schema[keyword], site.location.resource, _REFERENCES[keyword]
+        try:
+            if anchor_keyword:
+                target = self._references.resolve_dynamic(reference, origin, anchor_keyword)
+            else:
+                target = self._references.resolve(reference, origin)
+        except LookupError as error:
+            way_out = "Put the target under $defs and refer to it as #/$defs/NAME."
+            raise site.error(keyword, f"The reference {reference!r:.200} {error}", way_out) from None
+        ref = t.Ref(t.FALSE)
+        self._refs.append((ref, target))
+        return ref
+
+
+def _refuse_loop(term: t.Term, path: list[t.Term], cleared: set[t.Term]) -> None:
+    """A reference that leads back to itself without entering an array or object has no meaning."""
+    if term in cleared:
+        return
+    if term in path:
+        ref = next(step for step in reversed(path) if isinstance(step, t.Ref))
+        raise ref.error("The reference leads back to itself without describing a value", "Break the cycle.")
+    path.append(term)
+    for part in _applied_in_place(term):
+        _refuse_loop(part, path, cleared)
+    cleared.add(path.pop())
+
+
+def _applied_in_place(term: t.Term) -> t.Terms:
+    match term:
+        case t.Ref():
+            return (term.target,)
+        case t.AllOf() | t.AnyOf() | t.OneOf():
+            return term.parts
+        case t.Not() | t.Doubtful() | t.Unevaluated():
+            return (term.part,)
+        case t.If():
+            return term.condition, term.then, term.otherwise
+    return ()

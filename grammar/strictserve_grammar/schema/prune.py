@@ -1,0 +1,110 @@
+"""Removes from a draft of the form all that no finite document satisfies, so that no path leads to a dead end."""
+
+from collections.abc import Iterator, Sequence
+
+from strictserve_grammar.form import ROOT, ArrayShape, Counted, Extra, Form, Node, ObjectShape, Property
+from strictserve_grammar.schema.alternatives import lower
+
+
+def satisfiable(nodes: Sequence[Node]) -> set[int]:
+    """The nodes that have a finite value. A node is looked at again only when one of its children comes alive."""
+    parents: list[set[int]] = [set() for _ in nodes]
+    for index, node in enumerate(nodes):
+        for child in children(node):
+            parents[child].add(index)
+    live: set[int] = set()
+    pending = set(range(len(nodes)))
+    while pending:
+        woken: set[int] = set()
+        for index in sorted(pending, reverse=True):
+            if _has_value(nodes[index], live):
+                live.add(index)
+                woken |= parents[index]
+        pending = woken - live
+    return live
+
+
+def prune(nodes: Sequence[Node], live: set[int]) -> Form:
+    """The live nodes that the root reaches, numbered afresh."""
+    numbers = {ROOT: ROOT}
+    kept = [_trim(nodes[ROOT], live)]
+    for node in kept:
+        for child in children(node):
+            if child not in numbers:
+                numbers[child] = len(kept)
+                kept.append(_trim(nodes[child], live))
+    return tuple(_renumber(node, numbers) for node in kept)
+
+
+def children(node: Node) -> Iterator[int]:
+    for array in node.arrays:
+        yield from array.prefix
+        yield from (counted.value for counted in array.counted)
+        if array.items is not None:
+            yield array.items
+    for shape in node.objects:
+        yield from (member.value for member in shape.properties)
+        yield from (extra.value for extra in shape.extras)
+
+
+def _has_value(node: Node, live: set[int]) -> bool:
+    return bool(node.literals or node.numbers or node.strings) or any(_trim(node, live))
+
+
+def _trim(node: Node, live: set[int]) -> Node:
+    if not node.arrays and not node.objects:
+        return node
+    arrays = dict.fromkeys(_trim_array(shape, live) for shape in node.arrays)
+    objects = dict.fromkeys(_trim_object(shape, live) for shape in node.objects)
+    return node._replace(arrays=tuple(filter(None, arrays)), objects=tuple(filter(None, objects)))
+
+
+def _trim_object(shape: ObjectShape, live: set[int]) -> ObjectShape | None:
+    properties = tuple(member for member in shape.properties if member.value in live)
+    extras = tuple(extra for extra in shape.extras if extra.value in live)
+    required = sum(member.required for member in shape.properties)
+    if sum(member.required for member in properties) < required or (shape.needs_extra and not extras):
+        return None
+    most = lower(shape.max_properties, None if extras else len(properties))
+    if most is not None and most < max(shape.min_properties, required + shape.needs_extra):
+        return None
+    if most == required + shape.needs_extra:
+        properties = tuple(member for member in properties if member.required)
+    return shape._replace(properties=properties, extras=() if most == required else extras)
+
+
+def _trim_array(shape: ArrayShape, live: set[int]) -> ArrayShape | None:
+    prefix, items = shape.prefix, shape.items if shape.items in live else None
+    counted = tuple(kind for kind in shape.counted if kind.value in live and kind.most != 0)
+    reach = next((position for position, value in enumerate(prefix) if value not in live), None)
+    most = lower(shape.max_items, reach)
+    if items is None and all(kind.most is not None for kind in counted):
+        most = lower(most, len(prefix) + sum(kind.most or 0 for kind in counted))
+    owed = sum(kind.least for kind in shape.counted)
+    least = max(shape.min_items, len(prefix) + owed if owed else 0)
+    if sum(kind.least for kind in counted) < owed or (most is not None and most < least):
+        return None
+    if most is not None and most <= len(prefix):
+        return ArrayShape(prefix[:most], None, (), least, most, shape.unique and most > 1)
+    return ArrayShape(prefix, items, counted, least, most, shape.unique and most != 1)
+
+
+def _renumber(node: Node, numbers: dict[int, int]) -> Node:
+    if not node.arrays and not node.objects:
+        return node
+    arrays = tuple(
+        shape._replace(
+            prefix=tuple(numbers[value] for value in shape.prefix),
+            items=None if shape.items is None else numbers[shape.items],
+            counted=tuple(Counted(numbers[value], least, most) for value, least, most in shape.counted),
+        )
+        for shape in node.arrays
+    )
+    objects = tuple(
+        shape._replace(
+            properties=tuple(Property(name, numbers[value], required) for name, value, required in shape.properties),
+            extras=tuple(Extra(keys, numbers[value]) for keys, value in shape.extras),
+        )
+        for shape in node.objects
+    )
+    return node._replace(arrays=arrays, objects=objects)
