@@ -1,0 +1,80 @@
+"""The servers that a comparison starts, and how to read their counters."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+from loadtests.driver import Target
+from loadtests.servers import Server, launch, strictserve_command
+from strictserve.engine.environment import prepare_environment
+from strictserve.engine.machine import Machine
+
+OURS, STOCK, LLAMA = "strictserve", "stock vLLM", "llama-server"
+
+_OUR_COUNTERS = {
+    "passes": "strictserve_forward_passes_total",
+    "masks": "strictserve_masks_total",
+    "late_masks": "strictserve_late_masks_total",
+}
+# Stock vLLM counts the steps that gave a token, so a pass over part of a prompt is missed, in its favour.
+_STOCK_COUNTERS = {"passes": "vllm:iteration_tokens_total_count"}
+
+
+@dataclass(frozen=True)
+class Contender:
+    target: Target
+    server: Server | None = None
+    counters: dict[str, str] = field(default_factory=dict)
+
+    def read_counters(self) -> dict[str, float]:
+        return {name: self.server.metric(metric) for name, metric in self.counters.items()} if self.server else {}
+
+    def memory_bytes(self) -> int:
+        """Of all its processes, each shared page counted once."""
+        total = 0
+        for process in self.server.processes() if self.server else ():
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        return total
+
+
+def start_ours(stack: ExitStack, model: str, flags: Sequence[str], logs: Path) -> Contender:
+    server = stack.enter_context(launch(strictserve_command(model, *flags), logs / "strictserve.log"))
+    return _when_up(OURS, server, model, _OUR_COUNTERS)
+
+
+def start_stock(stack: ExitStack, model: str, flags: Sequence[str], logs: Path) -> Contender:
+    fixed_whitespace = '{"backend": "xgrammar", "disable_any_whitespace": true}'
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", model, *flags]
+    command += ["--structured-outputs-config", fixed_whitespace, "--disable-uvicorn-access-log"]
+    return _when_up(STOCK, stack.enter_context(launch(command, logs / "stock.log")), model, _STOCK_COUNTERS)
+
+
+def start_llama(stack: ExitStack, program: Path, gguf: Path, logs: Path) -> Contender:
+    server = stack.enter_context(launch([str(program), "--model", str(gguf)], logs / "llama-server.log"))
+    return _when_up(LLAMA, server, gguf.name, {})
+
+
+def shared_engine_flags(extra: Sequence[str]) -> list[str]:
+    """The settings that `strictserve serve` would pick, spelled out so that stock vLLM gets them too."""
+    prepare_environment()
+    if not version("torch").endswith("+cpu"):
+        return ["--gpu-memory-utilization", "0.45", *extra]  # Both servers share the GPU.
+    machine = Machine.detect()
+    for name, value in machine.thread_variables().items():
+        os.environ.setdefault(name, value)
+    flags = []
+    for name, setting in machine.engine_defaults().items():
+        flags += [f"--{name.replace('_', '-')}", *([] if setting is True else [str(setting)])]
+    return [*flags, *extra]
+
+
+def _when_up(name: str, server: Server, model: str, counters: dict[str, str]) -> Contender:
+    server.wait_until_up()
+    return Contender(Target(name, f"{server.url}/v1", model), server, counters)

@@ -1,0 +1,142 @@
+"""The table, the ratios and the plot of one comparison."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from loadtests.contenders import LLAMA, OURS, STOCK
+from loadtests.driver import Outcome
+
+Key = tuple[str, int, str]
+"""Workload, concurrency, server."""
+
+
+@dataclass
+class Tally:
+    """One server on one workload at one concurrency, over all rounds."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    seconds: float = 0
+    counters: Counter[str] = field(default_factory=Counter)
+    memory_bytes: int = 0
+
+    def documents_a_second(self) -> float:
+        return sum(outcome.value() is not None for outcome in self.outcomes) / self.seconds
+
+    def tokens_a_second(self) -> float:
+        return sum(outcome.tokens for outcome in self.outcomes) / self.seconds
+
+    def passes_a_document(self) -> float:
+        return self.counters["passes"] / len(self.outcomes)
+
+    def documents_a_pass(self) -> float:
+        return len(self.outcomes) / self.counters["passes"]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    title: str
+    measure: Callable[[Tally], float]
+    workload: str
+    rival: str
+    targets: dict[int, float]
+    rival_workload: str | None = None
+
+
+RATIOS = (
+    Ratio("Flat: fewer forward passes than stock vLLM", Tally.documents_a_pass, "flat", STOCK, {1: 6}),
+    Ratio("Nested: fewer forward passes than stock vLLM", Tally.documents_a_pass, "nested", STOCK, {1: 3.5}),
+    Ratio("Flat: documents/s over stock vLLM", Tally.documents_a_second, "flat", STOCK, {1: 4.5, 16: 1.75}),
+    Ratio("Nested: documents/s over stock vLLM", Tally.documents_a_second, "nested", STOCK, {1: 3, 16: 1.5}),
+    Ratio("A new schema each time: documents/s over stock vLLM", Tally.documents_a_second, "fresh", STOCK, {}),
+    Ratio("Prose: tokens/s over our unconstrained", Tally.tokens_a_second, "prose", OURS, {1: 0.98, 16: 0.98}, "free"),
+    Ratio("No constraint: tokens/s over stock vLLM", Tally.tokens_a_second, "free", STOCK, {1: 0.98, 16: 0.98}),
+    Ratio("Flat: documents/s over llama-server", Tally.documents_a_second, "flat", LLAMA, {1: 2.5, 16: 4}),
+)
+
+
+def markdown(tallies: dict[Key, Tally], hourly_price: float) -> str:
+    return "\n\n".join([_figures(tallies, hourly_price), _ratios(tallies), _totals(tallies)]) + "\n"
+
+
+def _figures(tallies: dict[Key, Tally], hourly_price: float) -> str:
+    rows = []
+    for (workload, concurrency, server), tally in tallies.items():
+        documents, tokens = tally.documents_a_second(), tally.tokens_a_second()
+        p50, p99 = np.percentile([outcome.seconds for outcome in tally.outcomes], [50, 99])
+        first_token = np.median([outcome.first_token_seconds for outcome in tally.outcomes])
+        valid = f"{round(documents * tally.seconds)}/{len(tally.outcomes)}"
+        rows.append(
+            [
+                *(workload, str(concurrency), server),
+                *((valid, f"{documents:.2f}") if documents else ("-", "-")),
+                f"{tokens:.1f}",
+                f"{tally.passes_a_document():.1f}" if tally.counters["passes"] else "-",
+                *(f"{seconds:.2f}" for seconds in (first_token, p50, p99)),
+                f"{hourly_price / 3600 / tokens * 1e6:.2f}" if tokens else "-",
+                f"{hourly_price / 3600 / documents * 1e3:.3f}" if documents else "-",
+            ]
+        )
+    header = ["Workload", "At a time", "Server", "Valid", "Documents/s", "Tokens/s", "Passes a request"]
+    return _table([*header, "First token, s", "p50, s", "p99, s", "Cost/M tokens", "Cost/k documents"], rows)
+
+
+def _ratios(tallies: dict[Key, Tally]) -> str:
+    rows = []
+    for ratio in RATIOS:
+        for concurrency in sorted({key[1] for key in tallies}):
+            ours = tallies.get((ratio.workload, concurrency, OURS))
+            rival = tallies.get((ratio.rival_workload or ratio.workload, concurrency, ratio.rival))
+            by_passes = ratio.measure is Tally.documents_a_pass
+            if ours is None or rival is None or (by_passes and not (concurrency == 1 and rival.counters["passes"])):
+                continue
+            value = ratio.measure(ours) / ratio.measure(rival) if ratio.measure(rival) else float("inf")
+            target = ratio.targets.get(concurrency)
+            verdict = "-" if target is None else f"{target:g}x, {'met' if value >= target else 'MISSED'}"
+            rows.append([ratio.title, str(concurrency), f"{value:.2f}x", verdict])
+    return _table(["Ratio", "At a time", "Measured", "Target"], rows)
+
+
+def _totals(tallies: dict[Key, Tally]) -> str:
+    rows = []
+    for server in dict.fromkeys(key[2] for key in tallies):
+        own = [tally for key, tally in tallies.items() if key[2] == server]
+        judged = [fields for tally in own for outcome in tally.outcomes if (fields := outcome.fields_right())]
+        masks, late = (sum(tally.counters[name] for tally in own) for name in ("masks", "late_masks"))
+        memory = max(tally.memory_bytes for tally in own)
+        rows.append(
+            [
+                server,
+                f"{np.mean(np.concatenate(judged)):.1%} in {len(judged)} documents" if judged else "-",
+                f"{memory / 2**30:.2f}" if memory else "-",
+                f"{1 - late / masks:.2%} of {masks:.0f} (target 99%)" if masks else "-",
+            ]
+        )
+    return _table(["Server", "Fields right", "Peak memory, GiB", "Masks ready before their pass ended"], rows)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def plot(tallies: dict[Key, Tally], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    workloads, concurrencies, servers = (list(dict.fromkeys(column)) for column in zip(*tallies, strict=True))
+    figure = Figure(figsize=(max(6, 2.6 * len(workloads)), 3.6), layout="constrained")
+    for axes, workload in zip(figure.subplots(1, len(workloads), squeeze=False)[0], workloads, strict=True):
+        has_documents = any(tally.documents_a_second() for key, tally in tallies.items() if key[0] == workload)
+        measure = Tally.documents_a_second if has_documents else Tally.tokens_a_second
+        width = 0.8 / len(servers)
+        for place, server in enumerate(servers):
+            groups = [index for index, each in enumerate(concurrencies) if (workload, each, server) in tallies]
+            heights = [measure(tallies[workload, concurrencies[index], server]) for index in groups]
+            centres = np.array(groups) + (place + 0.5) * width - 0.4
+            axes.bar_label(axes.bar(centres, heights, width, label=server, color=f"C{place}"), fmt="%.3g", fontsize=7)
+        axes.set_xticks(range(len(concurrencies)), [f"{each} at a time" for each in concurrencies])
+        axes.set(title=workload, ylabel="valid documents/s" if has_documents else "tokens/s")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(servers))
+    figure.savefig(path, dpi=110)

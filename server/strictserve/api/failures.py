@@ -1,0 +1,53 @@
+"""Gives every failure OpenAI's error shape."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from strictserve.errors import ApiError
+
+logger = logging.getLogger(__name__)
+
+HANDLED = (ApiError, RequestValidationError, HTTPException, Exception)
+
+
+async def respond_to_failure(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        failure = ApiError(f"{error.detail}: {request.method} {request.url.path}", status=error.status_code)
+        return JSONResponse(failure.body(), failure.status, error.headers)
+    failure = as_api_error(error)
+    return JSONResponse(failure.body(), failure.status)
+
+
+def as_api_error(error: Exception) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, RequestValidationError):
+        return _invalid_field(error.errors())
+    logger.error("A request failed", exc_info=error)
+    return ApiError("The server failed while answering. Its log has the cause.", status=500)
+
+
+def _invalid_field(errors: Sequence[Any]) -> ApiError:
+    # Of a union's alternatives, the one that got furthest is the one that the caller meant.
+    error = max(errors, key=lambda each: len(each["loc"]))
+    if error["type"] == "extra_forbidden":
+        param = _param(error["loc"][1:])
+        return ApiError(f"Unknown parameter: {param}.", param=param, code="unknown_parameter")
+    param = _param([step for step in error["loc"][1:] if not _names_a_type(step)])
+    if error["type"] == "missing":
+        return ApiError(f"Missing required parameter: {param}.", param=param, code="missing_required_parameter")
+    return ApiError(f"Invalid {param}: {error['msg']}.", param=param, code="invalid_value")
+
+
+def _names_a_type(step: str | int) -> bool:
+    return isinstance(step, str) and (step in ("str", "constrained-str") or "[" in step)
+
+
+def _param(steps: Sequence[str | int]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")

@@ -1,0 +1,80 @@
+"""Turns a request body into an order for the service."""
+
+import asyncio
+
+from strictserve.api.bodies import ChatBody, CompletionBody, GenerationBody, unsupported
+from strictserve.constraints import Constraint, read_constraint
+from strictserve.errors import ApiError
+from strictserve.service import Order, Service
+
+# OpenAI's default for free completions. A document gets the whole context.
+_FREE_COMPLETION_TOKENS = 16
+
+
+async def chat_order(service: Service, body: ChatBody) -> Order:
+    constraint = _admit(service, body)
+    messages = [message.for_template(f"messages[{index}]") for index, message in enumerate(body.messages)]
+    shown = constraint if body.schema_in_prompt else None
+    prompt = await asyncio.to_thread(service.prompter.chat, messages, shown, body.chat_template_kwargs)
+    logprobs = (body.top_logprobs or 0) if body.logprobs else None
+    return _order(service, body, constraint, [prompt], "messages", logprobs, None)
+
+
+async def completion_order(service: Service, body: CompletionBody) -> Order:
+    constraint = _admit(service, body)
+    if constraint and body.echo:
+        raise unsupported("echo", "echo under a constraint, since the text would no longer be a valid document")
+    for prompt in body.prompts():
+        if isinstance(prompt, list):
+            _require_known_tokens(service, prompt, "prompt")
+    shown = constraint if body.schema_in_prompt else None
+    prompts = await asyncio.to_thread(lambda: [service.prompter.completion(each, shown) for each in body.prompts()])
+    default_max_tokens = None if constraint else _FREE_COMPLETION_TOKENS
+    return _order(service, body, constraint, prompts, "prompt", body.logprobs, default_max_tokens)
+
+
+def require_model(service: Service, name: str | None) -> None:
+    names = service.engine.model_names
+    if name is not None and name not in names:
+        message = f"The model {name!r} does not exist. This server has {', '.join(map(repr, names))}."
+        raise ApiError(message, param="model", code="model_not_found", status=404)
+
+
+def _admit(service: Service, body: GenerationBody) -> Constraint | None:
+    require_model(service, body.model)
+    body.refuse_unsupported()
+    _require_known_tokens(service, list(body.logit_bias or ()), "logit_bias")
+    _require_known_tokens(service, body.stop_token_ids or [], "stop_token_ids")
+    constraint = read_constraint(dict(body))
+    if constraint and body.ignore_eos:
+        raise unsupported("ignore_eos", "ignore_eos under a constraint, since nothing may follow a document")
+    return constraint
+
+
+def _require_known_tokens(service: Service, tokens: list[int], param: str) -> None:
+    size = service.engine.vocabulary.size
+    if (largest := max(tokens, default=0)) >= size:
+        message = f"{param} holds the token id {largest}, but the vocabulary ends at {size - 1}."
+        raise ApiError(message, param=param, code="invalid_value")
+
+
+def _order(
+    service: Service,
+    body: GenerationBody,
+    constraint: Constraint | None,
+    prompts: list[list[int]],
+    prompt_param: str,
+    logprobs: int | None,
+    default_max_tokens: int | None,
+) -> Order:
+    return Order(
+        prompts=prompts,
+        prompt_param=prompt_param,
+        constraint=constraint,
+        sampling=body.sampling(logprobs),
+        free_ending=body.free_ending(),
+        max_tokens=body.max_completion_tokens or body.max_tokens or default_max_tokens,
+        close_on_limit=service.settings.close_on_limit if body.close_on_limit is None else body.close_on_limit,
+        n=body.n,
+        cache_salt=body.cache_salt,
+    )

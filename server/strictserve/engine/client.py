@@ -1,0 +1,103 @@
+"""The running engine, as the front end sees it."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import asdict
+from typing import Any
+
+from vllm.exceptions import GracefulHTTPError, VLLMClientError
+from vllm.inputs import tokens_input
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from strictserve import metrics
+from strictserve.engine.config import EngineSetup
+from strictserve.engine.messages import as_extra_args
+from strictserve.engine.outputs import OutputReader
+from strictserve.errors import ApiError, StartError
+from strictserve.generation import Delta, GrammarEnding, Job
+
+_SCRAPE_WAIT_SECONDS = 0.5
+_SHUTDOWN_SECONDS = 5
+
+
+class Engine:
+    def __init__(self, setup: EngineSetup) -> None:
+        model, arguments = setup.config.model_config, setup.arguments
+        self.tokenizer = setup.tokenizer
+        self.vocabulary = setup.vocabulary
+        self.jumps_forward = setup.jumps_off_because is None
+        self.context_tokens: int = model.max_model_len
+        self.model_names: list[str] = arguments.served_model_name or [arguments.model]
+        self._model_defaults = dict(model.get_diff_sampling_param())
+        self.default_max_tokens: int | None = self._model_defaults.pop("max_tokens", None)
+        self._counting: asyncio.Task[None] | None = None
+        try:
+            self._llm = AsyncLLM.from_vllm_config(
+                setup.config,
+                usage_context=UsageContext.OPENAI_API_SERVER,
+                enable_log_requests=arguments.enable_log_requests,
+                aggregate_engine_logging=arguments.aggregate_engine_logging,
+                disable_log_stats=arguments.disable_log_stats,
+            )
+        except RuntimeError as error:
+            raise StartError(f"the engine did not start: {error}") from None
+
+    @property
+    def is_dead(self) -> bool:
+        return bool(self._llm.errored)
+
+    def spelling(self, token: int) -> bytes:
+        """A token's bytes, or its name if it adds none to the text."""
+        return self.vocabulary.token_bytes(token) or (self.tokenizer.convert_ids_to_tokens(token) or "").encode()
+
+    async def generate(self, job: Job) -> AsyncGenerator[Delta]:
+        """Closing the generator aborts the request."""
+        reader = OutputReader(job, self.vocabulary)
+        opening = job.ending.opening if isinstance(job.ending, GrammarEnding) else ()
+        prompt = tokens_input([*job.prompt, *opening], cache_salt=job.cache_salt)
+        try:
+            params = sampling_params(job, self._model_defaults)
+            async with aclosing(self._llm.generate(prompt, params, uuid.uuid4().hex)) as outputs:
+                async for output in outputs:
+                    yield reader.read(output)
+        except VLLMClientError as error:
+            raise ApiError(str(error), param=getattr(error, "parameter", None), code="invalid_value") from None
+        except GracefulHTTPError as error:
+            raise ApiError(str(error), status=error.http_status) from None
+        except EngineDeadError:
+            raise ApiError("The engine has stopped.", code="engine_dead", status=503) from None
+
+    async def refresh_metrics(self) -> None:
+        """Workers answer between passes, so behind a long pass a scrape goes on with the counts that it has."""
+        if self._counting is None or self._counting.done():
+            self._counting = asyncio.create_task(self._collect_counts())
+        await asyncio.wait([self._counting], timeout=_SCRAPE_WAIT_SECONDS)
+
+    def shut_down(self) -> None:
+        self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
+
+    async def _collect_counts(self) -> None:
+        with suppress(EngineDeadError):
+            counts, *_ = await self._llm.collective_rpc("take_counts")
+            metrics.forward_passes.inc(counts.get("forward_passes", 0))
+            metrics.masks.inc(counts.get("masks", 0))
+            metrics.late_masks.inc(counts.get("late_masks", 0))
+
+
+def sampling_params(job: Job, model_defaults: dict[str, Any]) -> SamplingParams:
+    fields = model_defaults | {name: value for name, value in asdict(job.sampling).items() if value is not None}
+    if "seed" in fields:
+        fields["seed"] %= 2**63  # vLLM reads -1 as no seed.
+    ending = job.ending
+    if isinstance(ending, GrammarEnding):
+        # A budget counts the document's tokens, and the end token comes on top.
+        total = job.max_tokens if ending.budget is None else ending.budget + 1
+        fields |= {"max_tokens": total - len(ending.opening), "detokenize": False, "extra_args": as_extra_args(ending)}
+    else:
+        fields |= {"max_tokens": job.max_tokens, **asdict(ending)}
+    return SamplingParams(**fields, output_kind=RequestOutputKind.DELTA, skip_clone=True)

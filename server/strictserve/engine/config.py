@@ -1,0 +1,122 @@
+"""Builds vLLM's configuration from its own flags, with our hooks in it."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from vllm.config import CompilationMode, VllmConfig
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.platforms import current_platform
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.usage.usage_lib import UsageContext
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from strictserve.engine.machine import Machine
+from strictserve.engine.messages import HookSettings
+from strictserve.engine.vocabulary import load_vocabulary
+from strictserve.errors import StartError
+from strictserve.settings import DEFAULT_MODEL, Settings
+from strictserve_grammar import TokenizerError, Vocabulary
+
+_REFUSED_FLAGS = {
+    "scheduler_cls": "our own scheduler computes the masks",
+    "worker_cls": "our own worker applies the masks",
+    "skip_tokenizer_init": "masks need the tokenizer",
+    "reasoning_parser": "a constraint holds from an answer's first token",
+    "structured_outputs_config": "our grammar service takes the place of vLLM's",
+    "enable_lora": "requests cannot choose an adapter",
+}
+
+
+@dataclass(frozen=True)
+class EngineSetup:
+    arguments: AsyncEngineArgs
+    config: VllmConfig
+    tokenizer: Any
+    vocabulary: Vocabulary
+    jumps_off_because: str | None
+
+
+def configure(flags: list[str], settings: Settings) -> EngineSetup:
+    arguments = _parse(flags)
+    try:
+        config = arguments.create_engine_config(usage_context=UsageContext.OPENAI_API_SERVER)
+        tokenizer = cached_tokenizer_from_config(config.model_config)
+    except (ValueError, OSError, RuntimeError) as error:
+        raise StartError(f"cannot set up {arguments.model}: {error}") from None
+    try:
+        vocabulary = load_vocabulary(config.model_config)
+    except TokenizerError as error:
+        raise StartError(f"cannot mask the tokens of {config.model_config.tokenizer}: {error}") from None
+    if reason := _why_unmaskable(config):
+        raise StartError(f"cannot enforce constraints with {reason}.")
+
+    if current_platform.is_cpu() and config.compilation_config.mode == CompilationMode.NONE:
+        # The sampler compiles its own kernels even so: a minute's stall, and a failure without a C++ compiler.
+        os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+    jumps_off_because = _why_no_jumps(config) if settings.jump_forward else "--no-jump-forward"
+    install_hooks(config, HookSettings(jumps_off_because is None, settings.grammar_cache_bytes))
+    return EngineSetup(arguments, config, tokenizer, vocabulary, jumps_off_because)
+
+
+def install_hooks(config: VllmConfig, settings: HookSettings) -> None:
+    scheduler = "AsyncMaskingScheduler" if config.scheduler_config.async_scheduling else "MaskingScheduler"
+    config.scheduler_config.scheduler_cls = f"strictserve.engine.scheduler.{scheduler}"
+    worker = "cpu_worker.MaskingCpuWorker" if current_platform.is_cpu() else "gpu_worker.MaskingGpuWorker"
+    config.parallel_config.worker_cls = f"strictserve.engine.{worker}"
+    settings.store_in(config.additional_config)
+
+
+def describe(setup: EngineSetup) -> str:
+    model, kv_bytes = setup.config.model_config, setup.config.cache_config.kv_cache_memory_bytes
+    facts = [
+        f"{model.model} on {current_platform.device_type}",
+        str(model.dtype).removeprefix("torch."),
+        f"context {model.max_model_len}",
+        f"KV cache {kv_bytes / 2**30:.1f} GiB" if kv_bytes else "KV cache sized by vLLM",
+        f"jump-forward off ({setup.jumps_off_because})" if setup.jumps_off_because else "jump-forward on",
+    ]
+    return ", ".join(facts)
+
+
+def _parse(flags: list[str]) -> AsyncEngineArgs:
+    if not (current_platform.is_cpu() or current_platform.is_cuda()):
+        raise StartError("this build of vLLM finds no NVIDIA GPU. To serve on a CPU, install strictserve[cpu].")
+    parser = FlexibleArgumentParser(prog="strictserve serve", usage="strictserve serve [MODEL] [flags]")
+    parser.add_argument("model_name", nargs="?")
+    AsyncEngineArgs.add_cli_args(parser)
+    parser.set_defaults(model=DEFAULT_MODEL)
+    if current_platform.is_cpu():
+        machine = Machine.detect()
+        parser.set_defaults(**machine.engine_defaults())
+        for name, value in machine.thread_variables().items():
+            os.environ.setdefault(name, value)
+
+    options = parser.parse_args(flags)
+    for name, reason in _REFUSED_FLAGS.items():
+        if getattr(options, name) != parser.get_default(name):
+            raise StartError(f"--{name.replace('_', '-')} cannot be used: {reason}.")
+    options.model = options.model_name or options.model
+    return AsyncEngineArgs.from_cli_args(options)
+
+
+def _why_unmaskable(config: VllmConfig) -> str | None:
+    model = config.model_config
+    if model.runner_type != "generate" or model.is_diffusion or model.is_encoder_decoder:
+        return f"{model.model}, which is not a decoder that writes one token after another"
+    if getattr(config.speculative_config, "enable_adaptive_verification", False):
+        return "adaptive verification, which moves a request's logits where the masks cannot follow"
+    return None
+
+
+def _why_no_jumps(config: VllmConfig) -> str | None:
+    """Each of these keeps state about a request's tokens that we have not shown to survive a jump."""
+    if config.model_config.is_hybrid or config.model_config.is_attention_free:
+        return "a model with recurrent state"
+    if config.parallel_config.pipeline_parallel_size > 1:
+        return "pipeline parallelism"
+    if config.kv_transfer_config is not None:
+        return "a KV connector"
+    if config.speculative_config is not None and config.speculative_config.method != "ngram":
+        return "speculative decoding with a draft model"
+    return None

@@ -1,0 +1,100 @@
+"""Our matcher, behind the interface that vLLM's scheduler drives."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from itertools import takewhile
+from typing import TypeVar
+
+import numpy as np
+import torch
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+from strictserve.engine.messages import CLOSED_EARLY, TOO_COSTLY
+from strictserve.generation import GrammarEnding
+from strictserve_grammar import Compiler, ConstraintError, Matcher
+
+logger = logging.getLogger(__name__)
+
+# Processor time, so that a busy machine does not fail honest requests.
+MASK_SECONDS = 1.0
+# A mask this narrow is a choice among closed values, after which the grammar usually forces the next key.
+_NARROW_MASK_WORDS = 64
+
+Result = TypeVar("Result")
+
+
+class Follower(StructuredOutputGrammar):
+    """Follows one request's tokens. A failure ends that request with an error, and never reaches the engine's loop."""
+
+    def __init__(self, matcher: Matcher, max_drafts: int) -> None:
+        self.failed = False
+        self.has_jumped = False
+        self.jump_is_likely = False
+        self._matcher = matcher
+        self._cause: str | None = None
+        self._earlier: deque[Matcher] = deque(maxlen=max_drafts)
+
+    @classmethod
+    def start(cls, compiler: Compiler, ending: GrammarEnding, max_drafts: int) -> "Follower":
+        matcher = compiler.load(ending.grammar).matcher(max_tokens=ending.budget)
+        if not all(map(matcher.advance, ending.opening)):
+            raise ValueError("the grammar rejects its own opening")
+        follower = cls(matcher, max_drafts)
+        follower.has_jumped = bool(ending.opening)
+        return follower
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self._cause or (CLOSED_EARLY if self._matcher.closed_early else None)
+
+    def forced_tokens(self) -> list[int]:
+        return self._guarded(self._matcher.forced_tokens) or []
+
+    def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
+        row = bitmask.numpy()[batch_index]
+        self._guarded(lambda: self._matcher.fill(row))
+        if self.failed:
+            row.fill(-1)  # The sampler needs something to pick. `accept_tokens` rejects whatever it is.
+        self.jump_is_likely = self.has_jumped and np.count_nonzero(row) <= _NARROW_MASK_WORDS
+        self.has_jumped = False
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        return bool(self._guarded(lambda: all(map(self._advance, tokens))))
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        return self._guarded(lambda: list(takewhile(self._matcher.copy().advance, tokens))) or []
+
+    def rollback(self, num_tokens: int) -> None:
+        for _ in range(num_tokens):
+            self._matcher = self._earlier.pop()
+
+    def is_terminated(self) -> bool:
+        return self._matcher.finished
+
+    def reset(self) -> None:
+        raise NotImplementedError("vLLM's scheduler never resets a grammar")
+
+    def _advance(self, token: int) -> bool:
+        before = self._matcher.copy() if self._earlier.maxlen else None
+        accepted = self._matcher.advance(token)
+        if accepted and before is not None:
+            self._earlier.append(before)
+        return accepted
+
+    def _guarded(self, step: Callable[[], Result]) -> Result | None:
+        if self.failed:
+            return None
+        started = time.thread_time()
+        try:
+            result = step()
+            if time.thread_time() - started <= MASK_SECONDS:
+                return result
+            self._cause = f"{TOO_COSTLY}one token's mask took more than {MASK_SECONDS:g} s"
+        except ConstraintError as error:
+            self._cause = f"{TOO_COSTLY}{error}"
+        except Exception:
+            logger.exception("A matcher failed")
+        self.failed = True
+        return None

@@ -1,0 +1,71 @@
+"""Turns vLLM's outputs for one request into deltas."""
+
+import codecs
+import math
+from typing import Any
+
+from vllm.outputs import CompletionOutput, RequestOutput
+
+from strictserve.engine.messages import CLOSED_EARLY, TOO_COSTLY
+from strictserve.errors import ApiError
+from strictserve.generation import Delta, GrammarEnding, Job, TokenLogprob
+from strictserve_grammar import Vocabulary
+
+# OpenAI's stand-in for minus infinity, which JSON cannot hold.
+_LEAST_LOGPROB = -9999.0
+
+
+class OutputReader:
+    def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
+        self._job = job
+        self._vocabulary = vocabulary
+        self._unsent_opening = job.ending.opening if isinstance(job.ending, GrammarEnding) else ()
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        self._tokens_left = job.max_tokens
+
+    def read(self, output: RequestOutput) -> Delta:
+        (completion,) = output.outputs
+        _raise_if_failed(completion)
+        opening, self._unsent_opening = self._unsent_opening, ()
+        # Only a closed document's end token can lie past the limit, and it is not charged.
+        tokens = [*opening, *completion.token_ids][: self._tokens_left]
+        self._tokens_left -= len(tokens)
+        return Delta(
+            text=self._document_text(tokens) if isinstance(self._job.ending, GrammarEnding) else completion.text,
+            tokens=tokens,
+            logprobs=self._logprobs(opening, completion),
+            finish_reason=completion.finish_reason,
+            closed_early=completion.finish_reason == "stop" and completion.stop_reason == CLOSED_EARLY,
+            cached_tokens=min(output.num_cached_tokens or 0, len(self._job.prompt)),
+        )
+
+    def _document_text(self, tokens: list[int]) -> str:
+        """The very bytes that the matcher saw. A tokenizer's own decoding may add or tidy spaces."""
+        return self._decoder.decode(b"".join(map(self._vocabulary.token_bytes, tokens)))
+
+    def _logprobs(self, opening: tuple[int, ...], completion: CompletionOutput) -> list[TokenLogprob]:
+        wanted = self._job.sampling.logprobs
+        if wanted is None:
+            return []
+        rows = [TokenLogprob(token, 0.0, [(token, 0.0)][:wanted]) for token in opening]
+        for token, candidates in zip(completion.token_ids, completion.logprobs, strict=True):
+            rows.append(TokenLogprob(token, max(candidates[token].logprob, _LEAST_LOGPROB), _best(candidates, wanted)))
+        if completion.finish_reason == "stop" and rows and rows[-1].token in self._vocabulary.end_tokens:
+            rows.pop()  # The rows spell the text, of which the end token is no part.
+        return rows
+
+
+def _best(candidates: dict[int, Any], wanted: int) -> list[tuple[int, float]]:
+    allowed = [(token, entry.logprob) for token, entry in candidates.items() if math.isfinite(entry.logprob)]
+    return sorted(allowed, key=lambda pair: -pair[1])[:wanted]
+
+
+def _raise_if_failed(completion: CompletionOutput) -> None:
+    if completion.finish_reason in (None, "stop", "length"):
+        return
+    reason = str(completion.stop_reason)
+    if reason.startswith(TOO_COSTLY):
+        # A 400, because clients retry a 500 and it would cost as much again.
+        message = f"The schema is too costly to enforce: {reason.removeprefix(TOO_COSTLY)}"
+        raise ApiError(message, code="schema_too_costly")
+    raise ApiError(f"The engine ended the request with {completion.finish_reason!r}.", status=500)

@@ -1,0 +1,164 @@
+"""A pool of processes that are killed when a call overruns its caps or nobody waits for it."""
+
+import asyncio
+import contextlib
+import logging
+import pickle
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from strictserve.isolation.worker import HEADER
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.02
+# Most calls take milliseconds, so a short wait is cheaper than another process.
+_GROW_AFTER_SECONDS = 0.2
+
+
+class Overrun(Exception):
+    """A call went past a cap. The message completes "it ..."."""
+
+
+class WorkerLost(Exception):
+    """A worker died during a call, or none could be started."""
+
+
+@dataclass(frozen=True)
+class Caps:
+    seconds: float
+    memory_bytes: int
+
+
+class _Worker:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self.process = process
+        self.usage = psutil.Process(process.pid)
+
+    async def exchange(self, message: bytes) -> Any:
+        stdin, stdout = self.process.stdin, self.process.stdout
+        assert stdin and stdout
+        try:
+            stdin.write(HEADER.pack(len(message)) + message)
+            await stdin.drain()
+            (length,) = HEADER.unpack(await stdout.readexactly(HEADER.size))
+            return pickle.loads(await stdout.readexactly(length))
+        except (asyncio.IncompleteReadError, ConnectionError, RuntimeError) as error:
+            raise WorkerLost("its worker process died") from error
+
+    def resident_bytes(self) -> int:
+        try:
+            return self.usage.memory_info().rss
+        except psutil.NoSuchProcess:
+            return 0
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            self.process.kill()
+
+
+class WorkerPool:
+    """Each process calls `make_handler(*arguments)` once, and then that handler for every `call`."""
+
+    def __init__(self, make_handler: Callable[..., Any], arguments: tuple[Any, ...], caps: Caps, most: int) -> None:
+        self.peak_memory_bytes = 0
+        self._setup = pickle.dumps((make_handler, arguments))
+        self._caps = caps
+        self._most = most
+        self._workers: set[_Worker] = set()
+        self._idle: asyncio.Queue[_Worker | WorkerLost] = asyncio.Queue()
+        self._starting: asyncio.Task[None] | None = None
+
+    async def call(self, *arguments: Any) -> Any:
+        worker = await self._acquire()
+        reply = asyncio.create_task(worker.exchange(pickle.dumps(arguments)))
+        try:
+            await self._watch(worker, reply)
+            result, error = reply.result()
+        except BaseException:
+            reply.cancel()
+            self._retire(worker)
+            raise
+        # Memory that one schema leaves behind must not count against the next.
+        if self._measure(worker) > self._caps.memory_bytes // 2:
+            self._retire(worker)
+        else:
+            self._idle.put_nowait(worker)
+        if error is not None:
+            raise error
+        return result
+
+    async def close(self) -> None:
+        self._most = 0
+        if self._starting:
+            self._starting.cancel()
+        workers = list(self._workers)
+        for worker in workers:
+            self._retire(worker)
+        await asyncio.gather(*(worker.process.wait() for worker in workers))
+
+    async def _acquire(self) -> _Worker:
+        while True:
+            if not self._workers:
+                self._grow()
+            timer = asyncio.create_task(self._grow_while_waiting())
+            try:
+                worker = await self._idle.get()
+            finally:
+                timer.cancel()
+            if isinstance(worker, WorkerLost):
+                raise worker
+            if worker.process.returncode is None:
+                return worker
+            self._retire(worker)
+
+    async def _watch(self, worker: _Worker, reply: asyncio.Task[Any]) -> None:
+        deadline = time.monotonic() + self._caps.seconds
+        while not (await asyncio.wait([reply], timeout=_POLL_SECONDS))[0]:
+            if self._measure(worker) > self._caps.memory_bytes:
+                raise Overrun(f"needs more than {self._caps.memory_bytes >> 20} MiB of memory")
+            if time.monotonic() > deadline:
+                raise Overrun(f"takes more than {self._caps.seconds:g} s")
+
+    def _measure(self, worker: _Worker) -> int:
+        resident = worker.resident_bytes()
+        self.peak_memory_bytes = max(self.peak_memory_bytes, resident)
+        return resident
+
+    def _retire(self, worker: _Worker) -> None:
+        worker.kill()
+        self._workers.discard(worker)
+        if not self._workers:
+            self._grow()
+
+    async def _grow_while_waiting(self) -> None:
+        while True:
+            await asyncio.sleep(_GROW_AFTER_SECONDS)
+            self._grow()
+
+    def _grow(self) -> None:
+        if len(self._workers) < self._most and (self._starting is None or self._starting.done()):
+            self._starting = asyncio.create_task(self._start_worker())
+
+    async def _start_worker(self) -> None:
+        worker = None
+        try:
+            pipe = asyncio.subprocess.PIPE
+            command = (sys.executable, "-P", "-m", "strictserve.isolation.worker")
+            worker = _Worker(await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe))
+            self._workers.add(worker)
+            await worker.exchange(self._setup)
+            self._idle.put_nowait(worker)
+        except (OSError, psutil.Error, WorkerLost):
+            logger.exception("A worker process did not start")
+            if worker:
+                worker.kill()
+                await worker.process.wait()
+                self._workers.discard(worker)
+            if not self._workers:
+                self._idle.put_nowait(WorkerLost("no worker process could be started"))

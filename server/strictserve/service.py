@@ -1,0 +1,124 @@
+"""The way of a request from its prompts to its checked answers, whichever route it came by."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from strictserve import metrics
+from strictserve.constraints import Constraint
+from strictserve.errors import ApiError
+from strictserve.generation import Delta, FreeEnding, GrammarEnding, Job, Sampling
+from strictserve.grammar_service import GrammarService
+from strictserve.isolation.compiling import Compiled
+from strictserve.last_check import LastCheck
+from strictserve.prompts import Prompter
+from strictserve.settings import Settings
+
+if TYPE_CHECKING:
+    from strictserve.engine.client import Engine
+
+
+@dataclass(frozen=True)
+class Order:
+    """`n` answers to each prompt."""
+
+    prompts: list[list[int]]
+    prompt_param: str
+    constraint: Constraint | None
+    sampling: Sampling
+    free_ending: FreeEnding
+    max_tokens: int | None
+    close_on_limit: bool
+    n: int = 1
+    cache_salt: str | None = None
+
+
+class Service:
+    def __init__(self, engine: "Engine", settings: Settings) -> None:
+        self.engine = engine
+        self.settings = settings
+        self.prompter = Prompter(engine.tokenizer, settings.chat_template)
+        self._grammars = GrammarService(engine.vocabulary, settings.grammar_cache_bytes)
+        self._last_check = LastCheck()
+
+    async def answer(self, order: Order) -> AsyncGenerator[tuple[int, Delta]]:
+        """Each choice's index and next piece. Every refusal comes before the first."""
+        jobs = await self._plan(order)
+        pieces: asyncio.Queue[tuple[int, Delta] | Exception] = asyncio.Queue()
+
+        async def run(index: int, job: Job) -> None:
+            try:
+                async with aclosing(self._checked(job, order.constraint)) as deltas:
+                    async for delta in deltas:
+                        pieces.put_nowait((index, delta))
+            except Exception as error:
+                pieces.put_nowait(error)
+
+        tasks = [asyncio.create_task(run(index, job)) for index, job in enumerate(jobs)]
+        try:
+            unfinished = len(jobs)
+            while unfinished:
+                piece = await pieces.get()
+                if isinstance(piece, Exception):
+                    raise piece
+                unfinished -= piece[1].finish_reason is not None
+                yield piece
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def close(self) -> None:
+        await asyncio.gather(self._grammars.close(), self._last_check.close())
+
+    async def _checked(self, job: Job, constraint: Constraint | None) -> AsyncGenerator[Delta]:
+        text = []
+        async with aclosing(self.engine.generate(job)) as deltas:
+            async for delta in deltas:
+                text.append(delta.text)
+                if constraint and delta.finish_reason == "stop":
+                    await self._last_check.require_valid(constraint, "".join(text))
+                    metrics.closed_early.inc(delta.closed_early)
+                yield delta
+
+    async def _plan(self, order: Order) -> list[Job]:
+        rooms = [self._room_after(prompt, order) for prompt in order.prompts]
+        compiled = await self._grammars.compile(order.constraint, order.close_on_limit) if order.constraint else None
+        jobs = []
+        for prompt, room in zip(order.prompts, rooms, strict=True):
+            limit = min(room, order.max_tokens or self.engine.default_max_tokens or room)
+            ending = self._grammar_ending(compiled, limit, room) if compiled else order.free_ending
+            for choice in range(order.n):
+                seed = None if order.sampling.seed is None else order.sampling.seed + choice
+                jobs.append(Job(prompt, limit, replace(order.sampling, seed=seed), ending, order.cache_salt))
+        return jobs
+
+    def _room_after(self, prompt: list[int], order: Order) -> int:
+        context = self.engine.context_tokens
+        if not prompt:
+            raise ApiError("The prompt is empty.", param=order.prompt_param, code="invalid_value")
+        if len(prompt) >= context:
+            raise ApiError(
+                f"The prompt is too long: it has {len(prompt)} tokens, and the model's context length is {context} "
+                "tokens, the answer included.",
+                param=order.prompt_param,
+                code="context_length_exceeded",
+            )
+        return context - len(prompt)
+
+    def _grammar_ending(self, compiled: Compiled, limit: int, room: int) -> GrammarEnding:
+        # At least one token is left to the engine, which is what reports the ending.
+        opening = compiled.opening[: limit - 1] if self.engine.jumps_forward else ()
+        if compiled.min_tokens is None:
+            return GrammarEnding(compiled.grammar, opening)
+        budget = min(limit, room - 1)  # The end token needs a place in the context too.
+        if budget < compiled.min_tokens:
+            by_context = room - 1 < compiled.min_tokens
+            cause = f"the context has room for {room - 1} after the prompt" if by_context else f"the limit is {limit}"
+            raise ApiError(
+                f"The shortest valid answer needs {compiled.min_tokens} tokens, but {cause}.",
+                param="max_tokens",
+                code="context_length_exceeded" if by_context else "limit_too_small",
+            )
+        return GrammarEnding(compiled.grammar, opening, budget)

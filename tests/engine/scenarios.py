@@ -1,0 +1,142 @@
+"""Runs scheduling scenarios on the real engine, in this process, and writes what happened as JSON.
+
+    python -m tests.engine.scenarios RUNNER SCHEDULER OUTPUT_FILE [engine flags]
+
+vLLM picks its runner and patches torch once for the whole process, so each combination needs its own.
+"""
+
+import json
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from strictserve.engine.environment import prepare_environment
+from strictserve.generation import FreeEnding, GrammarEnding, Job, Sampling
+from strictserve.settings import Settings
+from tests.models import MODEL, chat_tokens
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "animal": {"enum": ["cat", "dog", "horse"]},
+        "legs": {"type": "integer", "minimum": 0, "maximum": 9},
+        "colour": {"type": "string", "maxLength": 6},
+        "is_a_pet": {"type": "boolean"},
+    },
+    "required": ["animal", "legs", "colour", "is_a_pet"],
+    "additionalProperties": False,
+}
+PENALTIES = {"frequency_penalty": 0.5, "presence_penalty": 0.3, "repetition_penalty": 1.2}
+BLOCK_TOKENS = 32
+# Two prompts of two blocks each fit, and only one of them can grow.
+BLOCKS = 6
+
+
+def choose_path(runner, scheduler):
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "v2"))
+    prepare_environment()
+    if not version("torch").endswith("+cpu"):
+        return  # A GPU takes every path as it is.
+    if runner == "v2":
+        os.environ["TRITON_INTERPRET"] = "1"
+        from triton.backends import backends
+
+        # vLLM turns Triton off on a CPU unless it sees this backend. The interpreter needs none.
+        backends["cpu"] = next(iter(backends.values()))
+        import vllm.triton_utils  # noqa: F401
+
+        del backends["cpu"]
+
+    from vllm.platforms.cpu import CpuPlatform
+
+    update_config = CpuPlatform.check_and_update_config
+
+    def keep_scheduler(config):
+        update_config(config)
+        config.scheduler_config.async_scheduling = scheduler == "async"
+
+    CpuPlatform.check_and_update_config = staticmethod(keep_scheduler)
+
+
+class Bench:
+    def __init__(self, flags):
+        from vllm.v1.engine.llm_engine import LLMEngine
+
+        from strictserve.engine.config import configure
+        from strictserve.isolation.compiling import SchemaCompiler
+
+        fixed = f"--dtype float32 --max-model-len 160 --max-num-seqs 4 --block-size {BLOCK_TOKENS}"
+        fixed += f" --num-gpu-blocks-override {BLOCKS} --logprobs-mode processed_logits --gpu-memory-utilization 0.2"
+        setup = configure([MODEL, *fixed.split(), *flags], Settings())
+        self.engine = LLMEngine.from_vllm_config(setup.config)
+        self.scheduler = self.engine.engine_core.engine_core.scheduler
+        self.compiled = SchemaCompiler(setup.vocabulary)(json.dumps(SCHEMA), closing=False)
+        self.started = 0
+
+    def constrained(self, prompt, max_tokens=60, **sampling):
+        ending = GrammarEnding(self.compiled.grammar, self.compiled.opening)
+        return Job(prompt, max_tokens, Sampling(temperature=0, logprobs=20, **sampling), ending)
+
+    def run(self, *jobs):
+        from vllm.inputs import tokens_input
+
+        from strictserve.engine.client import sampling_params
+
+        results = {}
+        for job in jobs:
+            self.started += 1
+            opening = list(getattr(job.ending, "opening", ()))
+            self.engine.add_request(str(self.started), tokens_input(job.prompt + opening), sampling_params(job, {}))
+            results[str(self.started)] = {"prompt": job.prompt, "opening": opening, "tokens": [], "logits": []}
+        requests = list(self.scheduler.requests.values())
+        for request in requests:
+            while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
+                pass  # Loaded first, so that the scenario does not depend on timing.
+
+        dropped = False
+        while self.engine.has_unfinished_requests():
+            for output in self.engine.step():
+                result, (completion,) = results[output.request_id], output.outputs
+                result["tokens"] += completion.token_ids
+                result["logits"] += [[(t, entry.logprob) for t, entry in row.items()] for row in completion.logprobs]
+                result |= {"finish_reason": completion.finish_reason, "cached_tokens": output.num_cached_tokens}
+            dropped |= any(request.drop_stale_output for request in requests)
+        return {
+            "requests": list(results.values()),
+            "preemptions": sum(request.num_preemptions for request in requests),
+            "dropped_a_pass": dropped,
+            **self.engine.collective_rpc("take_counts")[0],
+        }
+
+
+def prompt_of(text, tokens):
+    """A chat prompt, padded to an exact length."""
+    for padding in range(tokens):
+        prompt = chat_tokens([{"role": "system", "content": text + " ok" * padding}, {"role": "user", "content": "Go"}])
+        if len(prompt) == tokens:
+            return prompt
+    raise ValueError(f"{text!r} is too long")
+
+
+def main(runner, scheduler, output_file, *flags):
+    choose_path(runner, scheduler)
+    bench = Bench(["--async-scheduling" if scheduler == "async" else "--no-async-scheduling", *flags])
+    cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
+    free = Job(prompt_of("Name a river.", 24), 5, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True))
+    rivals = [prompt_of(f"{animal}: describe it in JSON.", 54) for animal in ("A wild horse", "My dog")]
+    report = {
+        "alone": bench.run(bench.constrained(cat)),
+        "prefix_hit_beside_free": bench.run(free, bench.constrained(cat, **PENALTIES)),
+        "preempted": bench.run(*map(bench.constrained, rivals)),
+        "cut_in_a_jump": bench.run(bench.constrained(cat, max_tokens=len(bench.compiled.opening) + 4)),
+        "scheduler": [kind.__name__ for kind in type(bench.scheduler).__mro__],
+        "runner_is_v2": bench.scheduler.use_v2_model_runner,
+        "free_blocks": bench.scheduler.kv_cache_manager.block_pool.get_num_free_blocks(),
+    }
+    Path(output_file).write_text(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

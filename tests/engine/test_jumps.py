@@ -1,0 +1,116 @@
+"""Jump-forward against plain transformers, in each runner and scheduler. Valid JSON alone proves nothing here."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from tests.engine.scenarios import BLOCK_TOKENS, BLOCKS, PENALTIES, SCHEMA
+from tests.models import reference_logits, tokenizer
+
+ROOT = Path(__file__).parents[2]
+TOLERANCE = 1e-3
+PATHS = {
+    "v1-sync": ["v1", "sync"],
+    "v1-async": ["v1", "async"],
+    "v2-sync": ["v2", "sync"],
+    "v2-async": ["v2", "async"],
+}
+
+
+@pytest.fixture(scope="module", params=PATHS)
+def report(request, tmp_path_factory):
+    runner, scheduler = PATHS[request.param]
+    output = tmp_path_factory.mktemp("scenarios") / "report.json"
+    command = [sys.executable, "-m", "tests.engine.scenarios", runner, scheduler, str(output)]
+    subprocess.run(command, cwd=ROOT, check=True, timeout=800)
+    return json.loads(output.read_text()) | {"path": request.param}
+
+
+def was_forced(token, row):
+    return row == [[token, 0.0]]
+
+
+def largest_error(result, penalise=None):
+    prompt, tokens = result["prompt"] + result["opening"], result["tokens"]
+    expected = reference_logits(prompt, tokens)
+    errors = []
+    for place, (token, row) in enumerate(zip(tokens, result["logits"], strict=True)):
+        if was_forced(token, row):
+            continue
+        for candidate, logit in row:
+            if logit != float("-inf"):
+                reference = float(expected[place, candidate])
+                if penalise:
+                    reference = penalise(reference, candidate, prompt, Counter(tokens[:place]))
+                errors.append(abs(logit - reference))
+    return max(errors)
+
+
+def document(result):
+    assert result["finish_reason"] == "stop"
+    value = json.loads(tokenizer().decode(result["opening"] + result["tokens"], skip_special_tokens=True))
+    jsonschema.validate(value, SCHEMA)
+    return value
+
+
+def test_the_intended_path_ran(report):
+    assert report["runner_is_v2"] == report["path"].startswith("v2")
+    assert ("AsyncScheduler" in report["scheduler"]) == report["path"].endswith("-async")
+
+
+def test_logits_after_jumps_match_transformers(report):
+    (result,) = report["alone"]["requests"]
+    document(result)
+    assert largest_error(result) < TOLERANCE
+
+
+def test_forced_tokens_cost_no_passes(report):
+    (result,) = report["alone"]["requests"]
+    sampled = sum(not was_forced(*pair) for pair in zip(result["tokens"], result["logits"], strict=True))
+    assert sampled < len(result["tokens"]) / 2
+    # Only the jump after the free string comes unannounced, and wastes the pass in flight.
+    wasted = report["path"].endswith("-async")
+    assert report["alone"]["dropped_a_pass"] == wasted
+    assert sampled <= report["alone"]["forward_passes"] <= sampled + 2 * wasted
+
+
+def test_penalties_count_forced_tokens_after_a_prefix_cache_hit(report):
+    def penalise(logit, token, prompt, counts):
+        if token in prompt or counts[token]:
+            logit = logit / PENALTIES["repetition_penalty"] if logit > 0 else logit * PENALTIES["repetition_penalty"]
+        return (
+            logit - PENALTIES["frequency_penalty"] * counts[token] - PENALTIES["presence_penalty"] * (counts[token] > 0)
+        )
+
+    _, result = report["prefix_hit_beside_free"]["requests"]
+    document(result)
+    assert result["cached_tokens"] >= BLOCK_TOKENS
+    assert largest_error(result, penalise) < TOLERANCE < largest_error(result)
+
+
+def test_a_free_request_in_the_same_batch_is_not_masked(report):
+    free, _ = report["prefix_hit_beside_free"]["requests"]
+    assert free["tokens"] == reference_logits(free["prompt"], free["tokens"]).argmax(axis=1).tolist()
+    assert largest_error(free) < TOLERANCE
+
+
+def test_logits_match_after_preemption(report):
+    assert report["preempted"]["preemptions"] > 0
+    for result in report["preempted"]["requests"]:
+        document(result)
+        assert largest_error(result) < TOLERANCE
+
+
+def test_the_token_limit_cuts_a_jump_short(report):
+    (cut,), (whole,) = report["cut_in_a_jump"]["requests"], report["alone"]["requests"]
+    assert was_forced(whole["tokens"][4], whole["logits"][4])
+    assert (cut["finish_reason"], cut["tokens"]) == ("length", whole["tokens"][:4])
+
+
+def test_every_block_is_freed(report):
+    assert report["free_blocks"] == BLOCKS - 1  # vLLM keeps one as its null block.

@@ -1,0 +1,41 @@
+"""The real model that the tests run, and plain transformers as the reference for its logits."""
+
+import functools
+import sys
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@functools.cache
+def tokenizer():
+    _hide_media_packages()
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(MODEL)
+
+
+@functools.cache
+def _model():
+    _hide_media_packages()
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+
+
+def reference_logits(prompt, answer):
+    """Row i holds the logits from which `answer[i]` is chosen."""
+    import torch
+
+    with torch.inference_mode():
+        return _model()(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].numpy()
+
+
+def chat_tokens(messages):
+    text = tokenizer().apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    return tokenizer().encode(text, add_special_tokens=False)
+
+
+def _hide_media_packages():
+    # A plain pip install has builds of these that fail to import beside a CPU torch.
+    sys.modules.update(dict.fromkeys(("torchvision", "torchaudio", "torchcodec")))

@@ -1,0 +1,29 @@
+"""One real server with the real model, shared by the end-to-end tests."""
+
+import httpx
+import openai
+import pytest
+
+from loadtests.servers import launch, strictserve_command
+from tests.models import MODEL
+from tests.server.calls import CONTEXT_TOKENS
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    flags = f"--dtype float32 --max-model-len {CONTEXT_TOKENS} {MODEL} --gpu-memory-utilization 0.3"
+    with launch(strictserve_command(*flags.split()), tmp_path_factory.mktemp("server") / "log") as server:
+        server.wait_until_up()
+        yield server
+
+
+@pytest.fixture
+def http(server):
+    with httpx.Client(base_url=server.url, timeout=300) as client:
+        yield client
+
+
+@pytest.fixture
+def sdk(server):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as client:
+        yield client

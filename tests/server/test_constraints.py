@@ -1,0 +1,80 @@
+"""Every spelling gives the same constraint, and nothing that looks like one is passed over."""
+
+import json
+
+import pytest
+
+from strictserve.constraints import read_constraint
+from strictserve.errors import ApiError
+from tests.server.calls import PET
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "strict": False, "schema": PET}}},
+        {"response_format": {"type": "json_schema", "schema": PET}},
+        {"response_format": {"type": "json_object", "schema": PET}},
+        {"response_format": {"type": "json", "value": PET}},
+        {"response_format": {"type": "json_object", "value": json.dumps(PET)}},
+        {"response_format": {"type": "json_schema", "value": PET}},
+        {"response_format": {"type": "json_schema", "value": {"name": "a", "schema": PET}}},
+        {"structured_outputs": {"json": PET, "regex": None, "json_object": False}},
+        {"structured_outputs": {"json": json.dumps(PET, indent=2)}},
+        {"guided_json": PET, "guided_regex": None},
+        {"json_schema": PET, "response_format": {"type": "text"}},
+    ],
+)
+def test_spellings_of_a_schema(fields):
+    assert read_constraint(fields).schema == json.dumps(PET)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"response_format": {"type": "json_object"}}, {"structured_outputs": {"json_object": True}}]
+)
+def test_spellings_of_any_object(fields):
+    assert json.loads(read_constraint(fields).schema) == {"type": "object"}
+
+
+@pytest.mark.parametrize("schema", [{}, True, False])
+def test_a_falsy_schema_is_still_a_constraint(schema):
+    wrapped = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+    assert read_constraint({"guided_json": schema}).schema == read_constraint(wrapped).schema == json.dumps(schema)
+
+
+@pytest.mark.parametrize("fields", [{}, {"response_format": {"type": "text"}}, {"response_format": None}])
+def test_no_constraint(fields):
+    assert read_constraint(fields) is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        *(({name: ""}, "unsupported_constraint") for name in ("regex", "ebnf", "grammar", "guided_grammar")),
+        ({"guided_choice": []}, "unsupported_constraint"),
+        ({"structured_outputs": {"choice": ["a"]}}, "unsupported_constraint"),
+        ({"structured_outputs": {"json": PET, "template": {}}}, "unsupported_constraint"),
+        ({"response_format": {"type": "regex", "value": "a"}}, "unsupported_constraint"),
+        ({"response_format": {"type": "structural_tag"}}, "unsupported_constraint"),
+        ({"response_format": {"type": "xml"}}, "invalid_value"),
+        ({"response_format": PET}, "invalid_value"),
+        ({"response_format": {"type": "json_schema"}}, "missing_required_parameter"),
+        ({"response_format": {"type": "json_schema", "json_schema": PET}}, "missing_required_parameter"),
+        ({"structured_outputs": {}}, "missing_required_parameter"),
+        ({"response_format": {"type": "text", "schema": PET}}, "unknown_parameter"),
+        ({"response_format": {"type": "json_object", "properties": {}}}, "unknown_parameter"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {}, "required": []}}}, "unknown_parameter"),
+        ({"structured_outputs": {"json": PET, "whitespace_pattern": " *"}}, "unknown_parameter"),
+        ({"response_format": {"type": "json_object"}, "guided_json": PET}, "conflicting_constraints"),
+        ({"response_format": {"type": "json", "schema": PET, "value": PET}}, "conflicting_constraints"),
+        ({"guided_json": "{"}, "invalid_schema"),
+        ({"guided_json": [PET]}, "invalid_schema"),
+        ({"guided_json": '{"const": "\\ud800"}'}, "invalid_schema"),
+        ({"guided_json": {"maximum": float("inf")}}, "invalid_schema"),
+    ],
+)
+def test_refusals(fields, code):
+    with pytest.raises(ApiError) as caught:
+        read_constraint(fields)
+    assert (caught.value.status, caught.value.code) == (400, code)
+    assert caught.value.param.split(".")[0] in fields

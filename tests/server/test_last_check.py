@@ -1,0 +1,59 @@
+"""The last check, on answers that a faulty mask could let through."""
+
+import asyncio
+import json
+
+import pytest
+from prometheus_client import REGISTRY
+
+from strictserve.constraints import Constraint
+from strictserve.errors import ApiError
+from strictserve.last_check import LastCheck
+from tests.server.calls import PET
+
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+RECURSIVE = {"$schema": DRAFT_7, "multipleOf": 0.01, "items": {"$ref": "#"}}
+
+# A schema, an answer that passes and one that fails.
+CASES = [
+    (PET, '{"kind": "cat", "age": 3, "indoors": true}', '{"kind": "cat", "age": 31, "indoors": true}'),
+    ({}, '{"a": 1}', '{"a": 1'),
+    (True, '{"a": 1, "b": 1}', '{"a": 1, "a": 1}'),
+    ({}, "1e308", "1e999"),
+    ({}, "null", "NaN"),
+    ({"format": "date"}, '"2024-02-29"', '"2023-02-29"'),
+    ({"format": "date-time"}, '"2024-02-29T10:00:00Z"', '"2024-02-29"'),
+    ({"format": "iri"}, '"http://example.com/é"', '"no scheme"'),
+    ({"multipleOf": 0.01}, "0.07", "0.075"),
+    (RECURSIVE, "[[0.07]]", "[[0.075]]"),
+    ({"pattern": r"^\p{L}+$"}, '"é"', '"é\\n"'),
+    ({"pattern": r"^(?P<digit>\d)\Z"}, '"1"', '"1Z"'),
+    ({"patternProperties": {r"^\p{Lu}": {}}, "additionalProperties": False}, '{"É": 1}', '{"é": 1}'),
+    ({"type": "integer", "nullable": True}, "null", "1.5"),
+    ({"items": [{"type": "string"}], "additionalItems": False}, '["a"]', '["a", "b"]'),
+    ({"dependencies": {"a": ["b"]}}, '{"a": 1, "b": 1}', '{"a": 1}'),
+    ({"minimum": 1, "exclusiveMinimum": True}, "2", "1"),
+    ({"$schema": DRAFT_4, "maximum": 1, "exclusiveMaximum": False}, "1", "2"),
+    ({"exclusiveMaximum": 1}, "0", "1"),
+]
+
+
+def failures():
+    return REGISTRY.get_sample_value("strictserve_last_check_failures_total")
+
+
+def test_wrong_answers_are_errors_and_are_counted():
+    async def run():
+        check = LastCheck()
+        for schema, right, wrong in CASES:
+            constraint = Constraint(json.dumps(schema), "guided_json")
+            await check.require_valid(constraint, right)
+            with pytest.raises(ApiError, match=r"not JSON|breaks") as caught:
+                await check.require_valid(constraint, wrong)
+            assert (caught.value.status, caught.value.code) == (500, "last_check_failed")
+        await check.close()
+
+    before = failures()
+    asyncio.run(run())
+    assert failures() - before == len(CASES)

@@ -1,0 +1,122 @@
+"""Worker processes are killed when they overrun or nobody waits, and the pool goes on."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from strictserve.isolation.pool import Caps, Overrun, WorkerLost, WorkerPool
+
+
+def make_handler():
+    def handle(action, amount=0):
+        if action == "sleep":
+            time.sleep(amount)
+        if action == "allocate":
+            held = b"x" * amount
+            time.sleep(len(held))
+        if action == "crash":
+            os._exit(1)
+        if action == "raise":
+            raise KeyError(amount)
+        print("stray output")
+        return os.getpid()
+
+    return handle
+
+
+def fail_to_start():
+    raise RuntimeError("cannot start")
+
+
+@pytest.fixture(autouse=True)
+def workers_can_import_this_module(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+
+
+def with_pool(scenario, seconds=30, most=1, make=make_handler):
+    async def run():
+        pool = WorkerPool(make, (), Caps(seconds, memory_bytes=200 << 20), most)
+        try:
+            await scenario(pool)
+        finally:
+            await pool.close()
+
+    before = set(psutil.Process().children())
+    asyncio.run(run())
+    assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.parametrize(
+    ("call", "seconds", "error", "cause"),
+    [
+        (("sleep", 60), 0.5, Overrun, r"more than 0\.5 s"),
+        (("allocate", 300 << 20), 30, Overrun, "more than 200 MiB"),
+        (("crash",), 30, WorkerLost, "died"),
+    ],
+)
+def test_a_worker_that_fails_is_replaced(call, seconds, error, cause):
+    async def scenario(pool):
+        first = await pool.call("pid")
+        with pytest.raises(error, match=cause):
+            await pool.call(*call)
+        assert await pool.call("pid") != first
+        assert not psutil.pid_exists(first)
+        assert (pool.peak_memory_bytes > 200 << 20) == (call[0] == "allocate")
+
+    with_pool(scenario, seconds)
+
+
+def test_an_exception_reaches_the_caller_and_the_worker_stays():
+    async def scenario(pool):
+        first = await pool.call("pid")
+        with pytest.raises(KeyError, match="7"):
+            await pool.call("raise", 7)
+        assert await pool.call("pid") == first
+
+    with_pool(scenario)
+
+
+def test_a_worker_is_killed_when_nobody_waits():
+    async def scenario(pool):
+        first = await pool.call("pid")
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(pool.call("sleep", 60), 0.1)
+        assert await pool.call("pid") != first
+        assert not psutil.pid_exists(first)
+
+    with_pool(scenario)
+
+
+def test_a_worker_that_died_while_idle_costs_no_call():
+    async def scenario(pool):
+        first = await pool.call("pid")
+        psutil.Process(first).kill()
+        while psutil.pid_exists(first):
+            await asyncio.sleep(0.05)
+        await asyncio.sleep(0.1)
+        assert await pool.call("pid") != first
+
+    with_pool(scenario)
+
+
+def test_a_small_call_passes_a_slow_one():
+    async def scenario(pool):
+        slow = asyncio.create_task(pool.call("sleep", 25))
+        await asyncio.sleep(0)
+        await pool.call("pid")
+        assert not slow.done()
+        slow.cancel()
+
+    with_pool(scenario, most=2)
+
+
+def test_workers_that_cannot_start_fail_every_caller():
+    async def scenario(pool):
+        results = await asyncio.gather(pool.call("pid"), pool.call("pid"), return_exceptions=True)
+        assert [type(result) for result in results] == [WorkerLost] * 2
+
+    with_pool(scenario, make=fail_to_start)
