@@ -24,7 +24,7 @@ class Readings(NamedTuple):
 
     @classmethod
     def of(cls, points: Ranges) -> "Readings":
-        points = ranges.intersect(points, ranges.EVERY)
+        points = ranges.intersect(ranges.merge(points), ranges.EVERY)
         return cls(points, points)
 
     @classmethod

@@ -178,10 +178,11 @@ def members(start: Term) -> Iterator[str]:
         if term.nullable:
             yield text
         for _, points, rest in moves(term):
-            push(text, _in_order(points), rest, len(text) + 1)
+            push(text, in_order(points), rest, len(text) + 1)
 
 
-def _in_order(points: Ranges) -> Iterator[str]:
+def in_order(points: Ranges) -> Iterator[str]:
+    """The characters, the most ordinary first."""
     if points[0][0] < points[-1][1]:
         yield from (character for character in _PREFERRED if ranges.contains(points, ord(character)))
         yield from (chr(point) for low, high in points for point in range(low, high + 1) if chr(point) not in _RANK)

@@ -33,7 +33,15 @@ def invert(spans: Iterable[tuple[int, int]]) -> Ranges:
 
 
 def intersect(first: Ranges, second: Ranges) -> Ranges:
-    return invert(invert(first) + invert(second))
+    common, index = [], 0
+    for low, high in first:
+        while index < len(second) and second[index][1] < low:
+            index += 1
+        for start, end in second[index:]:
+            if start > high:
+                break
+            common.append((max(low, start), min(high, end)))
+    return tuple(common)
 
 
 def subtract(first: Ranges, second: Ranges) -> Ranges:

@@ -1,0 +1,140 @@
+"""An engine's matcher, narrowed so that nothing repeats and the document ends in time."""
+
+import copy
+import math
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from strictserve_grammar.engines.protocol import EngineMatcher, Mask
+
+from .levels import Level
+from .masks import allows, forbid, pack, unpack
+from .outlook import Branch, Outlook
+from .reader import State
+
+if TYPE_CHECKING:
+    from .guide import Guide
+
+
+class _Survey(NamedTuple):
+    """The branches from a state with their costs, the cheapest first. It holds for as long as a string stays free."""
+
+    state: State
+    engine_mask: Mask
+    branches: list[tuple[float, Branch]]
+    live: Mask
+
+
+class _Step(NamedTuple):
+    mask: Mask
+    branches: list[tuple[float, Branch]]
+    steered: bool
+
+
+class GuidedMatcher:
+    """Near the limit it always holds tokens that finish in time. Any other token needs such a plan of its own."""
+
+    def __init__(self, guide: "Guide", engine: EngineMatcher, max_tokens: int | None) -> None:
+        self._guide, self._engine, self._lexicon = guide, engine, guide.lexicon
+        self._state = State(Level.root())
+        self._left = math.inf if max_tokens is None else max_tokens
+        self._plan = () if max_tokens is None else guide.opening_plan
+        self._survey: _Survey | None = None
+        self._step: _Step | None = None
+        self.closed_early = False
+
+    def fill(self, out: Mask) -> None:
+        if self._step:
+            out[:] = self._step.mask
+            return
+        self._engine.fill(out)
+        if self._guide.is_delicate or self._is_near_limit():
+            self._step = self._steer(out)
+        elif (suspects := self._guide.lookout.suspects(self._state, out)) is None:
+            self._step = _Step(self._surveyed(out, whole=False).live, [], False)
+        else:
+            if suspects:
+                outlook = self._outlook(whole=False)
+                forbid(
+                    out, [token for token in set(suspects) if allows(out, token) and outlook.plan_after(token) is None]
+                )
+            self._step = _Step(out.copy(), [], False)
+        out[:] = self._step.mask
+
+    def advance(self, token: int) -> bool:
+        if token in self._lexicon.end_tokens:
+            return self._engine.advance(token)
+        if not self._step:
+            self.fill(np.empty(self._lexicon.words, np.int32))
+        step = self._step
+        assert step
+        if not allows(step.mask, token):
+            return False
+        state = self._guide.reader.read(self._state, self._lexicon.pieces[token])
+        if not state or not self._engine.advance(token):
+            return False
+        self._plan = self._plan_after(token, step)
+        self._state, self._step, self._left = state, None, self._left - 1
+        self.closed_early |= step.steered
+        return True
+
+    def forced_tokens(self) -> list[int]:
+        """The engine's, as far as the guide allows them: near the limit it may need a shorter spelling."""
+        if not (tokens := self._engine.forced_tokens()):
+            return tokens
+        twin = self.copy()
+        refused = (index for index, token in enumerate(tokens) if not twin.advance(token))
+        return tokens[: next(refused, None)]
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._engine = self._engine.copy()
+        return twin
+
+    def _is_near_limit(self) -> bool:
+        deepest = self._state.level.depth + self._lexicon.most_opened
+        return self._left != math.inf and self._left <= self._guide.ceiling.down_to(deepest)
+
+    def _outlook(self, whole: bool) -> Outlook:
+        return Outlook(self._guide.reader, self._lexicon, lambda state: self._guide.plan(state, whole), self._state)
+
+    def _surveyed(self, engine_mask: Mask, whole: bool) -> _Survey:
+        self._state = self._state.settled()
+        known = self._survey
+        if (
+            known
+            and known.state == self._state
+            and bool(known.branches) == whole
+            and np.array_equal(known.engine_mask, engine_mask)
+        ):
+            return known
+        branches = self._outlook(whole).branches(unpack(engine_mask))
+        costs = [(self._lexicon.cost(branch.plan), branch) for branch in branches] if whole else []
+        live = self._mask_of(branches, engine_mask)
+        self._survey = _Survey(self._state, engine_mask.copy(), sorted(costs, key=lambda pair: pair[0]), live)
+        return self._survey
+
+    def _mask_of(self, branches: list[Branch], engine_mask: Mask) -> Mask:
+        bits = np.zeros(32 * self._lexicon.words, np.bool_)
+        bits[[*self._lexicon.end_tokens, *self._plan[:1]]] = True
+        for branch in branches:
+            bits[branch.tokens] = True
+        return pack(bits) & engine_mask
+
+    def _steer(self, engine_mask: Mask) -> _Step:
+        survey = self._surveyed(engine_mask, whole=True)
+        fitting = [pair for pair in survey.branches if pair[0] < self._left]
+        if len(fitting) == len(survey.branches) and all(allows(survey.live, token) for token in self._plan[:1]):
+            return _Step(survey.live, fitting, False)
+        mask = self._mask_of([branch for _, branch in fitting], engine_mask)
+        return _Step(mask, fitting, self._left != math.inf and bool(np.any(survey.live & ~mask)))
+
+    def _plan_after(self, token: int, step: _Step) -> tuple[int, ...]:
+        held = self._plan[1:] if self._plan[:1] == (token,) else None
+        for cost, branch in step.branches:
+            if held is not None and len(held) <= cost:
+                break
+            if token in branch.tokens:
+                return self._lexicon.tokens(branch.plan)
+        return held or ()
