@@ -5,6 +5,7 @@ import pickle
 from typing import Any, Self
 
 from strictserve_grammar.cache import GrammarCache
+from strictserve_grammar.engines.ebnf import to_ebnf
 from strictserve_grammar.engines.lark import to_lark
 from strictserve_grammar.errors import ConstraintError
 from strictserve_grammar.grammar import Engines, Grammar, Program
@@ -43,12 +44,14 @@ class Compiler:
 
     def load(self, data: bytes) -> Grammar:
         """Takes what `Grammar.dump` gave. It is a pickle, so it must come from a process that you trust."""
-        return self._cache.get(b"load " + data, lambda: Grammar(pickle.loads(data), self._engines))
+        grammar = self._cache.get(b"load " + data, lambda: Grammar(pickle.loads(data), self._engines))
+        grammar.matcher()  # Starts the engine here, not in the thread that decodes.
+        return grammar
 
     def _compile(self, schema: Any, open_objects: bool) -> Program:
         try:
             form = normalise(parse(schema, self.vocabulary.can_write), open_objects)
-            return Program(form, to_lark(form))
+            return Program(form, to_lark(form), to_ebnf(form))
         except RecursionError:
             raise _too_deep() from None
         except ScalarError as error:

@@ -2,7 +2,7 @@
 
 import pickle
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from strictserve_grammar.engines.forcing import Forcing
 from strictserve_grammar.engines.llg import LlguidanceEngine
@@ -12,12 +12,16 @@ from strictserve_grammar.form import Form
 from strictserve_grammar.matcher import Matcher
 from strictserve_grammar.vocabulary import Vocabulary
 
+if TYPE_CHECKING:
+    from strictserve_grammar.engines.xgr import XgrammarEngine
+
 
 class Program(NamedTuple):
     """All that compiling produces. Unlike an engine's own objects, it can pass between processes."""
 
     form: Form
     lark: str
+    ebnf: str | None
 
 
 class Engines:
@@ -25,7 +29,14 @@ class Engines:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.llguidance = LlguidanceEngine(vocabulary, Forcing(vocabulary))
+        self._forcing = Forcing(vocabulary)
+        self.llguidance = LlguidanceEngine(vocabulary, self._forcing)
+
+    @cached_property
+    def xgrammar(self) -> "XgrammarEngine":
+        from strictserve_grammar.engines.xgr import XgrammarEngine  # Takes seconds, and compiling does not need it.
+
+        return XgrammarEngine(self.vocabulary, self._forcing)
 
 
 class Grammar:
@@ -34,20 +45,22 @@ class Grammar:
     def __init__(self, program: Program, engines: Engines) -> None:
         self._program = program
         self._engines = engines
-        self._start: EngineMatcher = engines.llguidance.start(program.lark)
+        # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
+        self._start: EngineMatcher | None = None if program.ebnf else engines.llguidance.start(program.lark)
 
     def matcher(self, max_tokens: int | None = None) -> Matcher:
         """A matcher at the start of a document."""
         if max_tokens is not None:
             raise ConstraintError("A token budget cannot be enforced yet", way_out="Leave it out.")
+        if self._start is None:
+            self._start = self._engines.xgrammar.start(self._program.ebnf or "")
         return Matcher(self._start.copy(), self._engines.vocabulary)
 
     @cached_property
     def opening(self) -> list[int]:
         """The tokens that are forced at the start of every document, without an end token."""
-        return [
-            token for token in self._start.copy().forced_tokens() if token not in self._engines.vocabulary.end_tokens
-        ]
+        start = self._start.copy() if self._start else self._engines.llguidance.start(self._program.lark)
+        return [token for token in start.forced_tokens() if token not in self._engines.vocabulary.end_tokens]
 
     def dump(self) -> bytes:
         """For `Compiler.load` in another process of the same program."""

@@ -1,7 +1,7 @@
 """Writes a form as a grammar in llguidance's Lark.
 
 Its lexer takes the longest match and never backs up. So that alternatives cannot cut each other off, all of them split
-the text alike: a bracket, `, `, a key with its `: `, or a whole scalar.
+the text alike: a bracket, `, `, `: `, or a whole scalar.
 """
 
 import json
@@ -16,6 +16,7 @@ from strictserve_grammar.schema import limits
 State = TypeVar("State", bound=Hashable)
 
 _COMMA = '", "'
+_COLON = '": "'
 _LITERALS = {None: '"null"', True: '"true"', False: '"false"'}
 
 
@@ -27,7 +28,6 @@ class _Writer:
     def __init__(self, form: Form) -> None:
         self._lines: list[str] = []
         self._terminals: dict[NumberSet | StringSet, str] = {}
-        self._key_terminals: dict[StringSet, str] = {}
         self._rules: dict[str, str] = {}
         self._states = 0
         self._values = [
@@ -68,15 +68,10 @@ class _Writer:
         return self._rules[body]
 
     def _member(self, member: Property) -> str:
-        key = json.dumps(member.name, ensure_ascii=False) + ": "
-        return f"{_quote(key)} {self._values[member.value]}"
+        return f"{_quote(json.dumps(member.name, ensure_ascii=False))} {_COLON} {self._values[member.value]}"
 
     def _extra(self, shape: ObjectShape) -> str:
-        for keys, _ in shape.extras:
-            if keys not in self._key_terminals:
-                self._key_terminals[keys] = f"K{len(self._key_terminals)}"
-                self._lines.append(f'{self._key_terminals[keys]}: {self._terminal(keys)} ": "')
-        return self._rule([f"{self._key_terminals[keys]} {self._values[value]}" for keys, value in shape.extras])
+        return self._rule([f"{self._terminal(keys)} {_COLON} {self._values[value]}" for keys, value in shape.extras])
 
     def _list(self, item: str, least: int, most: int | None) -> str:
         """At least one item."""

@@ -49,6 +49,7 @@ EXPECTATIONS = {
     **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), _COUNT),
     **dict.fromkeys(("minProperties", "maxProperties", "minContains", "maxContains"), _COUNT),
     **dict.fromkeys(("pattern", "format", "$ref", "$dynamicRef", "$recursiveRef"), _TEXT),
+    **dict.fromkeys(("contentEncoding", "contentMediaType"), _TEXT),
     **dict.fromkeys(("allOf", "anyOf", "oneOf"), _SCHEMAS),
     **dict.fromkeys(("properties", "patternProperties"), _MAP),
     **dict.fromkeys(("dependencies", "dependentRequired", "dependentSchemas"), _MAP),

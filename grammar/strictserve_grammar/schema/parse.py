@@ -23,6 +23,8 @@ class _Parser:
         self._can_write = can_write
         self._parsed: dict[str, t.Term] = {}
         self._refs: list[tuple[t.Ref, Location]] = []
+        self._doubtful: list[t.Doubtful] = []
+        self._tracks_evaluation = False
         self._depth = 0
 
     def run(self) -> t.Term:
@@ -32,6 +34,9 @@ class _Parser:
         cleared: set[t.Term] = set()
         for ref, _ in self._refs:
             _refuse_loop(ref, [], cleared)
+        if self._tracks_evaluation:
+            for doubtful in self._doubtful:  # A validator that skips the keyword evaluates nothing by it.
+                doubtful.part = doubtful.part.negation.negation
         return root
 
     def _term(self, location: Location) -> t.Term:
@@ -67,6 +72,7 @@ class _Parser:
         unevaluated = [keyword for keyword in keywords if keyword.startswith("unevaluated")]
         if not unevaluated:
             return term
+        self._tracks_evaluation = True
         properties, items = site.optional("unevaluatedProperties"), site.optional("unevaluatedItems")
         return t.Unevaluated(term, properties, items, pointer=pointer, keyword=unevaluated[0])
 
@@ -81,10 +87,13 @@ class _Parser:
                 term = site.read(keyword)
             else:
                 continue
-            if term is not None:
-                term.pointer, term.keyword = pointer, keyword
-                doubtful = draft_lacks(resource.draft, keyword)
-                yield t.Doubtful(term, pointer=pointer, keyword=keyword) if doubtful else term
+            if term is None:
+                continue
+            term.pointer, term.keyword = pointer, keyword
+            if draft_lacks(resource.draft, keyword):
+                term = t.Doubtful(term, pointer=pointer, keyword=keyword)
+                self._doubtful.append(term)
+            yield term
 
     def _ref(self, site: Site, keyword: str) -> t.Ref:
         reference, origin, anchor_keyword = site.schema[keyword], site.location.resource, _REFERENCES[keyword]

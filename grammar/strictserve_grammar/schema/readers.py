@@ -12,6 +12,8 @@ from strictserve_grammar.schema.constants import one_of_values
 from strictserve_grammar.schema.keywords import EXPECTATIONS, draft_lacks
 from strictserve_grammar.schema.references import Location
 
+_BASE64 = "^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
+
 
 class Site:
     """A subschema whose keywords hold values of the right kind."""
@@ -101,6 +103,17 @@ def _format(site: Site) -> t.Term | None:
     return None if allowed is None else t.Strings(allowed)
 
 
+def _content(site: Site) -> t.Term | None:
+    """Only draft 7 lets a validator check what a string encodes."""
+    if site.location.resource.draft != 7:
+        return None
+    if site.schema.get("contentMediaType") == "application/json":
+        raise site.error("contentMediaType", "JSON inside a string cannot be enforced", "Describe the value itself.")
+    if site.schema.get("contentEncoding") != "base64":
+        return None
+    return t.Doubtful(t.Strings(StringSet.from_pattern(_BASE64)))
+
+
 def _members(site: Site) -> t.Term:
     properties = None
     if "properties" in site.schema:
@@ -163,6 +176,7 @@ READERS: dict[str, Callable[[Site], t.Term | None]] = {
     ),
     "pattern": lambda site: t.Strings(site.pattern("pattern", site.schema["pattern"])),
     "format": _format,
+    **dict.fromkeys(("contentEncoding", "contentMediaType"), _content),
     **dict.fromkeys(("properties", "patternProperties", "additionalProperties"), _members),
     "required": lambda site: _required(site, "required", site.schema["required"]),
     "propertyNames": lambda site: t.PropertyNames(site.term("propertyNames")),

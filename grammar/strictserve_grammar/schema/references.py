@@ -8,7 +8,11 @@ from urllib.parse import unquote, urljoin
 
 _DRAFTS = {"draft-03": 4, "draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
 _MAPS_OF_SCHEMAS = {"$defs", "definitions", "properties", "patternProperties", "dependencies", "dependentSchemas"}
-_NOT_SCHEMAS = {"enum", "const", "default", "examples"}
+_HOLDERS_OF_SCHEMAS = {
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+}
 
 
 @dataclass(eq=False)
@@ -128,5 +132,5 @@ def _walk(location: Location) -> Iterator[Location]:
             if keyword in _MAPS_OF_SCHEMAS and isinstance(value, dict):
                 for name in value:
                     yield from _walk(location.child(keyword).child(name))
-            elif keyword not in _NOT_SCHEMAS and isinstance(value, dict | list):
+            elif keyword in _HOLDERS_OF_SCHEMAS:
                 yield from _walk(location.child(keyword))

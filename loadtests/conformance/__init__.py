@@ -1,0 +1,1 @@
+"""Measures the schema compiler beside plain xgrammar and plain llguidance. Run `python -m loadtests.conformance`."""
