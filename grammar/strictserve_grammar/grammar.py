@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from strictserve_grammar.engines.forcing import Forcing
 from strictserve_grammar.engines.llg import LlguidanceEngine
 from strictserve_grammar.engines.protocol import EngineMatcher
-from strictserve_grammar.errors import ConstraintError
 from strictserve_grammar.form import Form
+from strictserve_grammar.guide import Guide, Lexicon
 from strictserve_grammar.matcher import Matcher
 from strictserve_grammar.vocabulary import Vocabulary
 
@@ -29,6 +29,7 @@ class Engines:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
+        self.lexicon = Lexicon(vocabulary)
         self._forcing = Forcing(vocabulary)
         self.llguidance = LlguidanceEngine(vocabulary, self._forcing)
 
@@ -45,16 +46,20 @@ class Grammar:
     def __init__(self, program: Program, engines: Engines) -> None:
         self._program = program
         self._engines = engines
+        self._guide = Guide(program.form, engines.lexicon)
         # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
         self._start: EngineMatcher | None = None if program.ebnf else engines.llguidance.start(program.lark)
 
     def matcher(self, max_tokens: int | None = None) -> Matcher:
-        """A matcher at the start of a document."""
-        if max_tokens is not None:
-            raise ConstraintError("A token budget cannot be enforced yet", way_out="Leave it out.")
+        """A matcher at the start of a document. With `max_tokens`, it ends after at most that many other tokens."""
         if self._start is None:
             self._start = self._engines.xgrammar.start(self._program.ebnf or "")
-        return Matcher(self._start.copy(), self._engines.vocabulary)
+        return Matcher(self._guide.wrap(self._start.copy(), max_tokens), self._engines.vocabulary)
+
+    @property
+    def min_tokens(self) -> int:
+        """The least `max_tokens` that `matcher` accepts."""
+        return self._guide.min_tokens
 
     @cached_property
     def opening(self) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from strictserve_grammar.engines.protocol import EngineMatcher, Mask
+from strictserve_grammar.guide import GuidedMatcher
 from strictserve_grammar.vocabulary import Vocabulary
 
 
@@ -25,7 +26,7 @@ class Matcher:
     @property
     def closed_early(self) -> bool:
         """Whether the token budget steered the output."""
-        return False
+        return isinstance(self._engine, GuidedMatcher) and self._engine.closed_early
 
     def mask(self) -> Mask:
         """Token t is allowed if bit t % 32 of word t // 32 is set."""

@@ -15,10 +15,7 @@ def normalise(root: t.Term, open_objects: bool) -> Form:
     table = _Table(root, open_objects)
     live = satisfiable(table.nodes)
     if ROOT in live:
-        form = prune(table.nodes, live)
-        if any(shape.unique for node in form for shape in node.arrays):
-            raise ConstraintError("uniqueItems cannot be enforced yet", keyword="uniqueItems", way_out="Remove it.")
-        return form
+        return prune(table.nodes, live)
     if open_objects:
         raise table.explain(live)
     return normalise(root, open_objects=True)  # The schema may require keys that it does not list.
