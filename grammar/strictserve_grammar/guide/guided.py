@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -28,8 +29,9 @@ class _Survey(NamedTuple):
 
 class _Step(NamedTuple):
     mask: Mask
-    branches: list[tuple[float, Branch]]
-    steered: bool
+    branches: Sequence[tuple[float, Branch]] = ()
+    too_costly: Mask | None = None
+    """The tokens that only the budget forbids."""
 
 
 class GuidedMatcher:
@@ -42,6 +44,7 @@ class GuidedMatcher:
         self._plan = () if max_tokens is None else guide.opening_plan
         self._survey: _Survey | None = None
         self._step: _Step | None = None
+        self._cleared: list[int] = []  # Forced tokens that need no further check
         self.closed_early = False
 
     def fill(self, out: Mask) -> None:
@@ -52,36 +55,40 @@ class GuidedMatcher:
         if self._guide.is_delicate or self._is_near_limit():
             self._step = self._steer(out)
         elif (suspects := self._guide.lookout.suspects(self._state, out)) is None:
-            self._step = _Step(self._surveyed(out, whole=False).live, [], False)
+            self._step = _Step(self._surveyed(out, whole=False).live)
         else:
             if suspects:
                 outlook = self._outlook(whole=False)
                 forbid(
                     out, [token for token in set(suspects) if allows(out, token) and outlook.plan_after(token) is None]
                 )
-            self._step = _Step(out.copy(), [], False)
+            self._step = _Step(out.copy())
         out[:] = self._step.mask
 
     def advance(self, token: int) -> bool:
         if token in self._lexicon.end_tokens:
             return self._engine.advance(token)
-        if not self._step:
+        is_cleared = self._cleared[:1] == [token]
+        if not is_cleared and not self._step:
             self.fill(np.empty(self._lexicon.words, np.int32))
         step = self._step
-        assert step
-        if not allows(step.mask, token):
+        if step and not allows(step.mask, token):
             return False
         state = self._guide.reader.read(self._state, self._lexicon.pieces[token])
         if not state or not self._engine.advance(token):
             return False
-        self._plan = self._plan_after(token, step)
+        self._plan = self._plan_after(token, step.branches if step else ())
+        if step and step.too_costly is not None and not self.closed_early:
+            self.closed_early = self._rules_out_other_text(step.too_costly, token)
         self._state, self._step, self._left = state, None, self._left - 1
-        self.closed_early |= step.steered
+        self._cleared = self._cleared[1:] if is_cleared else []
         return True
 
     def forced_tokens(self) -> list[int]:
-        """The engine's, as far as the guide allows them: near the limit it may need a shorter spelling."""
-        if not (tokens := self._engine.forced_tokens()):
+        """The engine's, as far as the budget allows them: near the limit it may need a shorter spelling."""
+        tokens = self._engine.forced_tokens()
+        if not tokens or not (self._guide.is_delicate or self._is_near_limit(tokens)):
+            self._cleared = tokens.copy()
             return tokens
         twin = self.copy()
         refused = (index for index, token in enumerate(tokens) if not twin.advance(token))
@@ -92,9 +99,18 @@ class GuidedMatcher:
         twin._engine = self._engine.copy()
         return twin
 
-    def _is_near_limit(self) -> bool:
-        deepest = self._state.level.depth + self._lexicon.most_opened
-        return self._left != math.inf and self._left <= self._guide.ceiling.down_to(deepest)
+    def _is_near_limit(self, ahead: Sequence[int] = ()) -> bool:
+        if self._left == math.inf:
+            return False
+        text = b"".join(self._lexicon.pieces[token] for token in ahead)
+        deepest = self._state.level.depth + text.count(b"{") + text.count(b"[") + self._lexicon.most_opened
+        return self._left - len(ahead) <= self._guide.ceiling.down_to(deepest)
+
+    def _rules_out_other_text(self, too_costly: Mask, token: int) -> bool:
+        """To forbid a longer spelling of the very text that is written steers nothing."""
+        pieces = self._lexicon.pieces
+        text = b"".join(pieces[planned] for planned in (token, *self._plan))
+        return not all(text.startswith(pieces[other]) for other in np.flatnonzero(unpack(too_costly)))
 
     def _outlook(self, whole: bool) -> Outlook:
         return Outlook(self._guide.reader, self._lexicon, lambda state: self._guide.plan(state, whole), self._state)
@@ -126,13 +142,13 @@ class GuidedMatcher:
         survey = self._surveyed(engine_mask, whole=True)
         fitting = [pair for pair in survey.branches if pair[0] < self._left]
         if len(fitting) == len(survey.branches) and all(allows(survey.live, token) for token in self._plan[:1]):
-            return _Step(survey.live, fitting, False)
+            return _Step(survey.live, fitting)
         mask = self._mask_of([branch for _, branch in fitting], engine_mask)
-        return _Step(mask, fitting, self._left != math.inf and bool(np.any(survey.live & ~mask)))
+        return _Step(mask, fitting, None if self._left == math.inf else survey.live & ~mask)
 
-    def _plan_after(self, token: int, step: _Step) -> tuple[int, ...]:
+    def _plan_after(self, token: int, branches: Sequence[tuple[float, Branch]]) -> tuple[int, ...]:
         held = self._plan[1:] if self._plan[:1] == (token,) else None
-        for cost, branch in step.branches:
+        for cost, branch in branches:
             if held is not None and len(held) <= cost:
                 break
             if token in branch.tokens:

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .lexicon import Lexicon
-from .masks import Bits
+from .masks import Bits, Tokens
 from .places import ObjectPlace
 from .reader import IN_KEY, IN_STRING, Reader, State
 from .seen import Seen
@@ -22,7 +21,7 @@ _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
 class Branch(NamedTuple):
     """Tokens after any of which the plan finishes the document."""
 
-    tokens: NDArray[np.int32]
+    tokens: Tokens
     plan: bytes
 
 
@@ -40,7 +39,7 @@ class Outlook:
         for token in np.flatnonzero(bits).tolist():
             if (plan := self.plan_after(token)) is not None:
                 singles.setdefault(plan, []).append(token)
-        return found + [Branch(np.array(tokens, np.int32), plan) for plan, tokens in singles.items()]
+        return found + [Branch(np.array(tokens, np.intp), plan) for plan, tokens in singles.items()]
 
     def plan_after(self, token: int) -> bytes | None:
         if not (state := self._reader.read(self._state, self._lexicon.pieces[token])):
@@ -80,7 +79,7 @@ class Outlook:
         state = self._state
         if state.phase is IN_STRING:
             return tuple(cursor for _, cursor in state.current_cursors())
-        starts = (keys for place in self._objects() for keys, _ in place.rules.extras)
+        starts = (keys for place in self._objects() for keys, _ in place.rules.key_patterns)
         return tuple(dict.fromkeys(cursor for keys in starts if (cursor := keys.advance(state.text[1:]))))
 
     def _objects(self) -> list[ObjectPlace]:
@@ -91,7 +90,9 @@ class Outlook:
         leaves = [state.leaves] if state.level.recording else []
         if state.phase is IN_STRING:
             return leaves
-        return [*leaves, state.level.seen, *(place.rules.sorted_keys for place in self._objects())]
+        rules = [place.rules for place in self._objects()]
+        excluded = (keys for one in rules for _, keys in one.key_patterns if keys != one.sorted_keys)
+        return [*leaves, state.level.seen, *(one.sorted_keys for one in rules), *excluded]
 
 
 def _carries_over(effect: Effect, plan: bytes) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from strictserve_grammar.form import ArrayShape, Form, ObjectShape
 from strictserve_grammar.scalars.cursor import Cursor, holds_all_long_strings, is_extendable
 from strictserve_grammar.scalars.lowering import spell
-from strictserve_grammar.scalars.terms import NOTHING, either, words
+from strictserve_grammar.scalars.terms import NOTHING, Kind, alternatives, both, either, negate, words
 
 from .seen import Seen
 
@@ -32,6 +32,19 @@ class ObjectRules:
         self.takes_any_key = shape.max_properties is None and any(
             holds_all_long_strings(keys.term) for keys, _ in self.extras
         )
+
+    @cached_property
+    def key_patterns(self) -> list[tuple[Cursor, Seen]]:
+        """Each extra's keys as a pattern, which many objects share, and the names that are taken out of it."""
+        patterns = []
+        for keys, _ in self.extras:
+            parts = keys.term.parts if keys.term.kind is Kind.BOTH else (keys.term,)
+            excluded = [term for part in parts if part.kind is Kind.NOT for term in alternatives(part.parts[0])]
+            names = [name for term in excluded if term.kind is Kind.WORDS for name in term.data]
+            others = negate(either(*(term for term in excluded if term.kind is not Kind.WORDS)))
+            pattern = both(*(part for part in parts if part.kind is not Kind.NOT), others)
+            patterns.append((Cursor(pattern), tuple(sorted(f'"{spell(name)}"'.encode() for name in names))))
+        return patterns
 
 
 class ObjectPlace(NamedTuple):

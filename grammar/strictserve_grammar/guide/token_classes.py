@@ -8,12 +8,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from strictserve_grammar.scalars.cursor import Cursor, split_characters
 from strictserve_grammar.scalars.derivatives import derive
 from strictserve_grammar.scalars.ranges import Ranges
-from strictserve_grammar.scalars.terms import ANYTHING, NOTHING, Kind, Term, both, is_run, repeat
+from strictserve_grammar.scalars.terms import NOTHING, Kind, Term, both, is_run, repeat
 
 from .masks import Bits, Tokens
 
@@ -28,11 +27,11 @@ _UNKNOWN, _DEAD = -1, 0
 class Table(NamedTuple):
     """The tokens class by class, the longest first in each. Those that no cursor takes are left out."""
 
-    tokens: NDArray[np.int32]
+    tokens: Tokens
     starts: Tokens
     effects: list[Effect]
 
-    def among(self, bits: Bits) -> Iterator[tuple[Effect, NDArray[np.int32]]]:
+    def among(self, bits: Bits) -> Iterator[tuple[Effect, Tokens]]:
         if not self.effects:
             return
         allowed = bits[self.tokens]
@@ -46,24 +45,23 @@ class TokenClasses:
         self._pieces, self._ending = pieces, ending
         self._longest = max(map(len, pieces))
         texts: dict[int, str] = {}
-        self._odd: list[int] = []  # Those with a quote, an escape or a part of a character
+        self._all: defaultdict[bytes, list[int]] = defaultdict(list)  # By their first byte
+        self._odd: defaultdict[bytes, list[int]] = defaultdict(list)  # With a quote, an escape or part of a character
         for token in sorted(range(len(pieces)), key=lambda token: -len(pieces[token])):
             text, left = split_characters(pieces[token])
+            self._all[pieces[token][:1]].append(token)
             if left or b"\\" in pieces[token]:
-                self._odd.append(token)
+                self._odd[pieces[token][:1]].append(token)
             elif text:
                 texts[token] = text
-        self._plain = np.array(sorted(texts, key=lambda token: -len(texts[token])), np.int32)
+        self._plain = np.array(sorted(texts, key=lambda token: -len(texts[token])), np.intp)
         ordered = [texts[token] for token in self._plain.tolist()]
         self._lengths = np.array([len(text) for text in ordered])
         points = np.frombuffer("".join(ordered).encode("utf-32-le"), "<u4")
         self._alphabet, letters = np.unique(points, return_inverse=True)
         starts = np.cumsum(self._lengths) - self._lengths
         self._columns = [letters[starts[self._lengths > index] + index] for index in range(self._lengths[0])]
-        self._by_first_byte = defaultdict(list)
-        for token, piece in enumerate(pieces):
-            self._by_first_byte[piece[:1]].append(token)
-        self._table = lru_cache(maxsize=192)(self._build)
+        self._table = lru_cache(maxsize=128)(self._build)
 
     def table(self, cursors: Cursors) -> Table:
         """Drops a limit on length that no token and ending can reach, so that the steps below it share a table."""
@@ -76,21 +74,20 @@ class TokenClasses:
         return self._table(cursors)
 
     def _build(self, cursors: Cursors) -> Table:
-        classes: defaultdict[Effect, list[NDArray[np.int32]]] = defaultdict(list)
-        pending, singly = cursors[0].pending, self._odd
+        classes: defaultdict[Effect, list[Tokens]] = defaultdict(list)
+        pending = cursors[0].pending
         if not pending:
             for terms, tokens in self._run_plain(tuple(cursor.term for cursor in cursors)):
                 classes[(*(self._ending(Cursor(term)) for term in terms), None)].append(tokens)
-        elif pending.startswith(b"\\"):
-            firsts = [first for first in self._by_first_byte if first and Cursor(ANYTHING, pending).advance(first)]
-            singly = [token for first in firsts for token in self._by_first_byte[first]]
         odd = defaultdict(list)
-        for token in singly:
-            odd[self._effect(cursors, self._pieces[token])].append(token)
+        for first, listed in (self._all if pending else self._odd).items():
+            if first and set(self._effect(cursors, first)[:-1]) != {None}:
+                for token in listed:
+                    odd[self._effect(cursors, self._pieces[token])].append(token)
         for effect, listed in odd.items():
-            classes[effect].append(np.array(listed, np.int32))
+            classes[effect].append(np.array(listed, np.intp))
         live = {effect: np.concatenate(parts) for effect, parts in classes.items() if set(effect[:-1]) != {None}}
-        tokens = np.concatenate([np.empty(0, np.int32), *live.values()])
+        tokens = np.concatenate([np.empty(0, np.intp), *live.values()])
         return Table(tokens, np.cumsum([0, *map(len, live.values())]), list(live))
 
     def _effect(self, cursors: Cursors, piece: bytes) -> Effect:
@@ -102,7 +99,7 @@ class TokenClasses:
             return (*(b"" if cursor and cursor.can_end else None for cursor in moved), tail)
         return (*(cursor and self._ending(cursor) for cursor in moved), None)
 
-    def _run_plain(self, start: tuple[Term, ...]) -> Iterator[tuple[tuple[Term, ...], NDArray[np.int32]]]:
+    def _run_plain(self, start: tuple[Term, ...]) -> Iterator[tuple[tuple[Term, ...], Tokens]]:
         """Runs all plain tokens through the automaton together, a character at a time, and builds it as they go."""
         kinds, examples = self._kinds(start)
         states = [(NOTHING,) * len(start), start]

@@ -83,6 +83,8 @@ class Cursor(NamedTuple):
 
 def split_characters(data: bytes) -> tuple[str, bytes]:
     """The characters that the start of this JSON text spells, and the bytes that are left."""
+    if data.isalnum():
+        return data.decode(), b""
     whole = _WHOLE_CHARACTERS.match(data)
     assert whole
     text = whole[0].decode()

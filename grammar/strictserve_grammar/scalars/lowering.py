@@ -49,6 +49,7 @@ def _group(options: list[str]) -> str:
     return "(?:" + "|".join(options) + ")"
 
 
+@lru_cache(maxsize=1 << 10)
 def _chars(points: Ranges) -> str:
     raw = ranges.subtract(points, ESCAPED)
     if raw == points:

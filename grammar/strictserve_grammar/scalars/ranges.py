@@ -10,6 +10,7 @@ import numpy as np
 Ranges = tuple[tuple[int, int], ...]
 
 LAST = 0x10FFFF
+_LAST_LETTER = 0x3FFFF  # The higher planes hold no letters or digits.
 EVERY: Ranges = ((0, 0xD7FF), (0xE000, LAST))
 
 
@@ -57,12 +58,12 @@ def contains(ranges: Ranges, point: int) -> bool:
     return index > 0 and point <= ranges[index - 1][1]
 
 
-def every_character() -> str:
+def every_character(last: int = LAST) -> str:
     """The text whose character at each index is that code point, for a regex engine to scan."""
-    return np.arange(LAST + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    return np.arange(last + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
 @cache
 def of_python_class(expression: str) -> Ranges:
-    runs = re.finditer(f"{expression}+", every_character())
+    runs = re.finditer(f"{expression}+", every_character(_LAST_LETTER))
     return intersect(tuple((run.start(), run.end() - 1) for run in runs), EVERY)

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from . import classes, ranges
 from .classes import Readings
@@ -131,7 +132,8 @@ class _Parser:
             return self.bracket()
         if self.skip("."):
             return Readings.of(ranges.EVERY) if "s" in self.flags else classes.DOT
-        return self.folded([self.member()])
+        member = self.member()
+        return _single(member) if isinstance(member, int) and "i" not in self.flags else self.folded([member])
 
     def group(self, depth: int) -> Node:
         if depth > MAX_GROUP_DEPTH:
@@ -196,6 +198,11 @@ class _Parser:
         if letter.isascii() and letter.isalpha() and letter not in _CONTROL_ESCAPES:
             raise self.invalid(f"`\\{letter}` is no escape")
         return _CONTROL_ESCAPES.get(letter, ord(letter))
+
+
+@lru_cache(maxsize=1024)
+def _single(point: int) -> Readings:
+    return Readings.of(((point, point),))
 
 
 def _back_reference() -> ScalarError:

@@ -87,6 +87,10 @@ def _flatten(kind: Kind, terms: Iterable[Term]) -> list[Term]:
     return [part for term in terms for part in (term.parts if term.kind is kind else (term,))]
 
 
+def alternatives(term: Term) -> list[Term]:
+    return _flatten(Kind.EITHER, [term])
+
+
 def is_run(term: Term) -> bool:
     """Whether the term repeats one class of characters."""
     return term.kind is Kind.REPEAT and term.parts[0].kind is Kind.CHARS
