@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from strictserve_grammar.engines.forcing import Forcing
-from strictserve_grammar.engines.llg import LlguidanceEngine
+from strictserve_grammar.engines.llg import LlguidanceEngine, LlguidanceGrammar, estimate_bytes
 from strictserve_grammar.engines.protocol import EngineMatcher
 from strictserve_grammar.form import Form
 from strictserve_grammar.guide import Guide, Lexicon
@@ -41,20 +41,23 @@ class Engines:
 
 
 class Grammar:
-    """Comes from a `Compiler`. Any number of threads may share it."""
+    """Comes from a `Compiler`. Any number of threads may share it.
+
+    `size` estimates the bytes that it keeps in memory once it has been used.
+    """
 
     def __init__(self, program: Program, engines: Engines) -> None:
         self._program = program
         self._engines = engines
         self._guide = Guide(program.form, engines.lexicon)
+        self.size = estimate_bytes(program.lark)
         # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
-        self._start: EngineMatcher | None = None if program.ebnf else engines.llguidance.start(program.lark)
+        self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
 
     def matcher(self, max_tokens: int | None = None) -> Matcher:
         """A matcher at the start of a document. With `max_tokens`, it ends after at most that many other tokens."""
-        if self._start is None:
-            self._start = self._engines.xgrammar.start(self._program.ebnf or "")
-        return Matcher(self._guide.wrap(self._start.copy(), max_tokens), self._engines.vocabulary)
+        engine = self._llguidance.matcher() if self._llguidance else self._xgrammar_start.copy()
+        return Matcher(self._guide.wrap(engine, max_tokens), self._engines.vocabulary)
 
     @property
     def min_tokens(self) -> int:
@@ -63,15 +66,16 @@ class Grammar:
 
     @cached_property
     def opening(self) -> list[int]:
-        """The tokens that are forced at the start of every document, without an end token."""
-        start = self._start.copy() if self._start else self._engines.llguidance.start(self._program.lark)
-        return [token for token in start.forced_tokens() if token not in self._engines.vocabulary.end_tokens]
+        """The tokens that a matcher with no budget forces at the start, without an end token. Needs no xgrammar."""
+        llguidance = self._llguidance or LlguidanceGrammar(self._engines.llguidance, self._program.lark)
+        forced = self._guide.wrap(llguidance.matcher(), None).forced_tokens()
+        return [token for token in forced if token not in self._engines.vocabulary.end_tokens]
 
     def dump(self) -> bytes:
         """For `Compiler.load` in another process of the same program."""
         return pickle.dumps(self._program)
 
-    @property
-    def size(self) -> int:
-        """An estimate of the bytes that the grammar keeps in memory."""
-        return 100_000 + 100 * len(self._program.lark)
+    @cached_property
+    def _xgrammar_start(self) -> EngineMatcher:
+        assert self._program.ebnf
+        return self._engines.xgrammar.start(self._program.ebnf)

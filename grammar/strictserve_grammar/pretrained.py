@@ -1,4 +1,4 @@
-"""Loads a model's vocabulary from its small files, without transformers where it can."""
+"""Loads a model's vocabulary from its small files, without importing transformers."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 from tokenizers import Tokenizer
 
+from strictserve_grammar.errors import TokenizerError
 from strictserve_grammar.vocabulary import Vocabulary
 
 
@@ -25,13 +26,12 @@ def load_vocabulary(name: str) -> Vocabulary:
     return Vocabulary.from_tokenizer(tokenizer, config.get("vocab_size"), end_tokens)
 
 
-def _load_tokenizer(name: str) -> Any:
-    if path := _find(name, "tokenizer.json"):
-        return Tokenizer.from_file(str(path))
-    from transformers import AutoTokenizer  # Slow to import, but it converts the older formats.
-
-    tokenizer = AutoTokenizer.from_pretrained(name)
-    return getattr(tokenizer, "backend_tokenizer", tokenizer)
+def _load_tokenizer(name: str) -> Tokenizer:
+    path = _find(name, "tokenizer.json")
+    if path is None:
+        way_out = "check the name, or load the tokenizer with transformers and use Vocabulary.from_tokenizer"
+        raise TokenizerError(f"no tokenizer.json was found for {name}: {way_out}")
+    return Tokenizer.from_file(str(path))
 
 
 def _read_json(name: str, filename: str) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Runs a Lark grammar on llguidance."""
 
-import copy
+import re
 from typing import Self
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -21,28 +21,57 @@ _LIMITS = LLParserLimits(
 )
 
 
+_MASKS_BEFORE_RENEWAL = 100_000
+_UPPER_BOUND = re.compile(r",(\d+)}")
+
+
 class LlguidanceEngine:
     def __init__(self, vocabulary: Vocabulary, forcing: Forcing) -> None:
-        self._forcing = forcing
-        self._end_tokens = vocabulary.end_tokens
+        self.forcing = forcing
+        self.end_tokens = vocabulary.end_tokens
         wrapper = TokenizerWrapper(_Tokens(vocabulary))
-        self._tokenizer = LLTokenizer(wrapper, eos_token=list(vocabulary.end_tokens), slices=SLICES)
+        self.tokenizer = LLTokenizer(wrapper, eos_token=list(vocabulary.end_tokens), slices=SLICES)
 
-    def start(self, lark: str) -> "LlguidanceMatcher":
+
+class LlguidanceGrammar:
+    """Its matchers share one lexer, which grows as they use it and stays broken once it hits a limit.
+
+    So it is replaced after a while, and at once after a failure.
+    """
+
+    def __init__(self, engine: LlguidanceEngine, lark: str) -> None:
+        self.engine = engine
         # Without no_forcing, a mask inside forced text would hold one token instead of all that fit.
-        source = '%llguidance {"no_forcing": true}\n' + lark
-        parser = LLMatcher(self._tokenizer, source, log_level=0, limits=_LIMITS)
-        return LlguidanceMatcher(parser, self._end_tokens, self._forcing)
+        self._source = '%llguidance {"no_forcing": true}\n' + lark
+        self._renew()
+
+    def matcher(self) -> "LlguidanceMatcher":
+        if self.masks_left <= 0:
+            self._renew()
+        return LlguidanceMatcher(self._first.deep_copy(), self)
+
+    def _renew(self) -> None:
+        first = LLMatcher(self.engine.tokenizer, self._source, log_level=0, limits=_LIMITS)
+        if first.is_error():
+            raise _failure(first)
+        self._first = first
+        self.masks_left = _MASKS_BEFORE_RENEWAL
+
+
+def estimate_bytes(lark: str) -> int:
+    """Fitted to the heap that real schemas hold after use. Each step of a bounded repeat may add lexer states."""
+    steps = sum(int(bound) for bound in _UPPER_BOUND.findall(lark) if int(bound) > 20)
+    return 150_000 + 200 * len(lark) + min(4000 * steps, 16_000_000)
 
 
 class LlguidanceMatcher:
-    def __init__(self, parser: LLMatcher, end_tokens: tuple[int, ...], forcing: Forcing) -> None:
-        self._end_tokens = end_tokens
+    def __init__(self, parser: LLMatcher, grammar: LlguidanceGrammar) -> None:
         self._parser = parser
-        self._forcing = forcing
-        self._check()
+        self._grammar = grammar
+        self._end_tokens = grammar.engine.end_tokens
 
     def fill(self, out: Mask) -> None:
+        self._grammar.masks_left -= 1
         self._parser.unsafe_compute_mask_ptr(out.ctypes.data, out.nbytes)
         self._check()
 
@@ -55,12 +84,10 @@ class LlguidanceMatcher:
         return accepted
 
     def forced_tokens(self) -> list[int]:
-        return self._forcing.forced_tokens(self)
+        return self._grammar.engine.forcing.forced_tokens(self)
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._parser = self._parser.deep_copy()
-        return twin
+        return type(self)(self._parser.deep_copy(), self._grammar)
 
     def forced_bytes(self) -> bytes:
         return self._parser.compute_ff_bytes()
@@ -75,11 +102,14 @@ class LlguidanceMatcher:
 
     def _check(self) -> None:
         if self._parser.is_error():
-            reason = self._parser.get_error().partition("\n")[0][:200]
-            raise ConstraintError(
-                f"The grammar engine gave up on this constraint: {reason}",
-                way_out="Use fewer alternatives, simpler patterns or smaller bounds.",
-            )
+            self._grammar.masks_left = 0
+            raise _failure(self._parser)
+
+
+def _failure(parser: LLMatcher) -> ConstraintError:
+    reason = parser.get_error().partition("\n")[0][:200]
+    way_out = "Use fewer alternatives, simpler patterns or smaller bounds."
+    return ConstraintError(f"The grammar engine gave up on this constraint: {reason}", way_out=way_out)
 
 
 class _Tokens:
