@@ -4,6 +4,7 @@ Unknown flags go to both engines, as in: python -m loadtests.compare --workloads
 """
 
 import argparse
+import signal
 import sys
 from collections import defaultdict
 from contextlib import ExitStack
@@ -23,6 +24,7 @@ def main() -> None:
         sys.exit("--llama-server and --gguf go together.")
     if options.server and engine_flags:
         sys.exit(f"With --server no engine is started, so {' '.join(engine_flags)} would have no effect.")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # Unwinding is what ends the servers.
     options.out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         tallies = _measure(_contenders(stack, options, engine_flags), options)
@@ -58,13 +60,14 @@ def _measure(contenders: list[Contender], options: argparse.Namespace) -> dict[K
     for round_number in range(options.rounds):
         for concurrency in options.concurrency:
             for workload in options.workloads:
-                print(f"Round {round_number + 1}: {workload}, {concurrency} at a time", file=sys.stderr)
                 size = max(options.requests, concurrency * options.waves)
                 cases = [WORKLOADS[workload](number) for number in islice(numbers, size)]
                 for contender in entrants(workload)[:: -1 if round_number % 2 else 1]:
                     tally = tallies[workload, concurrency, contender.target.name]
                     before = contender.read_counters()
                     outcomes, seconds = drive(contender.target, cases, concurrency)
+                    step = f"{workload}, {concurrency} at a time, {contender.target.name}"
+                    print(f"Round {round_number + 1}: {step}: {size} in {seconds:.1f} s", file=sys.stderr)
                     tally.outcomes += outcomes
                     tally.seconds += seconds
                     tally.counters.update({name: n - before[name] for name, n in contender.read_counters().items()})

@@ -15,7 +15,7 @@ import uvloop
 from strictserve.api.app import build_app
 from strictserve.constraints import Constraint
 from strictserve.engine.environment import prepare_environment
-from strictserve.errors import StartError
+from strictserve.errors import ApiError, StartError
 from strictserve.generation import FreeEnding, Sampling
 from strictserve.progress import Progress
 from strictserve.service import Order, Service
@@ -90,14 +90,17 @@ async def _run(engine: "Engine", settings: Settings, listener: socket.socket, pr
 
 async def _warm_up(service: Service) -> None:
     """Runs each path that builds something on first use, which would otherwise stall all traffic."""
-    closed = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
-    constraint = Constraint(json.dumps(closed), "the warm-up schema")
     prompt = service.prompter.completion("Hello", None)
-    for sampling in (Sampling(temperature=0), Sampling(temperature=1, top_p=0.9, presence_penalty=0.1, logprobs=1)):
-        for n in (1, 2):
-            order = Order([prompt], "prompt", constraint, sampling, FreeEnding(), None, close_on_limit=False, n=n)
+    sampling = Sampling(temperature=1, top_p=0.9, presence_penalty=0.1, seed=0, logprobs=1)
+    # A fixed record and an open string, which go to different grammar engines.
+    for field, n in (({"type": "boolean"}, 1), ({"type": "string", "maxLength": 100}, 2)):
+        schema = Constraint(json.dumps({"type": "object", "properties": {"a": field}, "required": ["a"]}), "schema")
+        order = Order([prompt], "prompt", schema, sampling, FreeEnding(), max_tokens=12, close_on_limit=True, n=n)
+        try:
             async for _ in service.answer(order):
                 pass
+        except ApiError as error:
+            raise StartError(f"the warm-up request failed: {error}") from None
 
 
 async def _stop_with_engine(engine: "Engine", server: uvicorn.Server) -> None:

@@ -74,6 +74,7 @@ class Bench:
         self.scheduler = self.engine.engine_core.engine_core.scheduler
         self.compiled = SchemaCompiler(setup.vocabulary)(json.dumps(SCHEMA), closing=False)
         self.started = 0
+        self.drafted = False
 
     def constrained(self, prompt, max_tokens=60, **sampling):
         ending = GrammarEnding(self.compiled.grammar, self.compiled.opening)
@@ -102,6 +103,7 @@ class Bench:
                 result["tokens"] += completion.token_ids
                 result["logits"] += [[(t, entry.logprob) for t, entry in row.items()] for row in completion.logprobs]
                 result |= {"finish_reason": completion.finish_reason, "cached_tokens": output.num_cached_tokens}
+            self.drafted |= any(request.use_structured_output and request.spec_token_ids for request in requests)
             dropped |= any(request.drop_stale_output for request in requests)
         return {
             "requests": list(results.values()),
@@ -132,6 +134,7 @@ def main(runner, scheduler, output_file, *flags):
         "preempted": bench.run(*map(bench.constrained, rivals)),
         "cut_in_a_jump": bench.run(bench.constrained(cat, max_tokens=len(bench.compiled.opening) + 4)),
         "scheduler": [kind.__name__ for kind in type(bench.scheduler).__mro__],
+        "drafted": bench.drafted,
         "runner_is_v2": bench.scheduler.use_v2_model_runner,
         "free_blocks": bench.scheduler.kv_cache_manager.block_pool.get_num_free_blocks(),
     }

@@ -1,9 +1,11 @@
 """Jump-forward against plain transformers, in each runner and scheduler. Valid JSON alone proves nothing here."""
 
 import json
+import os
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jsonschema
@@ -14,21 +16,34 @@ from tests.models import reference_logits, tokenizer
 
 ROOT = Path(__file__).parents[2]
 TOLERANCE = 1e-3
+DRAFTS = '{"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_min": 1, "prompt_lookup_max": 2}'
 PATHS = {
-    "v1-sync": ["v1", "sync"],
-    "v1-async": ["v1", "async"],
+    "v2-async": ["v2", "async"],  # What a GPU runs. On a CPU, V2 goes through Triton's interpreter.
     "v2-sync": ["v2", "sync"],
-    "v2-async": ["v2", "async"],
+    "v1-sync": ["v1", "sync"],  # What a CPU runs.
+    "v1-async": ["v1", "async"],
+    "v1-sync-drafts-and-chunks": ["v1", "sync", "--speculative-config", DRAFTS, "--max-num-batched-tokens", "6"],
 }
 
 
-@pytest.fixture(scope="module", params=PATHS)
-def report(request, tmp_path_factory):
-    runner, scheduler = PATHS[request.param]
-    output = tmp_path_factory.mktemp("scenarios") / "report.json"
-    command = [sys.executable, "-m", "tests.engine.scenarios", runner, scheduler, str(output)]
-    subprocess.run(command, cwd=ROOT, check=True, timeout=800)
-    return json.loads(output.read_text()) | {"path": request.param}
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenarios")
+
+    def run(path):
+        runner, scheduler, *flags = PATHS[path]
+        command = [sys.executable, "-m", "tests.engine.scenarios", runner, scheduler, str(folder / path), *flags]
+        subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, timeout=800)
+        return json.loads((folder / path).read_text()) | {"path": path}
+
+    # Most of a run is imports and the interpreter, on one core.
+    with ThreadPoolExecutor(2) as threads:
+        return {path: threads.submit(run, path) for path in PATHS}
+
+
+@pytest.fixture(params=PATHS)
+def report(request, reports):
+    return reports[request.param].result()
 
 
 def was_forced(token, row):
@@ -73,6 +88,10 @@ def test_forced_tokens_cost_no_passes(report):
     (result,) = report["alone"]["requests"]
     sampled = sum(not was_forced(*pair) for pair in zip(result["tokens"], result["logits"], strict=True))
     assert sampled < len(result["tokens"]) / 2
+    if report["path"].endswith("chunks"):
+        assert report["drafted"]
+        assert report["alone"]["forward_passes"] > len(result["prompt"]) / 6 + sampled
+        return
     # Only the jump after the free string comes unannounced, and wastes the pass in flight.
     wasted = report["path"].endswith("-async")
     assert report["alone"]["dropped_a_pass"] == wasted

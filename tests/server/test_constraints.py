@@ -63,7 +63,10 @@ def test_no_constraint(fields):
         ({"structured_outputs": {}}, "missing_required_parameter"),
         ({"response_format": {"type": "text", "schema": PET}}, "unknown_parameter"),
         ({"response_format": {"type": "json_object", "properties": {}}}, "unknown_parameter"),
-        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {}, "required": []}}}, "unknown_parameter"),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": {}, "required": []}}},
+            "unknown_parameter",
+        ),
         ({"structured_outputs": {"json": PET, "whitespace_pattern": " *"}}, "unknown_parameter"),
         ({"response_format": {"type": "json_object"}, "guided_json": PET}, "conflicting_constraints"),
         ({"response_format": {"type": "json", "schema": PET, "value": PET}}, "conflicting_constraints"),

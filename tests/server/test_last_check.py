@@ -2,14 +2,22 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
+import httpx
 import pytest
 from prometheus_client import REGISTRY
 
+from strictserve.api.app import build_app
 from strictserve.constraints import Constraint
 from strictserve.errors import ApiError
+from strictserve.generation import Delta
 from strictserve.last_check import LastCheck
-from tests.server.calls import PET
+from strictserve.service import Service
+from strictserve.settings import Settings
+from strictserve_grammar import Compiler
+from tests.models import MODEL, tokenizer
+from tests.server.calls import CHAT, PET, chat_body, events, refusal
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -57,3 +65,34 @@ def test_wrong_answers_are_errors_and_are_counted():
     before = failures()
     asyncio.run(run())
     assert failures() - before == len(CASES)
+
+
+def test_an_invalid_answer_never_ends_with_stop():
+    """The engine's pieces are played back, since real masks do not let an invalid answer through."""
+
+    async def generate(job):
+        yield Delta('{"kind": ')
+        yield Delta('"bird"}', finish_reason="stop")
+
+    async def run():
+        engine = SimpleNamespace(
+            generate=generate,
+            tokenizer=tokenizer(),
+            vocabulary=Compiler.from_pretrained(MODEL).vocabulary,
+            model_names=[MODEL],
+            context_tokens=1000,
+            default_max_tokens=None,
+            jumps_forward=True,
+            spelling=None,
+        )
+        service = Service(engine, Settings())
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(build_app(service)), base_url="http://test") as http:
+            responses = [await http.post(CHAT, json=chat_body(PET, stream=stream)) for stream in (False, True)]
+        await service.close()
+        return responses
+
+    whole, streamed = asyncio.run(run())
+    assert refusal(whole, 500)["code"] == "last_check_failed"
+    *chunks, last = events(streamed)
+    assert last["error"]["code"] == "last_check_failed"
+    assert [chunk["choices"][0]["finish_reason"] for chunk in chunks] == [None, None]

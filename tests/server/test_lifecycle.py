@@ -3,10 +3,10 @@
 import signal
 import socket
 import subprocess
+import sys
 
 import httpx
 import psutil
-import pytest
 
 from loadtests.servers import launch, strictserve_command
 from tests.models import MODEL
@@ -82,10 +82,24 @@ def test_the_engines_death_fails_its_requests_and_ends_the_server(tmp_path):
         wait_for(lambda: all_gone(processes), 10)
 
 
-@pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGKILL])
-def test_a_start_that_is_interrupted_leaves_nothing(tmp_path, stop_signal):
+def test_a_start_that_is_interrupted_leaves_nothing(tmp_path):
     with launch(strictserve_command(*SMALL), tmp_path / "log") as server:
         wait_for(lambda: any("spawn_main" in " ".join(each.cmdline()) for each in server.processes()), 300)
         processes = server.processes()
-        server.process.send_signal(stop_signal)
+        server.process.terminate()
         wait_for(lambda: all_gone(processes), 30)
+        assert "Traceback" not in server.log.read_text()
+
+
+def test_children_follow_a_server_that_is_killed_outright():
+    child = "import time; print('started', flush=True); time.sleep(120)"
+    program = (
+        "import subprocess, sys; from strictserve.engine.environment import prepare_environment; "
+        f"prepare_environment(); subprocess.run([sys.executable, '-c', {child!r}])"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.readline() == b"started\n"
+        children = psutil.Process(parent.pid).children()
+        parent.kill()
+    assert children
+    wait_for(lambda: all_gone(children), 30)

@@ -25,7 +25,9 @@ def test_with_no_schema_the_prompt_is_the_templates():
 
 
 def test_the_schema_comes_before_what_differs_between_requests():
-    text = tokenizer().decode(Prompter(tokenizer()).chat([{"role": "system", "content": "Be kind."}, *MESSAGES], SHOWN, {}))
+    text = tokenizer().decode(
+        Prompter(tokenizer()).chat([{"role": "system", "content": "Be kind."}, *MESSAGES], SHOWN, {})
+    )
     places = [text.index(part) for part in (SHOWN.schema, SHOWN.description, "Be kind.", MESSAGES[0]["content"])]
     assert places == sorted(places)
     assert text.count("<|im_start|>system") == 1

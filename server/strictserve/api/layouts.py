@@ -24,7 +24,7 @@ class Layout(Protocol):
     def chunk(self, index: int, delta: Delta) -> Json: ...
 
 
-def _choice(index: int, delta: Delta, **content: Any) -> Json:
+def _choice(index: int, delta: Delta, /, **content: Any) -> Json:
     choice = {"index": index, **content, "finish_reason": delta.finish_reason}
     return {**choice, "closed_early": True} if delta.closed_early else choice
 

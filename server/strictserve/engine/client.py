@@ -22,7 +22,7 @@ from strictserve.errors import ApiError, StartError
 from strictserve.generation import Delta, GrammarEnding, Job
 
 _SCRAPE_WAIT_SECONDS = 0.5
-_SHUTDOWN_SECONDS = 5
+_SHUTDOWN_SECONDS = 15
 
 
 class Engine:

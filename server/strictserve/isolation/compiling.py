@@ -20,7 +20,7 @@ class SchemaCompiler:
         # The front end caches the results, so a worker holds nothing.
         self._compiler = Compiler(vocabulary, cache_bytes=0)
         # Set-up that happens on first use must not count against a caller's time.
-        self('{"type": "object"}', closing=False)
+        self('{"type": "object"}', closing=True)
 
     def __call__(self, schema: str, closing: bool) -> Compiled:
         grammar = self._compiler.json_schema(json.loads(schema))
