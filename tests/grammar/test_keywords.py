@@ -51,6 +51,7 @@ EXACT = {
     "not enum": ({"not": {"enum": ["a", 1, [1], A]}}, ["a", "b", 1, 2, [1], [1, 2], A, {"a": 2}, {}]),
     "not oneOf": ({"not": {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}}, OBJECTS),
     "not contains": ({"not": {"contains": STRING}}, ARRAYS),
+    "not names": ({"allOf": [{"not": {"propertyNames": {"not": {"const": name}}}} for name in "ab"]}, OBJECTS),
     "not tuple": ({"not": {"prefixItems": [INTEGER], "items": STRING}}, ARRAYS),
     "if": ({"if": {"properties": {"a": INTEGER}}, "then": {"required": ["c"]}, "else": {"required": ["b"]}}, OBJECTS),
     "unevaluatedProperties": ({"allOf": [{"properties": {"a": {}}}], "unevaluatedProperties": STRING}, OBJECTS),

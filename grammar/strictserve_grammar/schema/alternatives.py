@@ -18,6 +18,7 @@ class Witness(NamedTuple):
 
     keys: StringSet
     value: Term
+    origin: Term
 
 
 class ObjectRule(NamedTuple):

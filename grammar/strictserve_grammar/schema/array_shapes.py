@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 
 from strictserve_grammar.form import ArrayShape, Counted
 from strictserve_grammar.schema.alternatives import ArrayRule, Tally
+from strictserve_grammar.schema.meaning import Meanings
 from strictserve_grammar.schema.terms import Terms
 
-_MOST_SHAPES = 256
+_MOST_STEPS = 512
 
 
-def array_shapes(rule: ArrayRule, node_for: Callable[[Terms], int]) -> Iterator[ArrayShape]:
+def array_shapes(rule: ArrayRule, node_for: Callable[[Terms], int], meanings: Meanings) -> Iterator[ArrayShape]:
     """A shape counts only the items after its prefix, so there is one for each way in which the prefix can count."""
     length = max(
         [len(items.prefix) for items in rule.items]
@@ -17,14 +18,16 @@ def array_shapes(rule: ArrayRule, node_for: Callable[[Terms], int]) -> Iterator[
         + [tally.start for tally in rule.tallies],
         default=0,
     )
-    pending, made, tallies = [rule], 0, rule.tallies
+    pending, steps, tallies = [rule], 0, rule.tallies
+    if len(tallies) > 1:  # An item counts towards one tally only.
+        meanings.narrowed.append(tallies[0].item)
     while pending:
         rule = pending.pop()
+        if (steps := steps + 1) > _MOST_STEPS:
+            raise tallies[0].item.error("Counting items across so long a tuple is too complex", "Shorten the tuple.")
         early = next((tally for tally in rule.tallies if tally.start < length), None)
         if early:
-            pending += _split(rule, early)
-        elif (made := made + 1) > _MOST_SHAPES:
-            raise tallies[0].item.error("Counting items across so long a tuple is too complex", "Shorten the tuple.")
+            pending += [part for part in _split(rule, early) if not meanings.evidence.is_impossible(part)]
         else:
             yield _shape(rule, length, node_for)
 

@@ -114,7 +114,7 @@ def _outside(least: int, most: int | None) -> list[tuple[int, int | None]]:
 
 def _violating_members(term: t.Members) -> tuple[ObjectRule, ...]:
     unlisted = [*term.patterns, (term.other_keys, term.additional)] if term.additional else term.patterns
-    witnesses = [Witness(keys, value.negation) for keys, value in unlisted if value is not t.TRUE]
+    witnesses = [Witness(keys, value.negation, term) for keys, value in unlisted if value is not t.TRUE]
     pins = [(name, value.negation) for name, value in (term.properties or {}).items() if value is not t.TRUE]
     return (
         *(ObjectRule(witnesses=(witness,)) for witness in witnesses),

@@ -12,6 +12,7 @@ from strictserve_grammar.schema.alternatives import (
     Alternatives,
     ArrayRule,
     ObjectRule,
+    Tally,
     Witness,
     intersect,
     join,
@@ -49,8 +50,11 @@ class Evidence:
         if rule.most is not None and rule.most < rule.least:
             return True
         if isinstance(rule, ArrayRule):
+            if any(self._is_unreachable(rule, tally, depth) for tally in rule.tallies):
+                return True
             return any(self.is_empty(rule.terms_for(position), depth) for position in range(min(rule.least, 8)))
-        return any(self.is_empty(rule.terms_for(name, certain=True), depth) for name in rule.required)
+        too_many = rule.most is not None and rule.most < len(rule.required)
+        return too_many or any(self.is_empty(rule.terms_for(name, certain=True), depth) for name in rule.required)
 
     def overlaps(self, parts: t.Terms) -> list[t.Terms]:
         """For each part, the others that may share a value with it. Constants tell most apart without comparing."""
@@ -71,6 +75,10 @@ class Evidence:
                 found.update(of_kind[kind] if value is _ANY else holders[kind, value] + holders[kind, _ANY])
             rivals.append(tuple(parts[other] for other in sorted(found - {position})))
         return rivals
+
+    def _is_unreachable(self, rule: ArrayRule, tally: Tally, depth: int) -> bool:
+        room = lower(tally.most, None if rule.most is None else max(rule.most - tally.start, 0))
+        return (room is not None and room < tally.least) or (tally.least > 0 and self.is_empty((tally.item,), depth))
 
     def _tag_names(self, outline: Alternatives) -> Iterator[str]:
         for rule in outline.objects:
@@ -115,7 +123,7 @@ class Evidence:
         )
 
     def is_witnessed(self, rule: ObjectRule, witness: Witness) -> bool:
-        keys, value = witness
+        keys, value, _ = witness
         return any(name in keys and self._always(rule.terms_for(name, certain=True), value) for name in rule.required)
 
     def _always(self, terms: t.Terms, consequence: t.Term) -> bool:

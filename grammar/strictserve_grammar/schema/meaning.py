@@ -108,7 +108,7 @@ class Meanings:
                 return self._by_condition(term, False)
             case t.PropertyNames():
                 keys = self._of(term.names, False).strings
-                return Alternatives(objects=(ObjectRule(witnesses=(Witness(keys, t.TRUE),)),) if keys else ())
+                return Alternatives(objects=(ObjectRule(witnesses=(Witness(keys, t.TRUE, term),)),) if keys else ())
             case t.Unevaluated():
                 self.narrowed.append(term)
                 return self._of(term.part, False)

@@ -34,8 +34,8 @@ class _Table:
         """Blames the deepest required value that cannot exist."""
         if self._meanings.narrowed:
             term = self._meanings.narrowed[0]
-            cause = f"No document was found, because '{term.keyword}' cannot be enforced in full under not, if or oneOf"
-            return term.error(cause, "Use anyOf for oneOf, or state the allowed values directly.")
+            cause = "No document was found: either there is none, or it needs a part of this that cannot be enforced here"
+            return term.error(cause, "State the allowed values directly, without not, if, oneOf or a second contains.")
         path = [ROOT]
         while (child := self._dead_child(self.nodes[path[-1]], live)) is not None and self._terms[child] != (t.FALSE,):
             if child in path:
@@ -69,7 +69,7 @@ class _Table:
                 literals,
                 numbers if numbers is ANY_NUMBER or (numbers and not numbers.is_empty()) else None,
                 strings if strings is ANY_STRING or (strings and not strings.is_empty()) else None,
-                tuple(shape for rule in arrays for shape in array_shapes(rule, self._node_for)) if arrays else (),
+                tuple(shape for rule in arrays for shape in array_shapes(rule, self._node_for, self._meanings)) if arrays else (),
                 self._object_shapes.of(objects) if objects else (),
             )
         except ScalarError as error:

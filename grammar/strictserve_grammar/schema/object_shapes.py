@@ -29,18 +29,22 @@ class ObjectShapes:
         return tuple(self._shape(case) for case in plain or cases)
 
     def _choose_witnesses(self, rule: ObjectRule) -> list[ObjectRule]:
-        """Each witness is one of the listed keys, or is left for the extras to provide."""
+        """Each witness is one of the listed keys, or is left to the extras, which must then all be witnesses."""
         evidence, cases = self._meanings.evidence, [rule._replace(witnesses=()) if rule.witnesses else rule]
         for witness in rule.witnesses:
-            names = [name for name in _listed_names(rule) if name in witness.keys]
+            few = witness.keys.values(_MOST_WITNESS_CASES)
+            names = [name for name in _listed_names(rule) if name in witness.keys] if few is None else few
             options = [ObjectRule(required=(name,), pins=((name, witness.value),)) for name in names]
-            if not any(members.additional is t.FALSE and not members.patterns for members in rule.members):
+            if few is None and not _forbids_others(rule):
                 options.append(ObjectRule(witnesses=(witness,)))
             settled = [case for case in cases if evidence.is_witnessed(case, witness)]
             split = [case.meet(option) for case in cases if case not in settled for option in options]
             self._meanings.spend(10 * len(split))
             cases = settled + [case for case in split if not evidence.is_impossible(case)]
-            del cases[max(_MOST_WITNESS_CASES, len(options)) :]
+            most = max(_MOST_WITNESS_CASES, len(options))
+            if len(cases) > most or any(case.witnesses for case in cases):
+                self._meanings.narrowed.append(witness.origin)
+            del cases[most:]
         return cases
 
     def _is_closed(self, rule: ObjectRule) -> bool:
@@ -79,6 +83,10 @@ def _listed_names(rule: ObjectRule) -> list[str]:
     return list(dict.fromkeys((*listed, *rule.required, *(name for name, _ in rule.pins))))
 
 
+def _forbids_others(rule: ObjectRule) -> bool:
+    return any(members.additional is t.FALSE and not members.patterns for members in rule.members)
+
+
 def _stated_names(rule: ObjectRule) -> Iterator[str]:
     return (name for members in rule.stated for name in members.properties or ())
 
@@ -102,7 +110,7 @@ def _stated_patterns(rule: ObjectRule) -> StringSet | None:
 
 def _regions(rule: ObjectRule, names: list[str], allowed: StringSet | None) -> list[Region]:
     """The unlisted keys, split so that the same terms apply throughout each part."""
-    if allowed is None or any(members.additional is t.FALSE and not members.patterns for members in rule.members):
+    if allowed is None or _forbids_others(rule):
         return []
     for witness in rule.witnesses:
         allowed &= witness.keys
