@@ -2,6 +2,7 @@
 
 import pickle
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from strictserve_grammar.engines.forcing import Forcing
@@ -67,13 +68,21 @@ class Grammar:
     @cached_property
     def opening(self) -> list[int]:
         """The tokens that a matcher with no budget forces at the start, without an end token. Needs no xgrammar."""
-        llguidance = self._llguidance or LlguidanceGrammar(self._engines.llguidance, self._program.lark)
-        forced = self._guide.wrap(llguidance.matcher(), None).forced_tokens()
+        forced = self._llguidance_matcher(None).forced_tokens()
         return [token for token in forced if token not in self._engines.vocabulary.end_tokens]
+
+    @cached_property
+    def tightest_opening(self) -> list[int]:
+        """As much of `opening` as fits `min_tokens`, and so any budget. Needs no xgrammar."""
+        return list(takewhile(self._llguidance_matcher(self.min_tokens).advance, self.opening))
 
     def dump(self) -> bytes:
         """For `Compiler.load` in another process of the same program."""
         return pickle.dumps(self._program)
+
+    def _llguidance_matcher(self, max_tokens: int | None) -> EngineMatcher:
+        llguidance = self._llguidance or LlguidanceGrammar(self._engines.llguidance, self._program.lark)
+        return self._guide.wrap(llguidance.matcher(), max_tokens)
 
     @cached_property
     def _xgrammar_start(self) -> EngineMatcher:

@@ -1,12 +1,15 @@
 """Drives matchers as a decoder would."""
 
+import io
 import json
 from functools import cache
 
 import numpy as np
+import sentencepiece
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from loadtests.conformance.walks import Cursor, Walker
-from strictserve_grammar import Compiler
+from strictserve_grammar import Compiler, Vocabulary
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -14,6 +17,32 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @cache
 def default_compiler():
     return Compiler.from_pretrained(MODEL)
+
+
+def sentencepiece_tokenizer(layout, byte_fallback=True):
+    """Trained as Llama's is, in either of the two layouts that its tokenizer.json has had."""
+    lines = [json.dumps({"name": f"the cat {n}", "city": "big town", "age": n, "ok": n % 2 == 0}) for n in range(200)]
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines), model_writer=model, vocab_size=300, hard_vocab_limit=False,
+        byte_fallback=byte_fallback, minloglevel=2, num_threads=1,
+    )  # fmt: skip
+    trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    pieces = [(trained.id_to_piece(token), trained.get_score(token)) for token in range(trained.get_piece_size())]
+    tokenizer = Tokenizer(models.Unigram(pieces, unk_id=0, byte_fallback=byte_fallback))
+    if layout == "normalizer":
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
+    return tokenizer
+
+
+def small_vocabulary():
+    """Quick to prepare, for tests that need a compiler of their own."""
+    return Vocabulary.from_tokenizer(sentencepiece_tokenizer("normalizer"), end_tokens=[2])
 
 
 def allowed(matcher):

@@ -8,7 +8,7 @@ import pytest
 
 from strictserve_grammar import Compiler, ConstraintError
 from strictserve_grammar.cache import GrammarCache
-from tests.grammar.support import MODEL, accepts, default_compiler, record
+from tests.grammar.support import MODEL, accepts, default_compiler, record, small_vocabulary
 
 A, B = {"type": "integer"}, {"type": "string"}
 
@@ -21,7 +21,7 @@ from strictserve_grammar import Compiler
 compiler = Compiler.from_pretrained({MODEL!r})
 compiler.json_schema({{}}).matcher().mask()
 fixed = compiler.json_schema({record(a={"type": "boolean"})!r})
-assert fixed.dump() and fixed.opening and fixed.min_tokens
+assert fixed.dump() and fixed.opening and fixed.tightest_opening and fixed.min_tokens
 print(sorted({{"torch", "transformers", "xgrammar"}} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
@@ -37,7 +37,7 @@ def test_the_cache_tells_key_order_and_openness_apart():
 
 
 def test_the_cache_is_bounded_in_bytes():
-    vocabulary = default_compiler().vocabulary
+    vocabulary = small_vocabulary()
     compiler = Compiler(vocabulary, cache_bytes=int(2.5 * default_compiler().json_schema(record(a=A)).size))
     first, _, third = (compiler.json_schema(record(**{name: A})) for name in "abc")
     assert compiler.json_schema(record(c=A)) is third
@@ -74,11 +74,12 @@ def test_threads_that_ask_together_build_once(fails):
     "leaf", [{"type": "boolean"}, {"type": ["boolean", "string"], "pattern": "^a", "maxLength": 3}]
 )
 def test_another_compiler_loads_a_dump(leaf):
-    data = default_compiler().json_schema(record(a=leaf)).dump()
-    other = Compiler(pickle.loads(pickle.dumps(default_compiler().vocabulary)))
+    vocabulary = small_vocabulary()
+    data = Compiler(vocabulary).json_schema(record(a=leaf)).dump()
+    other = Compiler(pickle.loads(pickle.dumps(vocabulary)))
     grammar = other.load(data)
     assert other.load(data) is grammar
-    assert accepts(grammar, {"a": True}) and not accepts(grammar, {"a": "b"})
+    assert accepts(grammar, {"a": True}, other) and not accepts(grammar, {"a": "b"}, other)
 
 
 def test_an_error_survives_pickling():

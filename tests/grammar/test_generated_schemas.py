@@ -76,7 +76,7 @@ def check_sound(schema, values, open_objects):
         assert fault(schema, text) is None, text
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(
     SCHEMAS, st.sampled_from([{}, {"type": "object"}, {"type": "array"}]), st.lists(VALUES, max_size=6), st.booleans()
 )

@@ -6,7 +6,7 @@ from llguidance import LLParserLimits
 
 from strictserve_grammar import Compiler, ConstraintError
 from strictserve_grammar.engines import llg, xgr
-from tests.grammar.support import accepts, allowed, decode_with_jumps, default_compiler, record
+from tests.grammar.support import accepts, allowed, decode_with_jumps, default_compiler, record, small_vocabulary
 
 FLAT = record(
     sentiment={"enum": ["positive", "negative", "neutral"]},
@@ -49,6 +49,12 @@ def test_forcing_changes_nothing(flat):
     before, forced = allowed(matcher), matcher.forced_tokens()
     assert forced == matcher.forced_tokens() == flat.opening
     assert allowed(matcher) == before
+
+
+def test_the_tightest_opening_fits_every_budget(flat):
+    assert flat.tightest_opening == flat.opening[: len(flat.tightest_opening)] != []
+    for budget in (flat.min_tokens, flat.min_tokens + 1, 1000):
+        assert all(map(flat.matcher(budget).advance, flat.tightest_opening))
 
 
 def test_a_refused_token_changes_nothing_and_a_copy_goes_its_own_way(flat):
@@ -112,7 +118,8 @@ def test_llguidance_takes_the_rest(schema):
 
 def test_an_engine_limit_fails_one_matcher_and_spares_the_next(monkeypatch):
     monkeypatch.setattr(llg, "_LIMITS", LLParserLimits(max_lexer_states=400))
-    grammar = Compiler(default_compiler().vocabulary).json_schema({"type": "string", "maxLength": 5000})
+    compiler = Compiler(small_vocabulary())
+    grammar = compiler.json_schema({"type": "string", "maxLength": 5000})
     with pytest.raises(ConstraintError, match="gave up"):
-        accepts(grammar, "long text " * 400)
-    assert accepts(grammar, "")
+        accepts(grammar, "long text " * 400, compiler)
+    assert accepts(grammar, "", compiler)

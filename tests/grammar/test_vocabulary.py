@@ -1,15 +1,22 @@
-import io
 import json
 import pickle
 
 import pytest
-import sentencepiece
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer
 
 from loadtests.conformance.judge import fault
 from strictserve_grammar import Compiler, ConstraintError, TokenizerError, Vocabulary
-from tests.grammar.support import MODEL, accepts, allowed, decode_with_jumps, default_compiler, random_document, record
+from tests.grammar.support import (
+    MODEL,
+    accepts,
+    allowed,
+    decode_with_jumps,
+    default_compiler,
+    random_document,
+    record,
+    sentencepiece_tokenizer,
+)
 
 SCHEMA = record(name={"type": "string"}, city={"enum": ["Zürich", "晴れ", "晩"]}, age={"type": "integer"})
 DOCUMENT = {"name": 'a "b"\n\x04 😀', "city": "晴れ", "age": -12}
@@ -17,27 +24,6 @@ DOCUMENT = {"name": 'a "b"\n\x04 😀', "city": "晴れ", "age": -12}
 
 def hub_tokenizer(name):
     return Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-
-
-def sentencepiece_tokenizer(layout, byte_fallback=True):
-    """Trained as Llama's is, in either of the two layouts that its tokenizer.json has had."""
-    lines = [json.dumps({"name": f"the cat {n}", "city": "big town", "age": n, "ok": n % 2 == 0}) for n in range(200)]
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines), model_writer=model, vocab_size=300, hard_vocab_limit=False,
-        byte_fallback=byte_fallback, minloglevel=2, num_threads=1,
-    )  # fmt: skip
-    trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    pieces = [(trained.id_to_piece(token), trained.get_score(token)) for token in range(trained.get_piece_size())]
-    tokenizer = Tokenizer(models.Unigram(pieces, unk_id=0, byte_fallback=byte_fallback))
-    if layout == "normalizer":
-        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-    else:
-        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
-    tokenizer.decoder = decoders.Sequence(steps)
-    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
-    return tokenizer
 
 
 def check_masks_correctly(compiler):
@@ -54,7 +40,7 @@ def check_masks_correctly(compiler):
 
 @pytest.mark.parametrize("name", [MODEL, "openai-community/gpt2"])
 def test_byte_level(name):
-    compiler = Compiler.from_pretrained(name)
+    compiler = default_compiler() if name == MODEL else Compiler.from_pretrained(name)
     check_masks_correctly(compiler)
     text = json.dumps(DOCUMENT, ensure_ascii=False)
     assert compiler.vocabulary.encode(text.encode()) == hub_tokenizer(name).encode(text).ids

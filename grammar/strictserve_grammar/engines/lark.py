@@ -4,8 +4,8 @@ Its lexer takes the longest match and never backs up. So that alternatives canno
 the text alike: a bracket, `, `, `: `, or a whole scalar.
 """
 
-import json
 from collections.abc import Callable, Hashable, Iterator
+from json.encoder import encode_basestring
 from typing import TypeVar
 
 from strictserve_grammar.errors import ConstraintError
@@ -17,6 +17,7 @@ State = TypeVar("State", bound=Hashable)
 
 _COMMA = '", "'
 _COLON = '": "'
+_ITSELF = "\0"  # Stands for a rule's own name. Literals never hold it unescaped.
 _LITERALS = {None: '"null"', True: '"true"', False: '"false"'}
 
 
@@ -51,7 +52,9 @@ class _Writer:
             if not (shape.min_properties or shape.needs_extra or any(member.required for member in shape.properties)):
                 yield '"{" "}"'
             if shape.properties or shape.extras:
-                yield '"{" ' + (self._unordered(shape) if shape.any_order else self._ordered(shape))
+                yield '"{" ' + (
+                    self._unordered(shape) if shape.any_order and shape.properties else self._ordered(shape)
+                )
 
     def _terminal(self, allowed: NumberSet | StringSet) -> str:
         name = self._terminals.get(allowed)
@@ -63,51 +66,47 @@ class _Writer:
     def _rule(self, choices: list[str]) -> str:
         body = " | ".join(choices)
         if body not in self._rules:
-            self._rules[body] = f"r{len(self._rules)}"
-            self._lines.append(f"{self._rules[body]}: {body}")
+            name = self._rules[body] = f"r{len(self._rules)}"
+            self._lines.append(f"{name}: {body.replace(_ITSELF, name)}")
         return self._rules[body]
 
     def _member(self, member: Property) -> str:
-        return f"{_quote(json.dumps(member.name, ensure_ascii=False))} {_COLON} {self._values[member.value]}"
+        return f"{_quote(encode_basestring(member.name))} {_COLON} {self._values[member.value]}"
 
-    def _extra(self, shape: ObjectShape) -> str:
-        return self._rule([f"{self._terminal(keys)} {_COLON} {self._values[value]}" for keys, value in shape.extras])
+    def _extras(self, shape: ObjectShape) -> list[str]:
+        return [f"{self._terminal(keys)} {_COLON} {self._values[value]}" for keys, value in shape.extras]
 
-    def _list(self, item: str, least: int, most: int | None) -> str:
-        """At least one item."""
+    def _list(self, kinds: list[str], least: int, most: int | None) -> str:
+        """At least one item, each of any of these kinds."""
+        item = kinds[0] if len(kinds) == 1 else self._rule(kinds)
         if most == 1:
             return item
+        if most is None and least <= 1:
+            return self._rule([item, f"{_ITSELF} {_COMMA} {item}"])
         more = self._rule([f"{_COMMA} {item}"])
-        if most is None:
-            return f"{item} {more}*" if least <= 1 else f"{item} {more}{{{least - 1},}}"
-        return f"{item} {more}{{{max(least - 1, 0)},{most - 1}}}"
+        return f"{item} {more}{{{max(least - 1, 0)},{'' if most is None else most - 1}}}"
 
     def _unordered(self, shape: ObjectShape) -> str:
         """The members and the closing brace. The parameter has a bit for each key so far, required keys first."""
         members = sorted(shape.properties, key=lambda member: not member.required)
-        if not members:
-            return self._ordered(shape)
-        name = self._new_state()
         required = sum(member.required for member in members)
+        name, after = self._new_state(), self._new_state()
+        choices = [
+            f"{self._member(member)} {after}::set_bit({bit}) %if bit_clear({bit})" for bit, member in enumerate(members)
+        ]
+        choices += [f"{extra} {after}::_" for extra in self._extras(shape)]
         close = f'"}}" %if is_ones([0:{required}])' if required else '"}"'
-        another = f"{_COMMA} {name}k::_ %if not(is_ones([0:{len(members)}]))"
-        keys = (
-            f"{self._member(member)} {name}t::set_bit({bit}) %if bit_clear({bit})" for bit, member in enumerate(members)
-        )
-        self._lines.append(f"{name}k::_ : {' | '.join(keys)}")
-        if not shape.extras:
-            self._lines.append(f"{name}t::_ : {close} | {another}")
-            return f"{name}k::0x0"
-        extras = self._rule([self._list(self._extra(shape), 1, None)])
-        self._lines.append(f"{name}t::_ : {name}u::_ | {_COMMA} {extras} {name}u::_")
-        self._lines.append(f"{name}u::_ : {close} | {another}")
-        return self._rule([f"{name}k::0x0", f"{extras} {name}u::0x0"])
+        room = "" if shape.extras else f" %if not(is_ones([0:{len(members)}]))"
+        self._lines += [f"{name}::_ : {' | '.join(choices)}", f"{after}::_ : {close} | {_COMMA} {name}::_{room}"]
+        return f"{name}::0"
 
     def _ordered(self, shape: ObjectShape) -> str:
         """The members and the closing brace. A state is the next property to consider, and how many came before."""
         members, least, most = shape.properties, shape.min_properties, shape.max_properties
         if all(member.required for member in members) and not shape.extras:
             return f" {_COMMA} ".join(map(self._member, members)) + ' "}"'
+        if not members:
+            return self._list(self._extras(shape), least, most) + ' "}"'
         owed = [int(shape.needs_extra)]
         for member in reversed(members):
             owed.append(owed[-1] + member.required)
@@ -125,7 +124,7 @@ class _Writer:
             position, count = state
             if position == len(members):
                 room = None if most is None else most - count
-                yield self._list(self._extra(shape), least - count, room) + ' "}"'
+                yield self._list(self._extras(shape), least - count, room) + ' "}"'
                 return
             member, counted = members[position], min(count + 1, enough)
             if not owed[position + 1] and counted >= least:
@@ -146,6 +145,8 @@ class _Writer:
     def _items(self, shape: ArrayShape) -> str:
         """The items and the closing bracket. A state is the count of items so far, then that of each counted kind."""
         prefix, least, most = shape.prefix, shape.min_items, shape.max_items
+        if shape.items is not None and not prefix and not shape.counted:
+            return self._list([self._values[shape.items]], least, most) + ' "]"'
         enough = max(least, len(prefix)) if most is None else most
 
         def owed(counts: tuple[int, ...]) -> int:
@@ -155,7 +156,7 @@ class _Writer:
             length, counts = state[0], state[1:]
             if length >= len(prefix) and shape.items is not None and not shape.counted:
                 room = None if most is None else most - length
-                yield self._list(self._values[shape.items], least - length, room) + ' "]"'
+                yield self._list([self._values[shape.items]], least - length, room) + ' "]"'
                 return
             length = min(length + 1, enough)
             for value, after in _next_items(shape, state[0], counts):
@@ -206,4 +207,4 @@ def _next_items(shape: ArrayShape, length: int, counts: tuple[int, ...]) -> Iter
 
 
 def _quote(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return encode_basestring(text).replace("\x7f", "\\u007f")

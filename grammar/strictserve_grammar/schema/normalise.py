@@ -25,7 +25,7 @@ class _Table:
     def __init__(self, root: t.Term, open_objects: bool) -> None:
         self._meanings = Meanings()
         self._object_shapes = ObjectShapes(self._meanings, self._node_for, open_objects)
-        self._indexes: dict[t.Terms, int] = {}
+        self._indexes: dict[t.Terms | frozenset[str], int] = {}
         self._terms: list[t.Terms] = []
         self._node_for((root,))
         self.nodes = [self._build(terms) for terms in self._terms]  # The list grows as it is read.
@@ -34,7 +34,9 @@ class _Table:
         """Blames the deepest required value that cannot exist."""
         if self._meanings.narrowed:
             term = self._meanings.narrowed[0]
-            cause = "No document was found: either there is none, or it needs a part of this that cannot be enforced here"
+            cause = (
+                "No document was found: either there is none, or it needs a part of this that cannot be enforced here"
+            )
             return term.error(cause, "State the allowed values directly, without not, if, oneOf or a second contains.")
         path = [ROOT]
         while (child := self._dead_child(self.nodes[path[-1]], live)) is not None and self._terms[child] != (t.FALSE,):
@@ -54,12 +56,14 @@ class _Table:
         return next((child for child in needed if child not in live), None)
 
     def _node_for(self, terms: t.Terms) -> int:
-        key = tuple(dict.fromkeys([target for target in map(_follow, terms) if target is not t.TRUE]))
-        if t.FALSE in key:
-            key = (t.FALSE,)
+        terms = tuple(dict.fromkeys([target for target in map(_follow, terms) if target is not t.TRUE]))
+        if t.FALSE in terms:
+            terms = (t.FALSE,)
+        # Most values have nothing but a type, and can share a node.
+        key = terms[0].names if len(terms) == 1 and isinstance(terms[0], t.Types) else terms
         index = self._indexes.setdefault(key, len(self._terms))
         if index == len(self._terms):
-            self._terms.append(key)
+            self._terms.append(terms)
         return index
 
     def _build(self, terms: t.Terms) -> Node:
@@ -69,7 +73,9 @@ class _Table:
                 literals,
                 numbers if numbers is ANY_NUMBER or (numbers and not numbers.is_empty()) else None,
                 strings if strings is ANY_STRING or (strings and not strings.is_empty()) else None,
-                tuple(shape for rule in arrays for shape in array_shapes(rule, self._node_for, self._meanings)) if arrays else (),
+                tuple(shape for rule in arrays for shape in array_shapes(rule, self._node_for, self._meanings))
+                if arrays
+                else (),
                 self._object_shapes.of(objects) if objects else (),
             )
         except ScalarError as error:

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from itertools import takewhile
 
 from strictserve_grammar import Compiler, Vocabulary
 
@@ -26,6 +25,4 @@ class SchemaCompiler:
         grammar = self._compiler.json_schema(json.loads(schema))
         if not closing:
             return Compiled(grammar.dump(), tuple(grammar.opening), None)
-        # What the tightest budget accepts suits every budget.
-        tightest = grammar.matcher(max_tokens=grammar.min_tokens)
-        return Compiled(grammar.dump(), tuple(takewhile(tightest.advance, grammar.opening)), grammar.min_tokens)
+        return Compiled(grammar.dump(), tuple(grammar.tightest_opening), grammar.min_tokens)
