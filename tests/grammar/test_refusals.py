@@ -39,6 +39,7 @@ REFUSALS = [
     ({"type": "array", "minItems": 1, "items": {"type": "null", "const": 1}}, "/items/const", "No document"),
     ({"type": "object", "required": ["a"], "additionalProperties": False}, "/additionalProperties", "No document"),
     ({"type": "object", "minProperties": 3, "propertyNames": {"pattern": "^[ab]$"}}, "/propertyNames", "No document"),
+    ({"type": "array", "contains": {}, "minContains": 2, "maxContains": 1}, "/contains", "No document"),
     ({"oneOf": [{"type": "null"}, {"type": "null"}]}, "/oneOf", "No document"),
     (record(next={"$ref": "#"}), "", "contain itself"),
     ({"type": "array", "not": {"uniqueItems": True}}, "/not/uniqueItems", "cannot be enforced"),

@@ -75,7 +75,7 @@ def _trim_object(shape: ObjectShape, live: set[int]) -> ObjectShape | None:
 
 def _trim_array(shape: ArrayShape, live: set[int]) -> ArrayShape | None:
     prefix, items = shape.prefix, shape.items if shape.items in live else None
-    counted = tuple(kind for kind in shape.counted if kind.value in live and kind.most != 0)
+    counted = tuple(kind for kind in shape.counted if kind.value in live and _has_room(kind))
     reach = next((position for position, value in enumerate(prefix) if value not in live), None)
     most = lower(shape.max_items, reach)
     if items is None and all(kind.most is not None for kind in counted):
@@ -87,6 +87,10 @@ def _trim_array(shape: ArrayShape, live: set[int]) -> ArrayShape | None:
     if most is not None and most <= len(prefix):
         return ArrayShape(prefix[:most], None, (), least, most, shape.unique and most > 1)
     return ArrayShape(prefix, items, counted, least, most, shape.unique and most != 1)
+
+
+def _has_room(kind: Counted) -> bool:
+    return kind.most is None or kind.most >= max(kind.least, 1)
 
 
 def _renumber(node: Node, numbers: dict[int, int]) -> Node:
