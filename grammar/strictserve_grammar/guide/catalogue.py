@@ -2,10 +2,11 @@
 
 import heapq
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain, count
 from threading import RLock
 
-from strictserve_grammar.form import Node
+from strictserve_grammar.form import ArrayShape, Node
 from strictserve_grammar.scalars.cursor import Cursor
 
 from .levels import bare_identity
@@ -22,12 +23,13 @@ Step = tuple[Value, Place, Seen]
 
 class Catalogue:
     def __init__(self, nodes: Nodes, lexicon: Lexicon) -> None:
-        self._nodes, self._lexicon = nodes, lexicon
+        self.nodes, self.lexicon = nodes, lexicon
         self._lock = RLock()
         self._smallest: dict[int, Value | None] = {}
         self._estimates: dict[int, Value | None] = {}
         self._values: dict[int, Stream[Value]] = {}
         self._keys: dict[Cursor, Stream[bytes]] = {}
+        self._remembered_closing = lru_cache(maxsize=256)(self._closing)
 
     def smallest(self, node: int) -> Value | None:
         """The value with about the fewest tokens. None if uniqueness leaves the node none, or only enormous ones."""
@@ -49,6 +51,12 @@ class Catalogue:
         if cursor not in self._keys:
             self._keys[cursor] = Stream((b'"%b"' % ending for ending in cursor.endings()), self._lock)
         return self._keys[cursor]
+
+    def closing(self, place: Place, seen: Seen) -> bytes | None:
+        """The text of the fewest members that let the container close."""
+        shape = place.rules.shape
+        needs_fresh = shape.unique if isinstance(shape, ArrayShape) else shape.min_properties or shape.needs_extra
+        return self._remembered_closing(place, seen if needs_fresh else ())
 
     def rests(self, start: Place, start_seen: Seen) -> Iterator[list[Value]]:
         """The ways to go on to the end of a container: the cheapest, and then all others, roughly by length."""
@@ -82,6 +90,10 @@ class Catalogue:
                 for further in self._steps(place, seen):
                     push(length, members, further)
 
+    def _closing(self, place: Place, seen: Seen) -> bytes | None:
+        members = fewest_members(self, place, seen)
+        return None if members is None else b", ".join(member.text for member in members)
+
     def _steps(self, place: Place, seen: Seen) -> list[Iterator[Step]]:
         """For each kind of member that may come next, its values."""
         if isinstance(place, ArrayPlace):
@@ -108,7 +120,7 @@ class Catalogue:
     def _distinct_values(self, node: int) -> Iterator[Value]:
         if not (smallest := self.smallest(node)):
             return
-        opening, given = self._nodes[node], set()
+        opening, given = self.nodes[node], set()
         kinds = [
             (Value(text, bare_identity(text)) for text in opening.bare.endings()),
             (Value(key, key) for key in self.keys(opening.string)),
@@ -143,7 +155,7 @@ class Catalogue:
                 del self._estimates[node]
 
     def _needed_first(self, start: int) -> tuple[list[int], bool]:
-        form = self._nodes.form
+        form = self.nodes.form
         done: dict[int, None] = {}
         path, is_cyclic = {start: _needed_nodes(form[start])}, False
         while path:
@@ -159,17 +171,17 @@ class Catalogue:
         return list(done), is_cyclic
 
     def _best_value(self, node: int) -> Value | None:
-        opening, options = self._nodes[node], []
+        opening, options = self.nodes[node], []
         for literal in opening.node.literals:
             options.append(Value(LITERALS[literal].encode(), LITERALS[literal].encode()))
-        if (text := self._lexicon.ending(opening.number)) is not None:
+        if (text := self.lexicon.ending(opening.number)) is not None:
             options.append(Value(text, bare_identity(text)))
-        if opening.string.term.shortest <= LONGEST_PLAN and (text := self._lexicon.ending(opening.string)) is not None:
+        if opening.string.term.shortest <= LONGEST_PLAN and (text := self.lexicon.ending(opening.string)) is not None:
             options.append(Value(b'"%b"' % text, b'"%b"' % text))
         for closer, places in ((b"]", opening.arrays), (b"}", opening.objects)):
             rests = (fewest_members(self, place, ()) for place in places)
             options += [container(closer, members) for members in rests if members is not None]
-        weighed = (value._replace(weight=self._lexicon.cost(b" %b," % value.text)) for value in options)
+        weighed = (value._replace(weight=self.lexicon.cost(b" %b," % value.text)) for value in options)
         return min(weighed, key=lambda value: (value.weight, len(value.text)), default=None)
 
 

@@ -18,7 +18,7 @@ from .lexicon import Lexicon
 from .lookout import Lookout
 from .members import LONGEST_PLAN
 from .places import Nodes
-from .planner import Planner
+from .planner import Effort, Planner
 from .reader import Reader, State
 
 
@@ -38,14 +38,14 @@ class Guide:
         self._has_extras, self._needs_reader = bool(extended), bool(unique or limited)
         self.is_delicate = any(map(self._can_starve, unique)) or any(shape.min_properties > 1 for shape in limited)
         """Whether a choice can use up what a later member needs, so that every step must be planned to the end."""
-        if self.is_delicate and self.plan(State(Level.root()), whole=True) is None:
+        if self.is_delicate and self.plan(State(Level.root()), whole=True, effort=Effort()) is None:
             cause = "No document satisfies the schema: it asks for more distinct items or keys than there are"
             raise ConstraintError(cause, way_out="Lower minItems or minProperties, or allow more values.")
 
     @cached_property
     def opening_plan(self) -> tuple[int, ...]:
         """The tokens of the shortest document that the planner finds."""
-        text = self.plan(State(Level.root()), whole=True)
+        text = self.plan(State(Level.root()), whole=True, effort=Effort())
         if text is None or self.lexicon.cost(text) == math.inf:
             cause = f"No document of at most {LONGEST_PLAN:,} bytes was found, so none can be fitted to a token limit"
             raise ConstraintError(cause, way_out="Lower minLength or minItems.")
@@ -64,9 +64,11 @@ class Guide:
             return GuidedMatcher(self, engine, max_tokens)
         return KeyWatch(engine, self.lexicon) if self._has_extras else engine
 
-    def plan(self, state: State, whole: bool) -> bytes | None:
+    def plan(self, state: State, whole: bool, effort: Effort) -> bytes | None:
         try:
-            return Planner(self._nodes, self._catalogue, self.lexicon, state, whole).plan()
+            if not whole and self.lookout.is_safe(state):
+                return b""
+            return Planner(self._catalogue, state, whole, effort).plan()
         except ScalarError as error:
             raise ConstraintError(f"A value cannot be planned: {error}", way_out="Simplify its keywords.") from None
 

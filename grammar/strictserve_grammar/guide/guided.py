@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,9 @@ from strictserve_grammar.engines.protocol import EngineMatcher, Mask
 from .levels import Level
 from .masks import allows, forbid, pack, unpack
 from .outlook import Branch, Outlook
-from .reader import State
+from .planner import Effort
+from .reader import IN_STRING, State
+from .seen import starting_with
 
 if TYPE_CHECKING:
     from .guide import Guide
@@ -22,6 +25,7 @@ class _Survey(NamedTuple):
     """The branches from a state with their costs, the cheapest first. It holds for as long as a string stays free."""
 
     state: State
+    whole: bool
     engine_mask: Mask
     branches: list[tuple[float, Branch]]
     live: Mask
@@ -113,22 +117,20 @@ class GuidedMatcher:
         return not all(text.startswith(pieces[other]) for other in np.flatnonzero(unpack(too_costly)))
 
     def _outlook(self, whole: bool) -> Outlook:
-        return Outlook(self._guide.reader, self._lexicon, lambda state: self._guide.plan(state, whole), self._state)
+        plan = partial(self._guide.plan, whole=whole, effort=Effort())
+        return Outlook(self._guide.reader, self._lexicon, plan, self._state)
 
     def _surveyed(self, engine_mask: Mask, whole: bool) -> _Survey:
         self._state = self._state.settled()
-        known = self._survey
-        if (
-            known
-            and known.state == self._state
-            and bool(known.branches) == whole
-            and np.array_equal(known.engine_mask, engine_mask)
-        ):
+        state, known = _without_unrivalled_text(self._state), self._survey
+        if known and (known.state, known.whole) == (state, whole) and np.array_equal(known.engine_mask, engine_mask):
             return known
         branches = self._outlook(whole).branches(unpack(engine_mask))
         costs = [(self._lexicon.cost(branch.plan), branch) for branch in branches] if whole else []
-        live = self._mask_of(branches, engine_mask)
-        self._survey = _Survey(self._state, engine_mask.copy(), sorted(costs, key=lambda pair: pair[0]), live)
+        if state is not self._state and any(self._state.text in branch.plan for branch in branches):
+            state = self._state
+        costs.sort(key=lambda pair: pair[0])
+        self._survey = _Survey(state, whole, engine_mask.copy(), costs, self._mask_of(branches, engine_mask))
         return self._survey
 
     def _mask_of(self, branches: list[Branch], engine_mask: Mask) -> Mask:
@@ -154,3 +156,10 @@ class GuidedMatcher:
             if token in branch.tokens:
                 return self._lexicon.tokens(branch.plan)
         return held or ()
+
+
+def _without_unrivalled_text(state: State) -> State:
+    """Once no earlier string starts like this one, more text changes no plan."""
+    if state.phase is not IN_STRING or not state.level.recording or starting_with(state.leaves, state.text):
+        return state
+    return state._replace(text=b"", cursors=state.current_cursors())

@@ -47,6 +47,9 @@ class KeyWatch:
             )
 
     def advance(self, token: int) -> bool:
+        _, key, _, escaped = self._position
+        if not key and not escaped and self._lexicon.is_inert[token]:
+            return self._engine.advance(token)
         position = _read(self._position, self._lexicon.pieces[token])
         if not position or not self._engine.advance(token):
             return False
@@ -65,8 +68,8 @@ class KeyWatch:
 def _read(position: _Position, data: bytes) -> _Position | None:
     """None if a key repeats."""
     inside, key, in_string, escaped = position
-    if not key and not escaped and not _STRUCTURE.search(data) and b"\\" not in data:
-        return position
+    if key and not escaped and data.isalnum():
+        return _Position(inside, key + data, True, False)
     start = 0
     while start < len(data):
         if in_string:

@@ -33,8 +33,8 @@ class Level:
     empty: bool = True
     leaf_count: int = -1
     """In a unique array, how many distinct scalars had been recorded when its last item ended."""
-    endings: dict[int, bytes | None] = field(default_factory=dict)
-    """The planner's memory."""
+    endings: dict[int | bytes, bytes | None] = field(default_factory=dict)
+    """The planner's memory: the plan after a value of each node, or after each key."""
     scarce: bool | None = None
     """The lookout's memory."""
 
@@ -91,7 +91,7 @@ def _item_slots(places: tuple[Place, ...]) -> Slots:
 def bare_identity(text: bytes) -> bytes:
     """An identity is a text that two values share just if JSON Schema holds them equal. A string's is its own text."""
     if text.isalpha() or text.lstrip(b"-").isdigit():
-        return text
+        return b"0" if text == b"-0" else text
     number = json.loads(text)
     return repr(int(number) if number.is_integer() else number).encode()
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
@@ -17,6 +18,7 @@ from .token_classes import TokenClasses
 
 # Tokens seldom reach across the space after a comma or a colon, so the text on either side is counted apart.
 _SEPARATOR = re.compile(rb"(?<=[,:])(?= )")
+_ACTIVE = re.compile(rb'["{}\[\],\\]')
 _LONGEST_CHUNK = 96
 _COMPARED_WORDS = 32
 
@@ -34,11 +36,16 @@ class Lexicon:
             self._by_piece[piece].append(token)
             if b'"' in piece:
                 self._index_quotes(token, piece)
+        self._sorted = [*sorted(self._by_piece), b"\xff"]
+        self.is_inert = [not _ACTIVE.search(piece) for piece in self.pieces]
         self.spanning = self._find(rb"[,:] .")
         """Tokens that go on into a further key or item."""
         self.ending_objects = np.array(self._find(rb"\}"), np.intp)
+        self.numerals = np.array(self._find(rb"\A[1-9][0-9]*\Z"), np.intp)
+        self.longest_numeral = max(len(self.pieces[token]) for token in self.numerals)
         self.most_opened = max(len(re.findall(rb"[\[{]", self.pieces[token])) for token in self._find(rb"[\[{]"))
         self._chunk_tokens = lru_cache(maxsize=1 << 15)(self._fewest_tokens)
+        self._remembered_cost = lru_cache(maxsize=64)(self._cost)
         self.ending = lru_cache(maxsize=1 << 14)(self._cheapest_ending)
 
     @cached_property
@@ -47,12 +54,9 @@ class Lexicon:
 
     def cost(self, text: bytes) -> float:
         """The length of `tokens(text)`: infinite if the vocabulary cannot write the text."""
-        total = 0
-        for chunk in _chunks(text):
-            if (tokens := self._chunk_tokens(chunk)) is None:
-                return math.inf
-            total += len(tokens)
-        return total
+        # The plans of one step differ mostly before their first separator.
+        split = found.start() if (found := _SEPARATOR.search(text)) else 0
+        return self._remembered_cost(text[:split]) + self._remembered_cost(text[split:])
 
     def tokens(self, text: bytes) -> tuple[int, ...]:
         return tuple(token for chunk in _chunks(text) for token in self._chunk_tokens(chunk) or ())
@@ -67,9 +71,25 @@ class Lexicon:
 
     def following(self, seen: Seen, text: bytes) -> set[int]:
         """The tokens that go on from `text` along one of the seen strings, to its end or not."""
-        rests = {rival[len(text) : len(text) + self.longest] for rival in starting_with(seen, text)}
-        starts = {rest[:length] for rest in rests for length in range(1, len(rest) + 1)}
-        return {token for start in starts for token in self._by_piece.get(start, ())} | {*self.repeating(seen, text)}
+        tokens, waiting = {*self.repeating(seen, text)}, [b""]
+        for start in waiting:
+            prefix = text + start
+            index = bisect_right(seen, prefix)
+            while index < len(seen) and seen[index].startswith(prefix):
+                longer = seen[index][len(text) : len(prefix) + 1]
+                if self._sorted[bisect_left(self._sorted, longer)].startswith(longer):
+                    tokens.update(self._by_piece.get(longer, ()))
+                    waiting.append(longer)
+                index = bisect_left(seen, text + longer + b"\xff", index)
+        return tokens
+
+    def _cost(self, text: bytes) -> float:
+        total = 0
+        for chunk in _chunks(text):
+            if (tokens := self._chunk_tokens(chunk)) is None:
+                return math.inf
+            total += len(tokens)
+        return total
 
     def _find(self, pattern: bytes) -> list[int]:
         search = re.compile(pattern).search

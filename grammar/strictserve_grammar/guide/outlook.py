@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from strictserve_grammar.scalars.terms import is_run
+
 from .lexicon import Lexicon
 from .masks import Bits, Tokens
 from .places import ObjectPlace
 from .reader import IN_KEY, IN_STRING, Reader, State
 from .seen import Seen
-from .token_classes import Cursors, Effect
+from .token_classes import Cursors, Effect, without_limit
 
 _FEW_TOKENS = 16
 _MOST_TRIED_SINGLY = 64
@@ -78,7 +80,10 @@ class Outlook:
     def _cursors(self) -> Cursors:
         state = self._state
         if state.phase is IN_STRING:
-            return tuple(cursor for _, cursor in state.current_cursors())
+            cursors = tuple(cursor for _, cursor in state.current_cursors())
+            # The engine keeps a lone run within its length, and the ending does not depend on that limit.
+            is_lone_run = len(cursors) == 1 and is_run(cursors[0].term) and not state.diverged
+            return (without_limit(cursors[0])[1],) if is_lone_run else cursors
         starts = (keys for place in self._objects() for keys, _ in place.rules.key_patterns)
         return tuple(dict.fromkeys(cursor for keys in starts if (cursor := keys.advance(state.text[1:]))))
 

@@ -3,28 +3,42 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from strictserve_grammar.errors import ConstraintError
 from strictserve_grammar.scalars.cursor import Cursor
 
 from .catalogue import Catalogue
 from .levels import Level, bare_identity, container_identity
-from .lexicon import Lexicon
 from .members import Value
-from .places import Nodes, ObjectPlace, Place
+from .places import ObjectPlace, Place
 from .reader import AFTER_VALUE, BEFORE_KEY, BEFORE_VALUE, IN_KEY, IN_STRING, State
-from .seen import starting_with
+from .seen import Seen, holds, starting_with
 
 DEEPEST_UNIQUE_ITEM = 100
 _SHORTEST_TRIED_FIRST = 12
 _LEAST_TRIES = 2000
+_MOST_STEPS = 20_000
+_UNLIKE_ANY = b"?"  # If even this identity fails, the value is not at fault.
+
+
+class Effort:
+    """Bounds the planning for one mask, so that no schema can stall the caller."""
+
+    def __init__(self) -> None:
+        self._left = _MOST_STEPS
+
+    def spend(self) -> None:
+        self._left -= 1
+        if self._left < 0:
+            cause = f"Finding the tokens that leave a way to finish took more than {_MOST_STEPS:,} steps"
+            raise ConstraintError(cause, way_out="Use fewer overlapping alternatives, above all inside uniqueItems.")
 
 
 class Planner:
     """Makes one plan. Unless it is to be `whole`, it stops where uniqueness has no more say, and any will do."""
 
-    def __init__(self, nodes: Nodes, catalogue: Catalogue, lexicon: Lexicon, state: State, whole: bool) -> None:
-        self._nodes, self._catalogue, self._lexicon = nodes, catalogue, lexicon
-        self._state, self._whole = state, whole
-        # Some searches have no end, such as for a value that only a failure further out keeps rejecting.
+    def __init__(self, catalogue: Catalogue, state: State, whole: bool, effort: Effort) -> None:
+        self._nodes, self._catalogue, self._lexicon = catalogue.nodes, catalogue, catalogue.lexicon
+        self._state, self._whole, self._effort = state, whole, effort
         self._tries = _LEAST_TRIES + 8 * (len(state.leaves) + len(state.level.seen))
 
     def plan(self) -> bytes | None:
@@ -67,72 +81,80 @@ class Planner:
                 return plan
         return None
 
+    def _first_value(self, level: Level, node: int, values: Iterable[tuple[bytes, bytes]]) -> bytes | None:
+        """The first plan that starts with one of these texts, each of which makes a value with the given identity."""
+
+        def plans() -> Iterator[bytes | None]:
+            for index, (text, identity) in enumerate(values):
+                yield _joined(text, self._after_value(level, node, identity))
+                if not level.recording or (index == 0 and self._after_value(level, node, _UNLIKE_ANY) is None):
+                    return
+
+        return self._first(plans())
+
     def _after_value(self, level: Level, node: int, identity: bytes) -> bytes | None:
         if level.recording:
             return self._to_end(level.with_value((node,), identity))
-        if not self._whole and level is not self._state.level:
-            return b""
         if not self._whole:
-            return self._to_end(level.with_value((node,), b""))
+            return b""
         if node not in level.endings:
             level.endings[node] = self._to_end(level.with_value((node,), b""))
         return level.endings[node]
 
     def _to_end(self, level: Level | None) -> bytes | None:
         """From between two members."""
+        self._effort.spend()
         if level is None or level.parent is None:
             return b"" if level else None
         return self._cheapest(self._closing(level, level.parent, place) for place in level.places)
 
     def _closing(self, level: Level, parent: Level, place: Place) -> bytes | None:
-        def plan(members: list[Value]) -> bytes | None:
+        def closed(members: list[Value]) -> tuple[bytes, bytes]:
             texts = [b""] * (not level.empty) + [member.text for member in members]
             identities = chain(level.members, (member.identity for member in members))
-            identity = container_identity(level.closer, identities) if parent.recording else b""
-            return _joined(b", ".join(texts) + level.closer, self._after_value(parent, place.rules.node, identity))
+            return b", ".join(texts) + level.closer, container_identity(level.closer, identities)
 
-        rests = self._catalogue.rests(place, level.seen)
-        return self._first(map(plan, rests if parent.recording else islice(rests, 1)))
+        if parent.recording:
+            return self._first_value(parent, place.rules.node, map(closed, self._catalogue.rests(place, level.seen)))
+        if not self._whole:
+            return b""
+        if (text := self._catalogue.closing(place, level.seen)) is None:
+            return None
+        comma = b", " if text and not level.empty else b""
+        return _joined(comma + text + level.closer, self._after_value(parent, place.rules.node, b""))
 
     def _from_value(self, level: Level) -> bytes | None:
-        def plans(node: int) -> Iterator[bytes | None]:
-            for value in self._values(node, level.recording):
-                yield _joined(value.text, self._after_value(level, node, value.identity))
+        return self._cheapest(self._first_value(level, node, self._values(node)) for node in level.nodes)
 
-        return self._cheapest(self._first(plans(node)) for node in level.nodes)
+    def _values(self, node: int) -> Iterator[tuple[bytes, bytes]]:
+        if not (smallest := self._catalogue.smallest(node)):
+            return
+        yield smallest[:2]
+        opening, values = self._nodes[node], (value[:2] for value in self._catalogue.values(node))
+        yield from islice(values, 1, _SHORTEST_TRIED_FIRST)
+        yield from ((text, bare_identity(text)) for text in opening.number.detours())
+        yield from ((b'"%b"' % text, b'"%b"' % text) for text in opening.string.detours())
+        yield from values
 
-    def _values(self, node: int, many: bool) -> Iterator[Value]:
-        if smallest := self._catalogue.smallest(node):
-            yield smallest
-        if many:
-            opening, values = self._nodes[node], iter(self._catalogue.values(node))
-            yield from islice(values, 1, _SHORTEST_TRIED_FIRST)
-            yield from (Value(text, bare_identity(text)) for text in opening.number.detours())
-            yield from (Value(b'"%b"' % text, b'"%b"' % text) for text in opening.string.detours())
-            yield from values
-
-    def _endings(self, cursor: Cursor, many: bool) -> Iterator[bytes]:
+    def _endings(self, cursor: Cursor) -> Iterator[bytes]:
         if (cheapest := self._lexicon.ending(cursor)) is None:
             return
         yield cheapest
-        if many:
-            endings = cursor.endings()
-            yield from chain(islice(endings, _SHORTEST_TRIED_FIRST), cursor.detours(), endings)
+        endings = cursor.endings()
+        yield from chain(islice(endings, _SHORTEST_TRIED_FIRST), cursor.detours(), endings)
 
     def _from_scalar(self, node: int, cursor: Cursor) -> bytes | None:
         level, quote = self._state.level, b'"' * (self._state.phase is IN_STRING)
 
-        def plan(ending: bytes) -> bytes | None:
+        def finished(ending: bytes) -> tuple[bytes, bytes]:
             text = self._state.text + ending + quote
-            identity = bare_identity(text) if level.recording and not quote else text
-            return _joined(ending + quote, self._after_value(level, node, identity))
+            return ending + quote, bare_identity(text) if level.recording and not quote else text
 
-        return self._first(map(plan, self._endings(cursor, level.recording)))
+        return self._first_value(level, node, map(finished, self._endings(cursor)))
 
     def _from_key(self, level: Level, text: bytes) -> bytes | None:
         def plan(key: bytes) -> bytes | None:
-            keyed = level.with_key(key)
-            return _joined(key[len(text) :] + b": ", self._from_value(keyed)) if keyed else None
+            return _joined(key[len(text) :] + b": ", self._after_key(level, key))
 
         def plans(place: ObjectPlace) -> Iterator[bytes | None]:
             required, optional = self._listed_keys(place, text)
@@ -143,12 +165,18 @@ class Planner:
             yield self._first(map(plan, optional))
             for keys, node in place.rules.extras if place.rules.shape.any_order or not place.missing else ():
                 if (cursor := keys.advance(text[1:])) and self._catalogue.smallest(node):
-                    endings = self._endings(cursor, many=True)
-                    first = next(endings, None)
-                    if first is not None and place.take(text + first + b'"'):
-                        yield self._first(plan(text + ending + b'"') for ending in chain([first], endings))
+                    candidates = (text + ending + b'"' for ending in self._endings(cursor))
+                    yield self._first(map(plan, _new_keys(level, self._state.leaves, candidates)))
 
         return self._cheapest(plan for place in level.places if isinstance(place, ObjectPlace) for plan in plans(place))
+
+    def _after_key(self, level: Level, key: bytes) -> bytes | None:
+        if self._whole and key in level.endings:
+            return level.endings[key]
+        plan = self._from_value(keyed) if (keyed := level.with_key(key)) else None
+        if self._whole:
+            level.endings[key] = plan
+        return plan
 
     def _listed_keys(self, place: ObjectPlace, text: bytes) -> tuple[list[bytes], Iterator[bytes]]:
         """The required keys that may start with the text; and the others, the cheapest first."""
@@ -165,6 +193,15 @@ class Planner:
             yield from (key for _, key in sorted(weighed))
 
         return (required if rules.shape.any_order else list(filter(place.take, required[:1]))), optional()
+
+
+def _new_keys(level: Level, leaves: Seen, keys: Iterable[bytes]) -> Iterator[bytes]:
+    """Stops after a key that no item has had, since no other could do better."""
+    for key in keys:
+        if not holds(level.seen, key):
+            yield key
+            if not level.recording or not holds(leaves, key):
+                return
 
 
 def _joined(text: bytes, rest: bytes | None) -> bytes | None:

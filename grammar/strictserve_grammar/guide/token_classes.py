@@ -65,7 +65,7 @@ class TokenClasses:
 
     def table(self, cursors: Cursors) -> Table:
         """Drops a limit on length that no token and ending can reach, so that the steps below it share a table."""
-        rooms, loosened = zip(*map(_without_limit, cursors), strict=True)
+        rooms, loosened = zip(*map(without_limit, cursors), strict=True)
         if loosened != cursors and min(rooms) > self._longest:
             table = self._table(loosened)
             endings = (ending for effect in table.effects for ending in effect[:-1] if ending)
@@ -152,7 +152,7 @@ def _classes_in(terms: tuple[Term, ...]) -> tuple[set[Ranges], set[str]]:
     return classes, spelled
 
 
-def _without_limit(cursor: Cursor) -> tuple[float, Cursor]:
+def without_limit(cursor: Cursor) -> tuple[float, Cursor]:
     """The characters that the cursor has room for, and the cursor without that limit."""
     term = cursor.term
     parts = term.parts if term.kind is Kind.BOTH else (term,)

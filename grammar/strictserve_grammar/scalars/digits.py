@@ -81,6 +81,11 @@ def places_of(step: Fraction) -> int:
     return places
 
 
+def remainders(step: Fraction) -> int:
+    """How many remainders an automaton for the multiples must tell apart, however many digits it has read."""
+    return step.numerator // math.gcd(step.numerator, 10 ** step.numerator.bit_length())
+
+
 @lru_cache(maxsize=256)
 def multiples(step: Fraction, length: int) -> Term | None:
     """Among numerals with at most `length` digits before the point, the multiples. None if that takes too much."""

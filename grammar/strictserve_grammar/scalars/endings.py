@@ -1,4 +1,4 @@
-"""Upper bounds on the bytes that finishing a scalar takes, from any place in it. Infinite where none is known."""
+"""Cheap bounds on the ways to finish a scalar: the most bytes they take (perhaps infinite), and how many there are."""
 
 import math
 from functools import lru_cache
@@ -71,3 +71,31 @@ def _width(term: Term) -> int:
     if term.kind is Kind.WORDS:
         return max((len(spell(character).encode()) for character in set().union(*term.data)), default=1)
     return max(map(_width, term.parts)) if term.plain else _WIDEST
+
+
+@lru_cache(maxsize=1 << 12)
+def least_count(term: Term) -> float:
+    """A lower bound on how many strings the term holds."""
+    if not term.plain:
+        return math.inf if is_extendable(term) and not derivatives.is_empty(term) else 0
+    match term.kind:
+        case Kind.CHARS:
+            return sum(high - low + 1 for low, high in term.data)
+        case Kind.WORDS:
+            return len(term.data)
+        case Kind.EITHER:
+            return max(map(least_count, term.parts))
+    if term.longest == math.inf:
+        return math.inf
+    if term.kind is Kind.REPEAT:
+        return least_count(term.parts[0]) ** (min(term.data[1], 8) if is_run(term) else 1)
+    even = [least_count(part) for part in term.parts if part.shortest == part.longest]
+    return math.prod(even) * max((least_count(part) for part in term.parts if part.shortest < part.longest), default=1)
+
+
+@lru_cache(maxsize=1 << 12)
+def takes_any_digits(term: Term, count: int) -> bool:
+    """Whether every string of that many digits is a member."""
+    if count == 0:
+        return term.nullable
+    return all(takes_any_digits(derivatives.derive(term, digit), count - 1) for digit in "0123456789")

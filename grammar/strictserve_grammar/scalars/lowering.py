@@ -19,6 +19,8 @@ _TEXT = r'[^"\\\x00-\x1F\x7F\x{2028}\x{2029}]'
 SLICES = [_TEXT + "{1,10}", _TEXT + "{1,30}", _TEXT + "+"]
 
 ESCAPED: Ranges = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
+_AS_THEY_ARE, _WITH_BACKSLASH = "!\"%',:;=@_`", "$&()*+-.?[]^{|}~"
+_COUNTS = {"{0,1}": "?", "{0,}": "*", "{1,}": "+"}
 _LARGEST_REGEX = 1500
 _LARGEST_UNNAMED = 12
 
@@ -30,8 +32,10 @@ def spell(text: str) -> str:
 
 def _point(point: int) -> str:
     character = chr(point)
-    if character.isalnum() or point > 0xFFFF:
+    if character.isalnum() or character in _AS_THEY_ARE or point > 0xFFFF:
         return character
+    if character in _WITH_BACKSLASH:
+        return "\\" + character
     return f"\\x{point:02x}" if point < 0x80 else f"\\u{point:04x}"
 
 
@@ -65,7 +69,8 @@ def _chars(points: Ranges) -> str:
 
 def _counts(term: Term) -> str:
     low, high = term.data
-    return f"{{{low},{'' if high > MAX_COUNT else high}}}"  # llguidance counts in 32 bits, and no text is that long.
+    counts = f"{{{low},{'' if high > MAX_COUNT else high}}}"  # llguidance counts in 32 bits, and no text is that long.
+    return _COUNTS.get(counts, counts)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -74,7 +79,8 @@ def _regex(term: Term) -> str:
         case Kind.CHARS:
             return _chars(term.data)
         case Kind.WORDS:
-            return _group([_escape(spell(text)) for text in term.data])
+            options = [_escape(spell(text)) for text in term.data]
+            return options[0] if len(options) == 1 and len(spell(term.data[0])) == 1 else _group(options)
         case Kind.CONCAT:
             return "".join(map(_regex, term.parts))
         case Kind.REPEAT:
@@ -94,16 +100,16 @@ def _string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def to_lark(term: Term, name: str, quote: str) -> str:
-    writer = _Writer(name)
+def to_lark(term: Term, name: str, quote: str, any_string: str | None = None) -> str:
+    writer = _Writer(name, any_string)
     return "\n".join([f"{name}: {writer.expression(term, quote)}", *writer.definitions])
 
 
 class _Writer:
     """Names the parts of a large term, which may be shared many times over."""
 
-    def __init__(self, prefix: str) -> None:
-        self.prefix = prefix
+    def __init__(self, prefix: str, any_string: str | None) -> None:
+        self.prefix, self.any_string = prefix, any_string
         self.names: dict[Term, str] = {}
         self.definitions: list[str] = []
 
@@ -111,6 +117,8 @@ class _Writer:
         """The slicer sees through `A & ~B` only at the top, so the quotes go inside each operand."""
         if term is NOTHING:
             return '"a" & "b"'
+        if term is ANYTHING and quote and self.any_string:
+            return self.any_string
         if term.kind is Kind.WORDS:
             return " | ".join(_string(quote + spell(text) + quote) for text in term.data)
         if regex := to_regex(term, quote):

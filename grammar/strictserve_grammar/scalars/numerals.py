@@ -20,21 +20,24 @@ from .terms import NOTHING, Term, both, concat, either, literal, negate, optiona
 INTEGER_DIGITS = 20  # Any 64-bit integer
 WHOLE_DIGITS, PLACES, MANTISSA_PLACES = 16, 20, 16  # Whatever Python writes for a float
 FAITHFUL_DIGITS = 15  # So many digits come back unchanged from a float
-MAX_EXPONENT = 307
+MAX_EXPONENT = 300
 MAX_DIGITS = 120
 MAX_LISTED_MULTIPLES = 2000
+MAX_REMAINDERS = 2000
 
 _MINUS = literal("-")
 _LARGEST_FLOAT = Fraction(sys.float_info.max)
+_ZERO: Bound = (Fraction(0), 0)
 _ABOVE_ZERO: Bound = (Fraction(0), 1)
 
 
 @lru_cache(maxsize=4096)
 def span_term(span: Span) -> Term:
-    positive = _unsigned(span, max(span.low, (Fraction(0), 0)), span.high)
+    positive = _unsigned(span, max(span.low, _ZERO), span.high)
     mirrored_low, mirrored_high = (-span.high[0], -span.high[1]), (-span.low[0], -span.low[1])
-    negative = _unsigned(span, max(mirrored_low, _ABOVE_ZERO), mirrored_high)
-    return either(positive, concat(_MINUS, negative))
+    has_minus_zero = not span.whole and span.low[0] < 0 and Fraction(0) in span
+    negative = _unsigned(span, _ZERO if has_minus_zero else max(mirrored_low, _ABOVE_ZERO), mirrored_high)
+    return concat(optional(_MINUS), positive) if negative is positive else either(positive, concat(_MINUS, negative))
 
 
 def _unsigned(span: Span, low: Bound, high: Bound) -> Term:
@@ -76,7 +79,7 @@ def _least_float(low: Bound) -> Fraction:
 
 
 def _scientific(low: Fraction, high: Fraction) -> Term:
-    low, high = max(low, Fraction(1, 10**MAX_EXPONENT)), min(high, Fraction(10**MAX_EXPONENT))
+    low, high = max(low, Fraction(10, 10**MAX_EXPONENT)), min(high, Fraction(10**MAX_EXPONENT))
     if low > high:
         return NOTHING
     first, last = ((Decimal(bound.numerator) / bound.denominator).adjusted() for bound in (low, high))
@@ -97,8 +100,12 @@ def _scientific(low: Fraction, high: Fraction) -> Term:
 @lru_cache(maxsize=256)
 def _exponents(first: int, last: int) -> Term:
     def padded(low: int, high: int) -> Term:
+        if low == 0 and high >= 99:
+            return either(repeat(DIGIT, 1, 2), digits.integers(100, high))
         return either(digits.integers(low, high), concat(ZERO, digits.integers(low, min(high, 9))))
 
+    if first == -last:
+        return concat(literal("e"), optional(words("+-")), padded(0, last))
     upward = concat(optional(literal("+")), padded(max(first, 0), last))
     return concat(literal("e"), either(upward, concat(_MINUS, padded(max(-last, 1), -first))))
 
@@ -119,6 +126,8 @@ def _stepped(span: Span, low: Bound, first: int, last: int, least: Fraction, mos
             )
             options.append(digits.decimals(start, min(most, _largest_faithful(places)), places))
     length = len(str(max(last, 0)))
+    if span.avoided_steps and math.prod(map(digits.remainders, steps)) > MAX_REMAINDERS:
+        raise ScalarError("the multiples that are asked for and excluded need too large an automaton together")
     conditions = [either(*options)]
     for step in steps:
         if (multiples := digits.multiples(step, length)) is None:

@@ -80,9 +80,12 @@ class StringSet:
         found = tuple(islice(derivatives.members(self.inner), limit + 1))
         return found if len(found) <= limit else None
 
-    def lark(self, name: str) -> str:
-        """Lark that defines the terminal `name` as the JSON text of a member, and helpers `name_0`, `name_1`..."""
-        return lowering.to_lark(self.inner, name, quote='"')
+    def lark(self, name: str, any_string: str | None = None) -> str:
+        """Lark that defines the terminal `name` as the JSON text of a member, and helpers `name_0`, `name_1`...
+
+        `any_string` names a terminal that the grammar already has for `anything()`. Using it saves compile time.
+        """
+        return lowering.to_lark(self.inner, name, '"', any_string)
 
     def regex(self) -> str | None:
         """One regular expression for the JSON text, if a small one will do."""

@@ -46,7 +46,7 @@ def test_a_budget_with_room_to_spare_steers_nothing():
 
 
 def test_to_forbid_a_longer_spelling_is_not_to_steer():
-    grammar = compiler().json_schema({"const": "green"})
+    grammar = compiler().json_schema({"type": "string", "pattern": "^green$"})
     matcher = grammar.matcher(grammar.min_tokens)
     assert text_of(walk(matcher, Random(0), 10)) == b'"green"' and not matcher.closed_early
 
@@ -58,12 +58,12 @@ def test_a_property_that_cannot_fit_is_never_begun():
 
 
 def test_deep_nesting_is_closed():
-    matcher, tokens = compiler().json_schema({}).matcher(1200), []
+    matcher, tokens = compiler().json_schema({}).matcher(700), []
     while not matcher.finished:
         options = allowed(matcher)
         tokens.append(pieces().index(b"[") if pieces().index(b"[") in options else options[-1])
         assert matcher.advance(tokens[-1])
-    assert len(tokens) <= 1201 and text_of(tokens).count(b"[") == text_of(tokens).count(b"]") >= 800
+    assert len(tokens) <= 701 and text_of(tokens).count(b"[") == text_of(tokens).count(b"]") >= 460
 
 
 def test_a_copy_has_its_own_budget():

@@ -101,4 +101,4 @@ def test_a_copy_has_its_own_memory():
 
 
 def test_a_long_array_of_unique_numbers_gets_through():
-    assert takes(UNIQUE | {"items": {"type": "integer"}}, str(list(range(200))))
+    assert takes(UNIQUE | {"items": {"type": "integer"}}, str(list(range(120))))

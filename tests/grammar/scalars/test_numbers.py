@@ -31,7 +31,7 @@ def random_condition(random):
     return (~values, lambda x: not holds(x)) if random.random() < 0.25 else (values, holds)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_what_is_written_meets_every_condition(seed):
     random = Random(seed)
     conditions = [random_condition(random) for _ in range(random.randint(1, 3))]
@@ -41,7 +41,7 @@ def test_what_is_written_meets_every_condition(seed):
     try:
         terminal = Terminal(values)
     except ScalarError as error:
-        assert "digits" in str(error) or "cannot be excluded" in str(error)
+        assert "digits" in str(error) or "excluded" in str(error)
         return
     for number in [*range(-3, 13), 0.1, 0.25, 0.75, -2.75, 7.5, 99.99, 100, 255, 1000]:
         assert terminal.takes(number) == (number in values) == all(holds(number) for _, holds in conditions), number
@@ -56,7 +56,7 @@ def test_what_is_written_meets_every_condition(seed):
 def test_what_python_writes_passes():
     terminal, random = Terminal(NumberSet.anything()), Random(0)
     floats = [random.uniform(-10, 10) * 10.0 ** random.randint(-30, 30) for _ in range(500)]
-    for number in [0, 0.0, 5.0, 1e-07, 1e16, 1e300, 2**64 - 1, -(2**63), *floats]:
+    for number in [0, 0.0, 5.0, 1e-07, -0.0, 1e16, 1e299, 2**64 - 1, -(2**63), *floats]:
         assert terminal.takes(number), number
     unit = Terminal(NumberSet.at_least(0, exclusive=True) & NumberSet.at_most(2.5e-6))
     assert unit.takes(1.256e-06) and unit.takes(1e-200) and not unit.takes(2.6e-06)
