@@ -80,6 +80,8 @@ class Engine:
 
     def shut_down(self) -> None:
         self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
+        # Its finaliser would shut down again, and fail noisily in an interpreter that is half gone.
+        self._llm.shutdown = lambda: None
 
     async def _collect_counts(self) -> None:
         with suppress(EngineDeadError):

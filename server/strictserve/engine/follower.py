@@ -57,7 +57,7 @@ class Follower(StructuredOutputGrammar):
         self._guarded(lambda: self._matcher.fill(row))
         if self.failed:
             row.fill(-1)  # The sampler needs something to pick. `accept_tokens` rejects whatever it is.
-        self.jump_is_likely = self.has_jumped and np.count_nonzero(row) <= _NARROW_MASK_WORDS
+        self.jump_is_likely = self.has_jumped and int(np.count_nonzero(row)) <= _NARROW_MASK_WORDS
         self.has_jumped = False
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:

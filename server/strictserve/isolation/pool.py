@@ -71,6 +71,7 @@ class WorkerPool:
         self._caps = caps
         self._most = most
         self._workers: set[_Worker] = set()
+        self._exits: set[asyncio.Task[int]] = set()
         self._idle: asyncio.Queue[_Worker | WorkerLost] = asyncio.Queue()
         self._starting: asyncio.Task[None] | None = None
 
@@ -97,10 +98,9 @@ class WorkerPool:
         self._most = 0
         if self._starting:
             self._starting.cancel()
-        workers = list(self._workers)
-        for worker in workers:
+        for worker in list(self._workers):
             self._retire(worker)
-        await asyncio.gather(*(worker.process.wait() for worker in workers))
+        await asyncio.gather(*self._exits)
 
     async def _acquire(self) -> _Worker:
         while True:
@@ -132,6 +132,7 @@ class WorkerPool:
 
     def _retire(self, worker: _Worker) -> None:
         worker.kill()
+        self._exits = {task for task in self._exits if not task.done()} | {asyncio.create_task(worker.process.wait())}
         self._workers.discard(worker)
         if not self._workers:
             self._grow()
@@ -157,8 +158,6 @@ class WorkerPool:
         except (OSError, psutil.Error, WorkerLost):
             logger.exception("A worker process did not start")
             if worker:
-                worker.kill()
-                await worker.process.wait()
-                self._workers.discard(worker)
+                self._retire(worker)
             if not self._workers:
                 self._idle.put_nowait(WorkerLost("no worker process could be started"))

@@ -1,0 +1,125 @@
+"""Times our scheduler and stock vLLM's with no model, at a GPU's batch size and vocabulary.
+
+What a scheduler does between passes leaves a GPU idle. What it does for masks runs beside the pass.
+"""
+
+import argparse
+import json
+import random
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+
+from loadtests.workloads import WORKLOADS, Case
+from strictserve.engine.environment import prepare_environment
+from strictserve_grammar import Vocabulary
+
+_BASE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_PROMPT_TOKENS = 128
+
+
+def write_model(folder: Path, vocabulary_size: int) -> None:
+    """A real model's configuration and tokenizer, with made-up words added and no weights."""
+    source = Path(snapshot_download(_BASE_MODEL, allow_patterns=["config.json", "tokenizer*.json"]))
+    files = {name: json.loads((source / f"{name}.json").read_bytes()) for name in ("config", "tokenizer")}
+    words, dice = files["tokenizer"]["model"]["vocab"], random.Random(0)
+    while len(words) < vocabulary_size:
+        letters = "".join(dice.choices("etaoinshrdlucmfwyp", k=dice.randint(3, 9)))
+        words.setdefault(dice.choice(("", "Ġ")) + letters, len(words))
+    files["config"]["vocab_size"] = vocabulary_size
+    files["tokenizer_config"] = json.loads((source / "tokenizer_config.json").read_bytes())
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+
+
+@dataclass
+class Script:
+    """Stands in for the model: it writes a known answer in the tokenizer's usual tokens."""
+
+    vocabulary: Vocabulary
+    text: bytes
+
+    def next_token(self, written: list[int]) -> int:
+        rest = self.text.removeprefix(b"".join(map(self.vocabulary.token_bytes, written)))
+        return self.vocabulary.encode(rest[:40])[0] if rest else self.vocabulary.end_tokens[0]
+
+
+@dataclass
+class Timing:
+    seconds: Counter[str] = field(default_factory=Counter)
+    documents: int = 0
+    samples: int = 0
+
+    def call(self, part: str, function: Any, *arguments: Any) -> Any:
+        started = time.perf_counter()
+        result = function(*arguments)
+        self.seconds[part] += time.perf_counter() - started  # type: ignore[assignment]
+        return result
+
+
+def run_round(bench: Any, cases: list[Case], timing: Timing) -> None:
+    scheduler, vocabulary = bench.scheduler, bench.vocabulary
+    scripts = {}
+    requests = [bench.request(case) for case in cases]
+    for request, case in zip(requests, cases, strict=True):
+        scripts[request.request_id] = Script(vocabulary, json.dumps(case.truth).encode())
+        timing.call("outside", scheduler.add_request, request)
+    while not all(request.structured_output_request.is_grammar_ready for request in requests):
+        time.sleep(0.01)
+
+    def sample(request: Any) -> list[int]:
+        if request.is_prefill_chunk:
+            return []
+        timing.samples += 1
+        return [scripts[request.request_id].next_token(request.all_token_ids[_PROMPT_TOKENS:])]
+
+    while scheduler.has_requests():
+        step = timing.call("outside", scheduler.schedule)
+        timing.call("overlapped", scheduler.get_grammar_bitmask, step)
+        tokens = {request_id: sample(scheduler.requests[request_id]) for request_id in step.num_scheduled_tokens}
+        timing.call("outside", scheduler.update_from_output, step, bench.runner_output(tokens))
+    for request in requests:
+        written = b"".join(map(vocabulary.token_bytes, request.all_token_ids[_PROMPT_TOKENS:]))
+        if written != scripts[request.request_id].text or str(request.get_finished_reason()) != "stop":
+            raise RuntimeError(f"A request ended with {request.get_finished_reason()} after {written!r}.")
+    timing.documents += len(requests)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--batch", type=int, default=256)
+    parser.add_argument("--vocabulary", type=int, default=128_256)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    prepare_environment()
+    from loadtests.scheduler_rig import OurRig, StockRig
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(Path(folder), options.vocabulary)
+        rigs = {"strictserve": OurRig(folder, options.batch, _PROMPT_TOKENS)}
+        rigs["stock vLLM"] = StockRig(folder, options.batch, _PROMPT_TOKENS)
+
+    print("| Workload | Scheduler | Samples a document | Outside the overlap, µs a document | Overlapped, µs |")
+    print("|---|---|---|---|---|")
+    numbers = count()
+    for workload in ("flat", "nested"):
+        timings = {name: Timing() for name in rigs}
+        for _ in range(options.rounds):
+            cases = [WORKLOADS[workload](number) for number in islice(numbers, options.batch)]
+            for name, rig in rigs.items():
+                run_round(rig, cases, timings[name])
+        for name, timing in timings.items():
+            outside, overlapped = (timing.seconds[part] / timing.documents * 1e6 for part in ("outside", "overlapped"))
+            share = timing.seconds["outside"] / timings["stock vLLM"].seconds["outside"]
+            cells = f"{timing.samples / timing.documents:.1f} | {outside:.0f} ({share:.2f}x) | {overlapped:.0f}"
+            print(f"| {workload} | {name} | {cells} |")
+
+
+if __name__ == "__main__":
+    main()
