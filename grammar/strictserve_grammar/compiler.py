@@ -16,6 +16,7 @@ from strictserve_grammar.schema.parse import parse
 from strictserve_grammar.vocabulary import Vocabulary
 
 _DEFAULT_CACHE_BYTES = 256 * 2**20
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 class Compiler:
@@ -60,7 +61,7 @@ class Compiler:
 
 def _serialise(schema: Any) -> str:
     try:
-        text = json.dumps(schema, separators=(",", ":"))
+        text = _ENCODER.encode(schema)
     except RecursionError:
         raise _too_deep() from None
     except (TypeError, ValueError) as error:

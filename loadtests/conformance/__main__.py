@@ -10,7 +10,7 @@ import numpy as np
 
 from loadtests.conformance import contenders, report, scaling
 from loadtests.conformance.cases import Case, bench_cases, suite_cases
-from loadtests.conformance.replay import Replayer
+from loadtests.conformance.replay import Outcome, Replayer
 from loadtests.conformance.walks import Walker
 from strictserve_grammar import Compiler, Vocabulary
 
@@ -22,9 +22,8 @@ def main() -> None:
     compilers = {
         "strictserve": contenders.strictserve(vocabulary, row),
         "llguidance": contenders.llguidance(options.model, vocabulary, row),
+        "xgrammar": contenders.xgrammar(vocabulary, row),
     }
-    if not options.without_xgrammar:
-        compilers["xgrammar"] = contenders.xgrammar(vocabulary, row)
     names = list(compilers)
     walker = Walker(vocabulary, row)
     gc.freeze()  # Or collections in the children would time the imports of the other contenders.
@@ -33,6 +32,7 @@ def main() -> None:
     files = _spread(list(bench_cases(options.bench)), options.sample)
     groups = _spread(list(suite_cases(options.suite)), options.sample)
     walked = {case.name for case in _spread(files, options.walks)}
+    spared = {case.name for case in files} - {case.name for case in _spread(files, options.xgrammar_files)}
     walks: dict[str, Counter[str]] = {name: Counter() for name in names}
     bench: report.Outcomes = {name: [] for name in names}
     suite: report.Outcomes = {name: [] for name in names}
@@ -41,7 +41,8 @@ def main() -> None:
             print(f"\r{number + 1} of {len(cases)} ", end="", file=sys.stderr)
             instances = _tokenize(case, vocabulary)
             for name, replayer in replayers.items():  # In turn, so that all see the same machine.
-                outcome = replayer.replay(case.schema, instances)
+                skipped = name == "xgrammar" and case.name in spared
+                outcome = Outcome("skipped") if skipped else replayer.replay(case.schema, instances)
                 outcomes[name].append(outcome)
                 ending = replayer.walk(case.name) if case.name in walked and not outcome.failure else "skipped"
                 walks[name][ending] += 1
@@ -70,7 +71,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--sample", type=int, help="take only this many cases of each set, evenly spread")
     parser.add_argument("--walks", type=int, default=300, help="how many of the files get a random walk")
     parser.add_argument("--timeout", type=float, default=10, help="seconds that one compilation may take")
-    parser.add_argument("--without-xgrammar", action="store_true", help="leave out the slowest contender")
+    parser.add_argument("--xgrammar-files", type=int, default=100, help="how many files xgrammar gets: it is slow")
     parser.add_argument("--verbose", action="store_true", help="name each case that strictserve does not pass")
     return parser.parse_args()
 

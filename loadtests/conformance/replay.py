@@ -18,7 +18,7 @@ _SECONDS_A_TOKEN = 0.005
 
 @dataclass
 class Outcome:
-    """`failure` is "refused", "timed out" or "crashed". Times are in seconds of processor time."""
+    """`failure` is "skipped", "refused", "timed out" or "crashed". Times are in seconds of processor time."""
 
     failure: str = ""
     detail: str = ""

@@ -15,8 +15,10 @@ def conformance_rows(bench: Outcomes, suite: Outcomes) -> Iterator[Row]:
     def count(outcomes: Outcomes, measure: Callable[[Outcome], int]) -> list[int]:
         return [sum(map(measure, own)) for own in outcomes.values()]
 
-    files = len(bench["strictserve"])
-    yield f"Files passing, of {files:,}", [f"{n / files:.1%}" for n in count(bench, lambda outcome: outcome.passed)]
+    tried = count(bench, lambda outcome: outcome.failure != "skipped")
+    passed = count(bench, lambda outcome: outcome.passed)
+    yield "Files tried", [f"{n:,}" for n in tried]
+    yield "Files passing", [f"{n / max(total, 1):.1%}" for n, total in zip(passed, tried, strict=True)]
     for label, outcomes, measure in (
         ("Files refused", bench, lambda outcome: outcome.failure == "refused"),
         ("Files with a valid instance rejected", bench, lambda outcome: outcome.valid_rejected > 0),
@@ -36,7 +38,7 @@ def walk_rows(walks: dict[str, Counter[str]]) -> Iterator[Row]:
 
 
 def timing_rows(bench: Outcomes) -> Iterator[Row]:
-    """On the files that both we and llguidance pass. Another contender's time-outs are missing from its figures."""
+    """On the files that both we and llguidance pass. xgrammar's are from those of them that it compiled."""
     shared = [
         ours.passed and theirs.passed for ours, theirs in zip(bench["strictserve"], bench["llguidance"], strict=True)
     ]

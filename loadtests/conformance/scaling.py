@@ -24,6 +24,11 @@ def _keys(count: int) -> tuple[Any, Any]:
     return schema, dict.fromkeys(names, 7)
 
 
+def _optional_keys(count: int) -> tuple[Any, Any]:
+    schema, document = _keys(count)
+    return schema | {"required": []}, dict.fromkeys(list(document)[:: count // 20], 7)
+
+
 def _enum(count: int) -> tuple[Any, Any]:
     values = [f"{number * 7919 % 100_003} units" for number in range(count)]
     return {"type": "array", "items": {"enum": values}}, values[:20]
@@ -35,7 +40,8 @@ def _output(count: int) -> tuple[Any, Any]:
 
 
 WORKLOADS: dict[str, tuple[Callable[[int], tuple[Any, Any]], int]] = {
-    "keys (100 to 1,000)": (_keys, 100),
+    "keys (100 to 1,000, all written)": (_keys, 100),
+    "optional keys (100 to 1,000, 20 written)": (_optional_keys, 100),
     "enum values (1,000 to 10,000)": (_enum, 1000),
     "output (50 to 500 objects)": (_output, 50),
 }

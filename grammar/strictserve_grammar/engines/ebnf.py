@@ -17,7 +17,7 @@ _MOST_CHARACTERS = 1500
 def to_ebnf(form: Form) -> str | None:
     if len(form) > _MOST_NODES or form[ROOT].numbers or not all(map(_is_fixed, form)):
         return None
-    if any(member.value <= index for index, node in enumerate(form) for member in _members(node)):
+    if any(value <= index and form[value].objects for index, node in enumerate(form) for _, value, _ in _members(node)):
         return None  # Nodes are numbered as they are reached, so this rules out recursion.
     rules = [f"root ::= n{ROOT}"]
     for index, node in enumerate(form):

@@ -12,6 +12,7 @@ from strictserve_grammar.errors import ConstraintError
 from strictserve_grammar.form import ROOT, ArrayShape, Form, Node, ObjectShape, Property
 from strictserve_grammar.scalars import NumberSet, StringSet
 from strictserve_grammar.schema import limits
+from strictserve_grammar.schema.alternatives import ANY_STRING
 
 State = TypeVar("State", bound=Hashable)
 
@@ -32,15 +33,15 @@ class _Writer:
         self._rules: dict[str, str] = {}
         self._states = 0
         self._values = [
-            f"n{index}" if node.arrays or node.objects else self._value(node) for index, node in enumerate(form)
+            f"n{index}" if node.arrays or node.objects else self._choice(list(self._choices(node)))
+            for index, node in enumerate(form)
         ]
         for name, node in zip(self._values, form, strict=True):
             if node.arrays or node.objects:
                 self._lines.append(f"{name}: {' | '.join(self._choices(node))}")
         self.source = "\n".join([f"start: {self._values[ROOT]}", *self._lines, ""])
 
-    def _value(self, node: Node) -> str:
-        choices = list(self._choices(node))
+    def _choice(self, choices: list[str]) -> str:
         return choices[0] if len(choices) == 1 else self._rule(choices)
 
     def _choices(self, node: Node) -> Iterator[str]:
@@ -56,11 +57,14 @@ class _Writer:
                     self._unordered(shape) if shape.any_order and shape.properties else self._ordered(shape)
                 )
 
-    def _terminal(self, allowed: NumberSet | StringSet) -> str:
+    def _terminal(self, allowed: NumberSet | StringSet, is_key: bool = False) -> str:
         name = self._terminals.get(allowed)
         if name is None:
             name = self._terminals[allowed] = f"S{len(self._terminals)}"
-            self._lines.append(allowed.lark(name))
+            if is_key and isinstance(allowed, StringSet) and allowed != ANY_STRING:
+                self._lines.append(allowed.lark(name, any_string=self._terminal(ANY_STRING)))
+            else:
+                self._lines.append(allowed.lark(name))
         return name
 
     def _rule(self, choices: list[str]) -> str:
@@ -74,11 +78,11 @@ class _Writer:
         return f"{_quote(encode_basestring(member.name))} {_COLON} {self._values[member.value]}"
 
     def _extras(self, shape: ObjectShape) -> list[str]:
-        return [f"{self._terminal(keys)} {_COLON} {self._values[value]}" for keys, value in shape.extras]
+        return [f"{self._terminal(keys, is_key=True)} {_COLON} {self._values[value]}" for keys, value in shape.extras]
 
     def _list(self, kinds: list[str], least: int, most: int | None) -> str:
         """At least one item, each of any of these kinds."""
-        item = kinds[0] if len(kinds) == 1 else self._rule(kinds)
+        item = self._choice(kinds)
         if most == 1:
             return item
         if most is None and least <= 1:
@@ -127,10 +131,11 @@ class _Writer:
                 yield self._list(self._extras(shape), least - count, room) + ' "}"'
                 return
             member, counted = members[position], min(count + 1, enough)
-            if not owed[position + 1] and counted >= least:
-                yield f'{self._member(member)} "}}"'
+            after = ['"}"'] if not owed[position + 1] and counted >= least else []
             if can_add(position + 1, counted):
-                yield f"{self._member(member)} {_COMMA} {name((position + 1, counted))}"
+                after.append(f"{_COMMA} {name((position + 1, counted))}")
+            if after:
+                yield f"{self._member(member)} {self._choice(after)}"
             if not member.required and can_add(position + 1, count):
                 yield name((position + 1, count))
 

@@ -38,10 +38,14 @@ class ObjectRule(NamedTuple):
     wanted: tuple[str, ...] = ()
 
     def terms_for(self, name: str, certain: bool = False) -> Terms:
+        if len(self.members) == 1 and not self.pins:
+            return self.members[0].terms_for(name, certain)
         terms = [term for members in self.members for term in members.terms_for(name, certain)]
         return (*terms, *(term for pinned, term in self.pins if pinned == name))
 
     def meet(self, other: "ObjectRule") -> "ObjectRule":
+        if self is ANY_OBJECT or other is ANY_OBJECT:
+            return other if self is ANY_OBJECT else self
         return ObjectRule(
             merged(self.members, other.members),
             merged(self.required, other.required),
@@ -82,6 +86,8 @@ class ArrayRule(NamedTuple):
         return tuple(term for term in terms if term is not None)
 
     def meet(self, other: "ArrayRule") -> "ArrayRule":
+        if self is ANY_ARRAY or other is ANY_ARRAY:
+            return other if self is ANY_ARRAY else self
         return ArrayRule(
             merged(self.items, other.items),
             merged(self.pins, other.pins),

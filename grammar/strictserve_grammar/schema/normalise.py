@@ -56,9 +56,9 @@ class _Table:
         return next((child for child in needed if child not in live), None)
 
     def _node_for(self, terms: t.Terms) -> int:
-        terms = tuple(dict.fromkeys([target for target in map(_follow, terms) if target is not t.TRUE]))
-        if t.FALSE in terms:
-            terms = (t.FALSE,)
+        if len(terms) != 1 or isinstance(terms[0], t.Ref) or terms[0] is t.TRUE:
+            terms = tuple(dict.fromkeys([target for target in map(_follow, terms) if target is not t.TRUE]))
+            terms = (t.FALSE,) if t.FALSE in terms else terms
         # Most values have nothing but a type, and can share a node.
         key = terms[0].names if len(terms) == 1 and isinstance(terms[0], t.Types) else terms
         index = self._indexes.setdefault(key, len(self._terms))

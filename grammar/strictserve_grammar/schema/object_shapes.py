@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from strictserve_grammar.form import Extra, ObjectShape, Property
 from strictserve_grammar.scalars import StringSet
 from strictserve_grammar.schema import terms as t
-from strictserve_grammar.schema.alternatives import ANY_STRING, ObjectRule, intersect
+from strictserve_grammar.schema.alternatives import ANY_OBJECT, ANY_STRING, ObjectRule, intersect
 from strictserve_grammar.schema.meaning import Meanings
 
 Region = tuple[StringSet, t.Terms]
@@ -24,6 +24,8 @@ class ObjectShapes:
 
     def of(self, rules: tuple[ObjectRule, ...]) -> tuple[ObjectShape, ...]:
         """A closed object takes a key that only a negation asks for as the last resort."""
+        if rules == (ANY_OBJECT,):
+            return (ObjectShape(extras=(Extra(ANY_STRING, self._node_for(())),)),)
         cases = [case for rule in rules for case in self._choose_witnesses(rule)]
         plain = [case for case in cases if not self._is_closed(case) or _asks_only_for_own_keys(case)]
         return tuple(self._shape(case) for case in plain or cases)

@@ -1,42 +1,49 @@
 """Removes from a draft of the form all that no finite document satisfies, so that no path leads to a dead end."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from strictserve_grammar.form import ROOT, ArrayShape, Counted, Extra, Form, Node, ObjectShape, Property
 from strictserve_grammar.schema.alternatives import lower
 
+Shape = TypeVar("Shape", ArrayShape, ObjectShape)
+
 
 def satisfiable(nodes: Sequence[Node]) -> set[int]:
-    """The nodes that have a finite value. A node is looked at again only when one of its children comes alive."""
-    parents: list[set[int]] = [set() for _ in nodes]
-    for index, node in enumerate(nodes):
-        for child in children(node):
-            parents[child].add(index)
+    """The nodes that have a finite value. Children mostly follow their parents, so one pass backwards finds most."""
     live: set[int] = set()
     pending = set(range(len(nodes)))
+    parents: dict[int, list[int]] = defaultdict(list)
     while pending:
         woken: set[int] = set()
         for index in sorted(pending, reverse=True):
             if _has_value(nodes[index], live):
                 live.add(index)
-                woken |= parents[index]
+                woken.update(parents.pop(index, ()))
+            else:
+                for child in set(_children(nodes[index])) - live:
+                    parents[child].append(index)
         pending = woken - live
     return live
 
 
 def prune(nodes: Sequence[Node], live: set[int]) -> Form:
-    """The live nodes that the root reaches, numbered afresh."""
-    numbers = {ROOT: ROOT}
-    kept = [_trim(nodes[ROOT], live)]
-    for node in kept:
-        for child in children(node):
-            if child not in numbers:
-                numbers[child] = len(kept)
-                kept.append(_trim(nodes[child], live))
-    return tuple(_renumber(node, numbers) for node in kept)
+    """The live nodes that the root reaches, in their old order."""
+    kept = {ROOT: _trim(nodes[ROOT], live)}
+    reached = [ROOT]
+    for index in reached:
+        for child in _children(kept[index]):
+            if child not in kept:
+                kept[child] = _trim(nodes[child], live)
+                reached.append(child)
+    numbers = {index: number for number, index in enumerate(sorted(kept))}
+    if len(kept) == len(nodes):
+        return tuple(kept[index] for index in numbers)
+    return tuple(_renumber(kept[index], numbers) for index in numbers)
 
 
-def children(node: Node) -> Iterator[int]:
+def _children(node: Node) -> Iterator[int]:
     for array in node.arrays:
         yield from array.prefix
         yield from (counted.value for counted in array.counted)
@@ -52,16 +59,23 @@ def _has_value(node: Node, live: set[int]) -> bool:
 
 
 def _trim(node: Node, live: set[int]) -> Node:
-    if not node.arrays and not node.objects:
+    literals, numbers, strings, arrays, objects = node
+    if not arrays and not objects:
         return node
-    arrays = dict.fromkeys(_trim_array(shape, live) for shape in node.arrays)
-    objects = dict.fromkeys(_trim_object(shape, live) for shape in node.objects)
-    return node._replace(arrays=tuple(filter(None, arrays)), objects=tuple(filter(None, objects)))
+    arrays = _distinct([_trim_array(shape, live) for shape in arrays])
+    return Node(literals, numbers, strings, arrays, _distinct([_trim_object(shape, live) for shape in objects]))
+
+
+def _distinct(shapes: list[Shape | None]) -> tuple[Shape, ...]:
+    return tuple(filter(None, shapes if len(shapes) < 2 else dict.fromkeys(shapes)))
 
 
 def _trim_object(shape: ObjectShape, live: set[int]) -> ObjectShape | None:
-    properties = tuple(member for member in shape.properties if member.value in live)
-    extras = tuple(extra for extra in shape.extras if extra.value in live)
+    properties = tuple([member for member in shape.properties if member.value in live])
+    extras = tuple([extra for extra in shape.extras if extra.value in live])
+    intact = len(properties) == len(shape.properties) and len(extras) == len(shape.extras)
+    if intact and not shape.min_properties and shape.max_properties is None and not shape.needs_extra:
+        return shape
     required = sum(member.required for member in shape.properties)
     if sum(member.required for member in properties) < required or (shape.needs_extra and not extras):
         return None
