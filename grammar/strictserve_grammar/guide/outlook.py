@@ -66,7 +66,7 @@ class Outlook:
         for effect, tokens in lexicon.classes.table(cursors).among(alike):
             if (plan := self.plan_after(int(tokens[0]))) is None:
                 continue
-            if not compared:
+            if not compared or not plan:  # An empty plan says that the state was safe without one.
                 yield Branch(tokens, plan)
             elif not _carries_over(effect, plan):
                 bits[tokens[:_MOST_TRIED_SINGLY]] = True

@@ -24,7 +24,15 @@ def longest_fresh_ending(term: Term) -> float:
     """For an ending that must also avoid the values written before."""
     if term.kind is Kind.WORDS:
         return longest_ending(term)
-    return _WIDEST * (1 + min(term.longest, _characters(term) + LONGEST_DETOUR if is_extendable(term) else math.inf))
+    nearby = _characters(term) + LONGEST_DETOUR if is_extendable(term) and _loops_branch(term) else math.inf
+    return _WIDEST * (1 + min(term.longest, nearby))
+
+
+def _loops_branch(term: Term) -> bool:
+    """Whether each further character multiplies the members, as it does not in `a+`."""
+    if term.kind is Kind.REPEAT and term.longest == math.inf:
+        return least_count(term.parts[0]) > 1
+    return term.kind is Kind.NOT or all(map(_loops_branch, term.parts))
 
 
 @lru_cache(maxsize=1 << 12)

@@ -4,9 +4,9 @@ Each character has one spelling, that of `json.dumps(ensure_ascii=False)`, and n
 intersection and complement mean the same on the text as on the value.
 """
 
-import json
 from collections import defaultdict
 from functools import lru_cache
+from json.encoder import encode_basestring
 
 from . import ranges
 from .ranges import Ranges
@@ -27,7 +27,7 @@ _LARGEST_UNNAMED = 12
 
 def spell(text: str) -> str:
     """The text as it stands between JSON's quotes."""
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+    return encode_basestring(text)[1:-1]
 
 
 def _point(point: int) -> str:
@@ -97,7 +97,7 @@ def to_regex(term: Term, quote: str) -> str | None:
 
 
 def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return encode_basestring(text).replace("\x7f", "\\u007f")
 
 
 def to_lark(term: Term, name: str, quote: str, any_string: str | None = None) -> str:

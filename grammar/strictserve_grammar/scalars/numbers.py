@@ -81,6 +81,8 @@ class NumberSet:
     @property
     def term(self) -> Term:
         """The numerals that may be written."""
+        if len(self.spans) == 1 and not self.listed:
+            return span_term(self.spans[0])
         return either(words(map(repr, self.listed)), *map(span_term, self.spans))
 
     def is_empty(self) -> bool:

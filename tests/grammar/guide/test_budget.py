@@ -75,3 +75,17 @@ def test_a_copy_has_its_own_budget():
 def test_an_enormous_least_document_is_refused():
     with pytest.raises(ConstraintError, match="token limit"):
         compiler().json_schema({"type": "string", "minLength": 5_000_000}).matcher(100)
+
+
+def test_items_that_must_keep_growing_are_stopped_in_time():
+    schema = {"type": "array", "uniqueItems": True, "items": {"type": "string", "pattern": "^x+$"}}
+    start = json.dumps(["x" * length for length in range(1, 25)])[:-1]
+    assert "," not in allowed_texts(after(schema, start, len(start) + 20))
+    assert "," in allowed_texts(after(schema, start, len(start) + 40))
+
+
+def test_planning_for_one_mask_is_bounded(monkeypatch):
+    matcher = after({"type": "array", "items": {"type": "integer"}}, "[", max_tokens=5)
+    monkeypatch.setattr("strictserve_grammar.guide.planner._MOST_STEPS", 1)
+    with pytest.raises(ConstraintError, match="steps"):
+        matcher.mask()

@@ -102,3 +102,10 @@ def test_a_copy_has_its_own_memory():
 
 def test_a_long_array_of_unique_numbers_gets_through():
     assert takes(UNIQUE | {"items": {"type": "integer"}}, str(list(range(120))))
+
+
+def test_text_stays_free_while_other_items_are_running_out():
+    schema = UNIQUE | {"prefixItems": [{}, {}], "items": {"type": "boolean"}}
+    assert allowed_texts(after(schema, '["a", "b')) >= allowed_texts(after({"maxItems": 2}, '["a", "b')) - {'", "'}
+    keys = {"propertyNames": {"pattern": "^(a|x.*)$"}, "patternProperties": {"^a$": {"type": "null"}}}
+    assert {"b", "é", "red", "{"} <= allowed_texts(after(keys, '{"a": null, "x'))
