@@ -1,57 +1,57 @@
-"""The CPU kernel: NumPy on one row at a time, so that the row stays in the cache."""
+"""The CPU kernel, compiled by Numba: NumPy cannot skip the words that allow everything, as most in a string do."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
 import torch
+from numba import int32, int64, uint32, uint64
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-# Listing tokens beats a pass over the whole row while no more than this share of a mask's bytes hold any.
-LISTED_SHARE = 1 / 8
+# With more disallowed tokens than this in a word, one vector operation beats a store for each.
+_FEW_BITS = 4
 
 
 def mask_on_cpu(logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int], minus_infinity: int) -> None:
-    table = logits.numpy()
-    covered = min(table.shape[1], masks.shape[1] * 32)
-    for index, row in enumerate(rows):
-        _mask_row(table[row, :covered], masks[index].tobytes(), minus_infinity)
-    if covered < table.shape[1]:
-        table[list(rows), covered:] = minus_infinity
+    (height, width), stride = logits.shape, logits.stride(0)
+    # One flat array, so that the compiler knows a row to be contiguous even in a column slice.
+    flat = logits.as_strided(((height - 1) * stride + width,), (1,)).numpy()
+    words = np.ascontiguousarray(masks).view(np.uint32)
+    _compiled(flat.dtype)(flat, stride, width, words, np.array(rows, np.int64), minus_infinity)
 
 
-def _mask_row(values: NDArray[Any], mask: bytes, minus_infinity: int) -> None:
-    allowed, disallowed = _list_rare_side(mask, len(values))
-    if disallowed is not None:
-        values[disallowed] = minus_infinity
-    elif allowed is not None:
-        kept = values[allowed]
-        values.fill(minus_infinity)
-        values[allowed] = kept
-    else:
-        # Times 1 the two XORs cancel; times 0 only the second is left. Unlike np.where, this never branches.
-        values ^= minus_infinity
-        values *= np.unpackbits(np.frombuffer(mask, np.uint8), count=len(values), bitorder="little")
-        values ^= minus_infinity
+@cache
+def _compiled(dtype: np.dtype[Any]) -> Callable[..., None]:
+    # A fixed signature, or a read-only mask would stall traffic with another compilation.
+    logit, words = numba.from_dtype(dtype), numba.types.Array(uint32, 2, "C", readonly=True)
+    return numba.njit(numba.void(logit[::1], int64, int64, words, int64[::1], logit), nogil=True)(_mask_rows)
 
 
-@lru_cache(maxsize=64)
-def _list_rare_side(mask: bytes, width: int) -> tuple[NDArray[np.intp] | None, NDArray[np.intp] | None]:
-    """The allowed tokens or the disallowed ones, if either are few. Cached: a string has one mask for many steps."""
-    bits = np.frombuffer(mask, np.uint8)
-    limit = len(bits) * LISTED_SHARE
-    if np.count_nonzero(bits) <= limit:
-        return _set_bits(bits, width), None
-    inverted = ~bits
-    if np.count_nonzero(inverted) <= limit:
-        return None, _set_bits(inverted, width)
-    return None, None
-
-
-def _set_bits(bits: NDArray[np.uint8], width: int) -> NDArray[np.intp]:
-    # nonzero is vectorised for booleans only.
-    occupied = (bits != 0).nonzero()[0]
-    found = np.unpackbits(bits[occupied], bitorder="little").view(np.bool_).nonzero()[0]
-    positions = (occupied[found >> 3] << 3) | (found & 7)
-    return positions[: positions.searchsorted(width)]
+def _mask_rows(flat: Any, stride: int, width: int, words: Any, rows: Any, minus_infinity: int) -> None:
+    # Indices are unsigned throughout: Numba then leaves out its check for negative ones, which prevents vectorising.
+    whole_words = min(words.shape[1], width // 32)
+    for index in range(len(rows)):
+        row, mask = flat[rows[index] * stride : rows[index] * stride + width], words[index]
+        for place in range(uint64(whole_words)):
+            banned = uint32(~mask[place])
+            if banned == 0:
+                continue
+            start = uint64(place * uint64(32))
+            beyond_few = banned
+            for _ in range(_FEW_BITS):
+                beyond_few = uint32(beyond_few & (beyond_few - uint32(1)))
+            if beyond_few == 0:
+                while banned:
+                    row[start + uint64(trailing_zeros(banned))] = minus_infinity
+                    banned = uint32(banned & (banned - uint32(1)))
+            else:
+                # A loop of a known length would be unrolled and left scalar.
+                for bit in range(uint64(min(32, width))):
+                    kept, chosen = row[start + bit], -int32((banned >> uint32(bit)) & uint32(1))
+                    row[start + bit] = kept ^ ((kept ^ minus_infinity) & chosen)
+        for token in range(whole_words * 32, width):
+            if token // 32 >= len(mask) or not (mask[token // 32] >> (token % 32)) & 1:
+                row[token] = minus_infinity

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from strictserve_kernels.cpu import mask_on_cpu
-
 Kernel = Callable[[torch.Tensor, NDArray[np.int32], Sequence[int], int], None]
 
 # Kernels see logits as integers: no NaN's bits can change, and NumPy needs no bfloat16.
@@ -60,7 +58,7 @@ class Masker:
 
 
 def _choose_kernel(device: torch.device) -> Kernel:
-    # Triton is imported only where it runs: a CPU install need not have it.
+    # Triton and Numba are each imported only where they run.
     if device.type == "cuda":
         from strictserve_kernels.gpu import GpuKernel
 
@@ -71,4 +69,6 @@ def _choose_kernel(device: torch.device) -> Kernel:
         from strictserve_kernels.gpu import mask_in_interpreter
 
         return mask_in_interpreter
+    from strictserve_kernels.cpu import mask_on_cpu
+
     return mask_on_cpu

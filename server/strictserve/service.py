@@ -13,7 +13,7 @@ from strictserve.generation import Delta, FreeEnding, GrammarEnding, Job, Sampli
 from strictserve.grammar_service import GrammarService
 from strictserve.isolation.compiling import Compiled
 from strictserve.last_check import LastCheck
-from strictserve.prompts import Prompter
+from strictserve.prompts import Prompter, prompt_too_long
 from strictserve.settings import Settings
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Service:
     def __init__(self, engine: "Engine", settings: Settings) -> None:
         self.engine = engine
         self.settings = settings
-        self.prompter = Prompter(engine.tokenizer, settings.chat_template)
+        self.prompter = Prompter(engine.tokenizer, engine.context_tokens, settings.chat_template)
         self._grammars = GrammarService(engine.vocabulary, settings.grammar_cache_bytes)
         self._last_check = LastCheck()
 
@@ -83,10 +83,10 @@ class Service:
                 yield delta
 
     async def _plan(self, order: Order) -> list[Job]:
-        rooms = [self._room_after(prompt, order) for prompt in order.prompts]
         compiled = await self._grammars.compile(order.constraint, order.close_on_limit) if order.constraint else None
         jobs = []
-        for prompt, room in zip(order.prompts, rooms, strict=True):
+        for prompt in order.prompts:
+            room = self._room_after(prompt, order)
             limit = min(room, order.max_tokens or self.engine.default_max_tokens or room)
             ending = self._grammar_ending(compiled, limit, room) if compiled else order.free_ending
             for choice in range(order.n):
@@ -99,12 +99,7 @@ class Service:
         if not prompt:
             raise ApiError("The prompt is empty.", param=order.prompt_param, code="invalid_value")
         if len(prompt) >= context:
-            raise ApiError(
-                f"The prompt is too long: it has {len(prompt)} tokens, and the model's context length is {context} "
-                "tokens, the answer included.",
-                param=order.prompt_param,
-                code="context_length_exceeded",
-            )
+            raise prompt_too_long(len(prompt), context, order.prompt_param)
         return context - len(prompt)
 
     def _grammar_ending(self, compiled: Compiled, limit: int, room: int) -> GrammarEnding:

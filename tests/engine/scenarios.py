@@ -1,11 +1,13 @@
 """Runs scheduling scenarios on the real engine, in this process, and writes what happened as JSON.
 
-    python -m tests.engine.scenarios RUNNER SCHEDULER OUTPUT_FILE [engine flags]
+    python -m tests.engine.scenarios OUTPUT_FOLDER v1|v2
 
-vLLM picks its runner and patches torch once for the whole process, so each combination needs its own.
+vLLM picks its runner as it is imported, and sets up one engine a process. So each path is a fork, after the imports.
 """
 
+import importlib
 import json
+import multiprocessing
 import os
 import sys
 from importlib.metadata import version
@@ -32,8 +34,18 @@ BLOCK_TOKENS = 32
 # Two prompts of two blocks each fit, and only one of them can grow.
 BLOCKS = 6
 
+DRAFTS = '{"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_min": 1, "prompt_lookup_max": 2}'
+SYNC, ASYNC = "--no-async-scheduling", "--async-scheduling"
+PATHS = {
+    "v1-sync": [SYNC],  # What a CPU runs.
+    "v1-async": [ASYNC],
+    "v1-sync-drafts-and-chunks": [SYNC, "--speculative-config", DRAFTS, "--max-num-batched-tokens", "8"],
+    "v2-async": [ASYNC],  # What a GPU runs. On a CPU, V2 goes through Triton's interpreter.
+    "v2-sync": [SYNC],
+}
 
-def choose_path(runner, scheduler):
+
+def choose_runner(runner):
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "v2"))
     prepare_environment()
@@ -54,8 +66,9 @@ def choose_path(runner, scheduler):
     update_config = CpuPlatform.check_and_update_config
 
     def keep_scheduler(config):
+        chosen = config.scheduler_config.async_scheduling
         update_config(config)
-        config.scheduler_config.async_scheduling = scheduler == "async"
+        config.scheduler_config.async_scheduling = chosen
 
     CpuPlatform.check_and_update_config = staticmethod(keep_scheduler)
 
@@ -122,9 +135,8 @@ def prompt_of(text, tokens):
     raise ValueError(f"{text!r} is too long")
 
 
-def main(runner, scheduler, output_file, *flags):
-    choose_path(runner, scheduler)
-    bench = Bench(["--async-scheduling" if scheduler == "async" else "--no-async-scheduling", *flags])
+def run_path(output_file, flags):
+    bench = Bench(flags)
     cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
     free = Job(prompt_of("Name a river.", 24), 5, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True))
     rivals = [prompt_of(f"{animal}: describe it in JSON.", 54) for animal in ("A wild horse", "My dog")]
@@ -138,7 +150,20 @@ def main(runner, scheduler, output_file, *flags):
         "runner_is_v2": bench.scheduler.use_v2_model_runner,
         "free_blocks": bench.scheduler.kv_cache_manager.block_pool.get_num_free_blocks(),
     }
-    Path(output_file).write_text(json.dumps(report))
+    output_file.write_text(json.dumps(report))
+
+
+def main(folder, runner):
+    choose_runner(runner)
+    for module in ("strictserve.engine.client", "strictserve.engine.scheduler", "vllm.v1.engine.llm_engine"):
+        importlib.import_module(module)
+    for path, flags in PATHS.items():
+        if path.startswith(runner):
+            process = multiprocessing.get_context("fork").Process(target=run_path, args=(Path(folder, path), flags))
+            process.start()
+            process.join()
+            if process.exitcode:
+                sys.exit(f"{path} failed")
 
 
 if __name__ == "__main__":

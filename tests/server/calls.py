@@ -7,7 +7,7 @@ import jsonschema
 
 from tests.models import MODEL
 
-CONTEXT_TOKENS = 2048
+CONTEXT_TOKENS = 640
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 MESSAGES = [{"role": "user", "content": "Describe Tom, a black cat of 3 years who lives indoors."}]

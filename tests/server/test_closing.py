@@ -79,6 +79,6 @@ def test_the_contexts_end_is_a_limit_too(http):
         return http.post(COMPLETIONS, json=body)
 
     assert refusal(send(3))["code"] == "context_length_exceeded"
-    reply = answer(send(18))
+    reply = answer(send(24))
     document(reply["choices"][0], TALE)
     assert reply["usage"]["total_tokens"] <= CONTEXT_TOKENS

@@ -1,4 +1,4 @@
-"""Large schemas are served, and a small request beside them does not wait for their answers."""
+"""Large schemas are served beside small ones, and those past the limits are refused."""
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
@@ -24,8 +24,8 @@ LARGE = {
 
 def test_large_schemas_are_served_beside_a_small_one(http):
     def send(schema):
-        body = chat_body(schema, max_tokens=60 if schema is LARGE["depth"] else 25, close_on_limit=True)
-        return document(answer(http.post(CHAT, json=body | {"schema_in_prompt": False}))["choices"][0], schema)
+        body = chat_body(schema, max_tokens=90 if schema is LARGE["depth"] else 20, close_on_limit=True)
+        return document(answer(http.post(CHAT, json=body))["choices"][0], schema)
 
     with ThreadPoolExecutor(len(LARGE) + 1) as threads:
         assert len(list(threads.map(send, [*LARGE.values(), PET]))) == len(LARGE) + 1

@@ -43,7 +43,7 @@ def test_a_closed_field_costs_one_pass_and_one_mask(http, server):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_hanging_up_frees_the_slots(server, stream):
-    body = json.dumps(chat_body(STORY, stream=stream, n=2, max_tokens=1500)).encode()
+    body = json.dumps(chat_body(STORY, stream=stream, n=2, max_tokens=500)).encode()
     url = httpx.URL(server.url)
     with socket.create_connection((url.host, url.port)) as connection:
         connection.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)

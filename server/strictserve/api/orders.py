@@ -5,6 +5,7 @@ import asyncio
 from strictserve.api.bodies import ChatBody, CompletionBody, GenerationBody, unsupported
 from strictserve.constraints import Constraint, read_constraint
 from strictserve.errors import ApiError
+from strictserve.prompts import Shown
 from strictserve.service import Order, Service
 
 # OpenAI's default for free completions. A document gets the whole context.
@@ -14,7 +15,7 @@ _FREE_COMPLETION_TOKENS = 16
 async def chat_order(service: Service, body: ChatBody) -> Order:
     constraint = _admit(service, body)
     messages = [message.for_template(f"messages[{index}]") for index, message in enumerate(body.messages)]
-    shown = constraint if body.schema_in_prompt else None
+    shown = _shown(body, constraint)
     prompt = await asyncio.to_thread(service.prompter.chat, messages, shown, body.chat_template_kwargs)
     logprobs = (body.top_logprobs or 0) if body.logprobs else None
     return _order(service, body, constraint, [prompt], "messages", logprobs, None)
@@ -27,7 +28,7 @@ async def completion_order(service: Service, body: CompletionBody) -> Order:
     for prompt in body.prompts():
         if isinstance(prompt, list):
             _require_known_tokens(service, prompt, "prompt")
-    shown = constraint if body.schema_in_prompt else None
+    shown = _shown(body, constraint)
     prompts = await asyncio.to_thread(lambda: [service.prompter.completion(each, shown) for each in body.prompts()])
     default_max_tokens = None if constraint else _FREE_COMPLETION_TOKENS
     return _order(service, body, constraint, prompts, "prompt", body.logprobs, default_max_tokens)
@@ -49,6 +50,12 @@ def _admit(service: Service, body: GenerationBody) -> Constraint | None:
     if constraint and body.ignore_eos:
         raise unsupported("ignore_eos", "ignore_eos under a constraint, since nothing may follow a document")
     return constraint
+
+
+def _shown(body: GenerationBody, constraint: Constraint | None) -> Shown | None:
+    if constraint is None or not body.schema_in_prompt:
+        return None
+    return Shown(constraint, whole="schema_in_prompt" in body.model_fields_set)
 
 
 def _require_known_tokens(service: Service, tokens: list[int], param: str) -> None:

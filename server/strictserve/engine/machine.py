@@ -40,6 +40,8 @@ class Machine:
             "kv_cache_memory_bytes": min(max(self.free_bytes // 8, _GIB), self.free_bytes // 3),
             # The prefix cache shares whole blocks only, and vLLM's 128 tokens are more than many prompts have.
             "block_size": 32,
+            # While others wait, a long prompt is read in pieces this size, or they would stall for all of it.
+            "long_prefill_token_threshold": 128,
             # Compiling needs a C++ compiler and minutes at every new start.
             "enforce_eager": True,
         }

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
+from vllm.platforms import current_platform
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.output import SchedulerOutput
@@ -15,6 +16,7 @@ from strictserve.engine.follower import Follower
 from strictserve.engine.jumps import JumpingScheduler, follower_of
 from strictserve.engine.messages import HookSettings, TimedGrammarOutput, take_ending
 from strictserve.engine.vocabulary import load_vocabulary
+from strictserve.engine.waiting import sleep_while_waiting
 from strictserve_grammar import Compiler
 
 _LOADING_THREADS = 4
@@ -25,6 +27,8 @@ class MaskingScheduler(JumpingScheduler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if current_platform.is_cpu():
+            sleep_while_waiting()
         config = self.vllm_config
         settings = HookSettings.read_from(config.additional_config)
         self.jumps_forward = settings.jump_forward
