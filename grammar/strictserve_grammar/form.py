@@ -46,7 +46,10 @@ class Counted(NamedTuple):
 
 
 class ArrayShape(NamedTuple):
-    """The prefix, which may stop early, then a tail in which each item is `items` or one of the `counted`."""
+    """The prefix, which may stop early, then a tail in which each item is `items` or one of the `counted`.
+
+    A counted kind with no ceiling is a part of `items`.
+    """
 
     prefix: tuple[int, ...] = ()
     items: int | None = None

@@ -159,7 +159,8 @@ class _Writer:
 
         def choices(state: tuple[int, ...], name: Callable[[tuple[int, ...]], str]) -> Iterator[str]:
             length, counts = state[0], state[1:]
-            if length >= len(prefix) and shape.items is not None and not shape.counted:
+            is_counting = owed(counts) or any(kind.most is not None for kind in shape.counted)
+            if length >= len(prefix) and shape.items is not None and not is_counting:
                 room = None if most is None else most - length
                 yield self._list([self._values[shape.items]], least - length, room) + ' "]"'
                 return
@@ -206,7 +207,9 @@ def _next_items(shape: ArrayShape, length: int, counts: tuple[int, ...]) -> Iter
     if shape.items is not None:
         yield shape.items, counts
     for position, (kind, count) in enumerate(zip(shape.counted, counts, strict=True)):
-        if count != kind.most:
+        # Once there are enough of a kind with no ceiling, it is a plain item, and offering both would be ambiguous.
+        is_plain = kind.most is None and count >= kind.least and shape.items is not None
+        if count != kind.most and not is_plain:
             after = count + 1 if kind.most is not None else min(count + 1, kind.least)
             yield kind.value, (*counts[:position], after, *counts[position + 1 :])
 
