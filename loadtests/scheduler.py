@@ -63,12 +63,12 @@ class Timing:
         return result
 
 
-def run_round(bench: Any, cases: list[Case], timing: Timing) -> None:
-    scheduler, vocabulary = bench.scheduler, bench.vocabulary
+def run_round(rig: Any, cases: list[Case], timing: Timing) -> None:
+    scheduler, vocabulary = rig.scheduler, rig.vocabulary
     scripts = {}
-    requests = [bench.request(case) for case in cases]
+    requests = [rig.request(case) for case in cases]
     for request, case in zip(requests, cases, strict=True):
-        scripts[request.request_id] = Script(vocabulary, json.dumps(case.truth).encode())
+        scripts[request.request_id] = Script(vocabulary, json.dumps(case.truth, separators=rig.separators).encode())
         timing.call("outside", scheduler.add_request, request)
     while not all(request.structured_output_request.is_grammar_ready for request in requests):
         time.sleep(0.01)
@@ -83,7 +83,7 @@ def run_round(bench: Any, cases: list[Case], timing: Timing) -> None:
         step = timing.call("outside", scheduler.schedule)
         timing.call("overlapped", scheduler.get_grammar_bitmask, step)
         tokens = {request_id: sample(scheduler.requests[request_id]) for request_id in step.num_scheduled_tokens}
-        timing.call("outside", scheduler.update_from_output, step, bench.runner_output(tokens))
+        timing.call("outside", scheduler.update_from_output, step, rig.runner_output(tokens))
     for request in requests:
         written = b"".join(map(vocabulary.token_bytes, request.all_token_ids[_PROMPT_TOKENS:]))
         if written != scripts[request.request_id].text or str(request.get_finished_reason()) != "stop":

@@ -30,6 +30,7 @@ _BLOCK_TOKENS = 16  # A GPU's default.
 
 class StockRig:
     scheduler_class: Any = Scheduler
+    separators = (",", ":")  # vLLM's fixed whitespace.
 
     def __init__(self, model: str, batch: int, prompt_tokens: int) -> None:
         flags = f"--max-num-seqs {batch} --max-num-batched-tokens 8192 --block-size {_BLOCK_TOKENS}"
@@ -70,6 +71,7 @@ class StockRig:
 
 class OurRig(StockRig):
     scheduler_class = MaskingScheduler
+    separators = (", ", ": ")
 
     def __init__(self, model: str, batch: int, prompt_tokens: int) -> None:
         super().__init__(model, batch, prompt_tokens)
