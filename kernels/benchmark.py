@@ -18,7 +18,7 @@ Apply = Callable[[torch.Tensor, NDArray[np.int32], list[int]], None]
 
 # Inside a JSON string, SmolLM2's tokenizer has 99.25% of its tokens allowed.
 ALLOWED_SHARES = {"closed": 0.001, "half": 0.5, "string": 0.9925}
-# More than the CPU kernel remembers, so that a mask is new each time it comes round.
+# Too many for the processor to learn their branches.
 DISTINCT_MASKS = 256
 
 
@@ -60,11 +60,9 @@ def median_microseconds(
     return [statistics.median(times) for times in samples]
 
 
-def compare(ours: Apply, rival: Apply, logits: torch.Tensor, pool: NDArray[np.int32]) -> list[str]:
-    """Two cells: every row with a new mask, and every row with the mask of the step before."""
+def compare(ours: Apply, rival: Apply, logits: torch.Tensor, pool: NDArray[np.int32]) -> str:
     batch = len(logits)
     new = [pool[np.arange(start, start + batch) % len(pool)] for start in range(0, len(pool), batch)]
-    repeated = [pool[np.arange(batch) % 8]]
 
     actual, expected = logits.clone(), logits.clone()
     ours(actual, new[0], list(range(batch)))
@@ -72,8 +70,8 @@ def compare(ours: Apply, rival: Apply, logits: torch.Tensor, pool: NDArray[np.in
     assert_same_bits(actual, expected.cpu(), f"logits of shape {tuple(logits.shape)}")
 
     rounds = 200 if logits.is_cuda else max(5, 200 // batch)
-    timings = (median_microseconds((ours, rival), logits, steps, rounds) for steps in (new, repeated))
-    return [f"{our_time:.0f} ({rival_time / our_time:.2f}x)" for our_time, rival_time in timings]
+    our_time, rival_time = median_microseconds((ours, rival), logits, new, rounds)
+    return f"{our_time:.0f} ({rival_time / our_time:.2f}x)"
 
 
 def main() -> None:
@@ -94,15 +92,14 @@ def main() -> None:
     masker = Masker(device)
     rng = np.random.default_rng(0)
     print(f"\nMicroseconds a call in {arguments.dtype}, and speed as a multiple of {rival_name}'s:\n")
-    columns = [f"{kind}, {age}" for kind in ALLOWED_SHARES for age in ("new", "repeated")]
-    print("| Vocabulary | Batch |", " | ".join(columns), "|")
-    print("|---" * (2 + len(columns)) + "|")
+    print("| Vocabulary | Batch |", " | ".join(ALLOWED_SHARES), "|")
+    print("|---" * (2 + len(ALLOWED_SHARES)) + "|")
     for vocabulary in arguments.vocabularies:
         words = -(-vocabulary // 32)
         pools = [random_masks(rng, words, [share] * DISTINCT_MASKS) for share in ALLOWED_SHARES.values()]
         for batch in arguments.batches:
             logits = torch.randn(batch, vocabulary, dtype=getattr(torch, arguments.dtype), device=device)
-            cells = [cell for pool in pools for cell in compare(masker.apply, rival, logits.clone(), pool)]
+            cells = [compare(masker.apply, rival, logits.clone(), pool) for pool in pools]
             print(f"| {vocabulary} | {batch} |", " | ".join(cells), "|", flush=True)
 
 

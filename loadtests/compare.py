@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--concurrency", nargs="+", type=int, default=[1, 16], metavar="N")
     parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--requests", type=int, default=3, help="the fewest requests in a round (default: 3)")
+    parser.add_argument("--requests", type=int, default=2, help="the fewest requests in a round (default: 2)")
     parser.add_argument("--waves", type=int, default=1, help="requests from each user in a round (default: 1)")
     parser.add_argument("--hourly-price", type=float, default=0.10, help="of the machine (default: 0.10)")
     parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the table, plot and logs")

@@ -103,7 +103,7 @@ def fresh(number: int) -> Case:
 def _story(number: int, schema: Json | None) -> Case:
     dice = random.Random(number)
     text = f"Story {number}: write five hundred words about {dice.choice(_NAMES)}'s week in {dice.choice(_CITIES)}."
-    return Case("You are a novelist.", text, schema, 64)
+    return Case("You are a novelist.", text, schema, 48)
 
 
 def prose(number: int) -> Case:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 # With more disallowed tokens than this in a word, one vector operation beats a store for each.
 _FEW_BITS = 4
+_ALL_ALLOWED = 0xFFFFFFFF
 
 
 def mask_on_cpu(logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int], minus_infinity: int) -> None:
@@ -33,13 +34,16 @@ def _compiled(dtype: np.dtype[Any]) -> Callable[..., None]:
 def _mask_rows(flat: Any, stride: int, width: int, words: Any, rows: Any, minus_infinity: int) -> None:
     # Indices are unsigned throughout: Numba then leaves out its check for negative ones, which prevents vectorising.
     whole_words = min(words.shape[1], width // 32)
+    places = np.empty(whole_words, np.uint64)
     for index in range(len(rows)):
         row, mask = flat[rows[index] * stride : rows[index] * stride + width], words[index]
+        # Words with work in them are listed first, with no branch for the processor to guess wrong.
+        found = uint64(0)
         for place in range(uint64(whole_words)):
-            banned = uint32(~mask[place])
-            if banned == 0:
-                continue
-            start = uint64(place * uint64(32))
+            places[found] = place
+            found += uint64(mask[place] != _ALL_ALLOWED)
+        for place in places[:found]:
+            banned, start = uint32(~mask[place]), uint64(place * uint64(32))
             beyond_few = banned
             for _ in range(_FEW_BITS):
                 beyond_few = uint32(beyond_few & (beyond_few - uint32(1)))
