@@ -21,6 +21,8 @@ from tests.server.calls import CHAT, PET, chat_body, events, refusal
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+NUMBER = {"definitions": {"number": {"type": "number"}}}
+IGNORED_SIBLING = {"$ref": "#/definitions/number", "maximum": 1}
 RECURSIVE = {"$schema": DRAFT_7, "multipleOf": 0.01, "items": {"$ref": "#"}}
 
 # A schema, an answer that passes and one that fails.
@@ -43,6 +45,7 @@ CASES = [
     ({"dependencies": {"a": ["b"]}}, '{"a": 1, "b": 1}', '{"a": 1}'),
     ({"minimum": 1, "exclusiveMinimum": True}, "2", "1"),
     ({"$schema": DRAFT_4, "maximum": 1, "exclusiveMaximum": False}, "1", "2"),
+    ({"$schema": "https://json-schema.org/draft-07/schema", "items": IGNORED_SIBLING, **NUMBER}, "[5]", '["5"]'),
     ({"exclusiveMaximum": 1}, "0", "1"),
 ]
 

@@ -17,6 +17,13 @@ from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, V
 from referencing import Registry
 
 _ASCII = bytes(range(128))
+_DRAFTS = {
+    "draft-03": Draft4Validator,
+    "draft-04": Draft4Validator,
+    "draft-06": jsonschema.Draft6Validator,
+    "draft-07": Draft7Validator,
+    "2019-09": jsonschema.Draft201909Validator,
+}
 
 Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError] | None]
 
@@ -65,7 +72,9 @@ def _searcher(pattern: str) -> Callable[[str], object]:
 @functools.lru_cache(maxsize=64)
 def _validator(text: str) -> Any:
     schema = json.loads(text)
-    draft = validators.validator_for(schema, default=Draft202012Validator)
+    # By a part of the address, which people write with https, with no "#", or as a hyper-schema.
+    declared = str(schema.get("$schema")) if isinstance(schema, dict) else ""
+    draft = next((draft for mark, draft in _DRAFTS.items() if mark in declared), Draft202012Validator)
     # An empty registry keeps jsonschema from fetching references.
     return _dialect(draft)(schema, format_checker=_format_checker(), registry=Registry())
 

@@ -1,7 +1,5 @@
 """Python runs this first in every process that the server starts, some of which vLLM gives no hook into."""
 
-import atexit
-import gc
 import importlib.machinery
 import importlib.util
 import os
@@ -29,5 +27,4 @@ sys.modules.update(dict.fromkeys(os.environ.get("STRICTSERVE_HIDDEN_MODULES", ""
 # The resource tracker must outlive the others to free their shared memory, and then ends by itself.
 if "resource_tracker" not in " ".join(sys.orig_argv):
     threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
-atexit.register(gc.freeze)  # Collecting all of vLLM on the way out takes seconds.
 _run_shadowed_sitecustomize()
