@@ -11,6 +11,7 @@ from strictserve_grammar.errors import ConstraintError
 from strictserve_grammar.grammar import Engines, Grammar, Program
 from strictserve_grammar.scalars import ScalarError
 from strictserve_grammar.schema import limits
+from strictserve_grammar.schema.abilities import Abilities
 from strictserve_grammar.schema.normalise import normalise
 from strictserve_grammar.schema.parse import parse
 from strictserve_grammar.vocabulary import Vocabulary
@@ -27,6 +28,7 @@ class Compiler:
             raise ValueError(f"cache_bytes must be 0 or more, not {cache_bytes}")
         self.vocabulary = vocabulary
         self._engines = Engines(vocabulary)
+        self._abilities = Abilities(vocabulary.can_write, self._engines.llguidance.can_follow)
         self._cache = GrammarCache(cache_bytes)
 
     @classmethod
@@ -51,7 +53,7 @@ class Compiler:
 
     def _compile(self, schema: Any, open_objects: bool) -> Program:
         try:
-            form = normalise(parse(schema, self.vocabulary.can_write), open_objects)
+            form = normalise(parse(schema, self._abilities), open_objects)
             return Program(form, to_lark(form), to_ebnf(form))
         except RecursionError:
             raise _too_deep() from None

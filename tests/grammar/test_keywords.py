@@ -20,6 +20,7 @@ EXACT = {
     "range": ({"exclusiveMinimum": -1.5, "maximum": 10, "multipleOf": 0.25}, [-1.5, -1.25, 0.3, 10, 10.25, "x"]),
     "draft 4 range": (DRAFT_4 | {"minimum": 1, "exclusiveMinimum": True}, [1, 2]),
     "string": ({"pattern": "b", "minLength": 2, "maxLength": 3}, ["b", '"b\n', "éb", "aa", "abcd"]),
+    "lookahead and count": ({"pattern": r"^(?=.*\d)[a-z\d]{3,64}$"}, ["ab1", "abc", "a1"]),
     "format": ({"format": "date"}, ["2024-02-29", "2023-02-29"]),
     "unknown keywords": ({"format": "path", "x-guidance": {"lenient": True}, "type": "string"}, ["a", 1]),
     "properties": ({"properties": {"a": INTEGER, "b": False}, "required": ["a"]}, OBJECTS),

@@ -22,6 +22,7 @@ REFUSALS = [
     ({"dependentRequired": {"a": "b"}}, "/dependentRequired", "property names"),
     ({"pattern": "^([A-Z]$"}, "/pattern", "never closed"),
     ({"pattern": r"(a+)\1"}, "/pattern", "cannot be used"),
+    ({"pattern": r"^(?!.*://)(?=.{1,255}$)(.{1,63}\.){1,127}(?![0-9]*$)[a-z0-9-]+\.?$"}, "/pattern", "too complex"),
     ({"patternProperties": {"[": {}}}, "/patternProperties", "cannot be used"),
     ({"$ref": "#/$defs/missing"}, "/$ref", "does not have"),
     ({"$ref": "#missing"}, "/$ref", "anchor"),

@@ -8,7 +8,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from strictserve_grammar.engines.forcing import Forcing
 from strictserve_grammar.engines.protocol import Mask
 from strictserve_grammar.errors import ConstraintError
-from strictserve_grammar.scalars import SLICES
+from strictserve_grammar.scalars import SLICES, StringSet
 from strictserve_grammar.vocabulary import Vocabulary
 
 _LIMITS = LLParserLimits(
@@ -21,6 +21,8 @@ _LIMITS = LLParserLimits(
 )
 
 
+# Without no_forcing, a mask inside forced text would hold one token instead of all that fit.
+_OPTIONS = '%llguidance {"no_forcing": true}\n'
 _MASKS_BEFORE_RENEWAL = 100_000
 _UPPER_BOUND = re.compile(r",(\d+)}")
 
@@ -31,6 +33,16 @@ class LlguidanceEngine:
         self.end_tokens = vocabulary.end_tokens
         wrapper = TokenizerWrapper(_Tokens(vocabulary))
         self.tokenizer = LLTokenizer(wrapper, eos_token=list(vocabulary.end_tokens), slices=SLICES)
+        self._quote = vocabulary.encode(b'"')
+
+    def can_follow(self, strings: StringSet) -> bool:
+        """Whether the first mask inside such a string, which is commonly the hardest, stays within the limits."""
+        if strings.is_empty():
+            return True
+        parser = LLMatcher(self.tokenizer, f"{_OPTIONS}start: S\n{strings.lark('S')}", log_level=0, limits=_LIMITS)
+        if parser.try_consume_tokens(self._quote):
+            parser.compute_bitmask()
+        return not parser.is_error()
 
 
 class LlguidanceGrammar:
@@ -41,8 +53,7 @@ class LlguidanceGrammar:
 
     def __init__(self, engine: LlguidanceEngine, lark: str) -> None:
         self.engine = engine
-        # Without no_forcing, a mask inside forced text would hold one token instead of all that fit.
-        self._source = '%llguidance {"no_forcing": true}\n' + lark
+        self._source = _OPTIONS + lark
         self._renew()
 
     def matcher(self) -> "LlguidanceMatcher":

@@ -1,11 +1,12 @@
 """Checks a schema and turns it into terms. Only what the root can reach is read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from strictserve_grammar.errors import ConstraintError
 from strictserve_grammar.schema import limits
 from strictserve_grammar.schema import terms as t
+from strictserve_grammar.schema.abilities import Abilities
 from strictserve_grammar.schema.keywords import EXPECTATIONS, draft_lacks
 from strictserve_grammar.schema.readers import READERS, Site
 from strictserve_grammar.schema.references import Location, References
@@ -13,14 +14,14 @@ from strictserve_grammar.schema.references import Location, References
 _REFERENCES = {"$ref": None, "$dynamicRef": "$dynamicAnchor", "$recursiveRef": "$recursiveAnchor"}
 
 
-def parse(schema: Any, can_write: Callable[[str], bool]) -> t.Term:
-    return _Parser(schema, can_write).run()
+def parse(schema: Any, abilities: Abilities) -> t.Term:
+    return _Parser(schema, abilities).run()
 
 
 class _Parser:
-    def __init__(self, schema: Any, can_write: Callable[[str], bool]) -> None:
+    def __init__(self, schema: Any, abilities: Abilities) -> None:
         self._references = References(schema)
-        self._can_write = can_write
+        self._abilities = abilities
         self._parsed: dict[str, t.Term] = {}
         self._refs: list[tuple[t.Ref, Location]] = []
         self._doubtful: list[t.Doubtful] = []
@@ -53,7 +54,7 @@ class _Parser:
                 cause = f"The schema has more than {limits.SUBSCHEMAS:,} subschemas"
                 raise ConstraintError(cause, pointer, way_out="Share repeated parts with $ref, or split the request.")
             self._depth += 1
-            self._parsed[pointer] = self._read(Site(location, self._term, self._can_write))
+            self._parsed[pointer] = self._read(Site(location, self._term, self._abilities))
             self._depth -= 1
         return self._parsed[pointer]
 

@@ -1,6 +1,7 @@
 """One reader for each keyword, or group of keywords that depend on each other. Each returns a new term, or None."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,23 +9,23 @@ from strictserve_grammar.errors import ConstraintError
 from strictserve_grammar.scalars import NumberSet, ScalarError, StringSet
 from strictserve_grammar.schema import limits
 from strictserve_grammar.schema import terms as t
+from strictserve_grammar.schema.abilities import Abilities
 from strictserve_grammar.schema.constants import one_of_values
 from strictserve_grammar.schema.keywords import EXPECTATIONS, draft_lacks
 from strictserve_grammar.schema.references import Location
 
+_LARGE_COUNT = re.compile(r"\d\d}")
 _BASE64 = "^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
 class Site:
     """A subschema whose keywords hold values of the right kind."""
 
-    def __init__(
-        self, location: Location, parse: Callable[[Location], t.Term], can_write: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, location: Location, parse: Callable[[Location], t.Term], abilities: Abilities) -> None:
         self.location = location
         self.schema: dict[str, Any] = location.schema
         self._parse = parse
-        self._can_write = can_write
+        self._abilities = abilities
 
     def read(self, keyword: str) -> t.Term | None:
         try:
@@ -54,13 +55,21 @@ class Site:
 
     def pattern(self, keyword: str, pattern: str) -> StringSet:
         try:
-            return StringSet.from_pattern(pattern)
+            allowed = StringSet.from_pattern(pattern)
+            # Lookaheads beside counted repeats can exhaust the engine, which must show now and not in mid-answer.
+            if (
+                ("(?=" in pattern or "(?!" in pattern)
+                and _LARGE_COUNT.search(pattern)
+                and not self._abilities.can_follow(allowed)
+            ):
+                raise ScalarError("its lookaheads and counted repeats together are too complex")
+            return allowed
         except ScalarError as error:
             cause = f"The pattern {pattern!r:.200} cannot be used: {error}"
             raise self.error(keyword, cause, "Rewrite it, or remove it and check the value afterwards.") from None
 
     def check_writable(self, keyword: str, text: str) -> None:
-        if not text.isascii() and not self._can_write(text):
+        if not text.isascii() and not self._abilities.can_write(text):
             raise self.error(keyword, f"'{keyword}' holds a character that the model cannot write", "Remove it.")
 
     def error(self, keyword: str, cause: str, way_out: str) -> ConstraintError:
