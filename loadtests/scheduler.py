@@ -8,7 +8,7 @@ import json
 import random
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
@@ -52,14 +52,14 @@ class Script:
 
 @dataclass
 class Timing:
-    seconds: Counter[str] = field(default_factory=Counter)
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     documents: int = 0
     samples: int = 0
 
     def call(self, part: str, function: Any, *arguments: Any) -> Any:
         started = time.perf_counter()
         result = function(*arguments)
-        self.seconds[part] += time.perf_counter() - started  # type: ignore[assignment]
+        self.seconds[part] += time.perf_counter() - started
         return result
 
 
@@ -102,8 +102,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         write_model(Path(folder), options.vocabulary)
-        rigs = {"strictserve": OurRig(folder, options.batch, _PROMPT_TOKENS)}
-        rigs["stock vLLM"] = StockRig(folder, options.batch, _PROMPT_TOKENS)
+        kinds = {"strictserve": OurRig, "stock vLLM": StockRig}
+        rigs = {name: kind(folder, options.batch, _PROMPT_TOKENS) for name, kind in kinds.items()}
 
     print("| Workload | Scheduler | Samples a document | Outside the overlap, µs a document | Overlapped, µs |")
     print("|---|---|---|---|---|")

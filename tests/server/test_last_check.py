@@ -36,7 +36,7 @@ CASES = [
     ({"format": "date-time"}, '"2024-02-29T10:00:00Z"', '"2024-02-29"'),
     ({"format": "iri"}, '"http://example.com/é"', '"no scheme"'),
     ({"multipleOf": 0.01}, "0.07", "0.075"),
-    (RECURSIVE, "[[0.07]]", "[[0.075]]"),
+    (RECURSIVE, "[" * 400 + "0.07" + "]" * 400, "[[0.075]]"),
     ({"pattern": r"^\p{L}+$"}, '"é"', '"é\\n"'),
     ({"pattern": r"^(?P<digit>\d)\Z"}, '"1"', '"1Z"'),
     ({"patternProperties": {r"^\p{Lu}": {}}, "additionalProperties": False}, '{"É": 1}', '{"é": 1}'),

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import sys
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from types import SimpleNamespace
@@ -30,6 +31,7 @@ Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError] | None]
 
 class AnswerValidator:
     def __init__(self) -> None:
+        sys.setrecursionlimit(10_000)  # Several frames for each level of a recursive document.
         # jsonschema has no setting for the regex dialect, and this process runs nothing else.
         for module in ("_keywords", "_legacy_keywords", "_utils"):
             getattr(jsonschema, module).re = SimpleNamespace(search=lambda pattern, text: _searcher(pattern)(text))
