@@ -6,6 +6,7 @@ Unknown flags go to both engines, as in: python -m loadtests.compare --workloads
 import argparse
 import signal
 import sys
+import time
 from collections import defaultdict
 from contextlib import ExitStack
 from itertools import count, islice
@@ -16,6 +17,9 @@ from loadtests.contenders import LLAMA, Contender, shared_engine_flags, start_ll
 from loadtests.driver import Target, drive
 from loadtests.report import Key, Tally
 from loadtests.workloads import WORKLOADS
+
+# Stock vLLM's processes spin for a second after their last step, which would be charged to the next server.
+_SETTLE_SECONDS = 1.1
 
 
 def main() -> None:
@@ -53,9 +57,9 @@ def _measure(contenders: list[Contender], options: argparse.Namespace) -> dict[K
         return [each for each in contenders if each.target.name != LLAMA or workload == "flat"]
 
     for workload in options.workloads:
-        warm_up = [WORKLOADS[workload](number) for number in islice(numbers, 2)]
+        warm_up = [WORKLOADS[workload](next(numbers))]
         for contender in entrants(workload):
-            drive(contender.target, warm_up, 2)
+            drive(contender.target, warm_up, 1)
 
     for round_number in range(options.rounds):
         for concurrency in options.concurrency:
@@ -65,6 +69,7 @@ def _measure(contenders: list[Contender], options: argparse.Namespace) -> dict[K
                 for contender in entrants(workload)[:: -1 if round_number % 2 else 1]:
                     tally = tallies[workload, concurrency, contender.target.name]
                     before = contender.read_counters()
+                    time.sleep(_SETTLE_SECONDS)
                     outcomes, seconds = drive(contender.target, cases, concurrency)
                     step = f"{workload}, {concurrency} at a time, {contender.target.name}"
                     print(f"Round {round_number + 1}: {step}: {size} in {seconds:.1f} s", file=sys.stderr)
