@@ -4,7 +4,6 @@ Unknown flags go to both engines, as in: python -m loadtests.compare --workloads
 """
 
 import argparse
-import signal
 import sys
 import time
 from collections import defaultdict
@@ -16,6 +15,7 @@ from loadtests import report
 from loadtests.contenders import LLAMA, Contender, shared_engine_flags, start_llama, start_ours, start_stock
 from loadtests.driver import Target, drive
 from loadtests.report import Key, Tally
+from loadtests.servers import unwind_on_sigterm
 from loadtests.workloads import WORKLOADS
 
 # Stock vLLM's processes spin for a second after their last step, which would be charged to the next server.
@@ -28,7 +28,7 @@ def main() -> None:
         sys.exit("--llama-server and --gguf go together.")
     if options.server and engine_flags:
         sys.exit(f"With --server no engine is started, so {' '.join(engine_flags)} would have no effect.")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # Unwinding is what ends the servers.
+    unwind_on_sigterm()
     options.out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         tallies = _measure(_contenders(stack, options, engine_flags), options)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from loadtests.contenders import start_ours
 from loadtests.driver import drive
+from loadtests.servers import unwind_on_sigterm
 from loadtests.workloads import Case
 
 _STAGES = 10
@@ -28,6 +29,7 @@ def main() -> None:
     parser.add_argument("--schemas", type=int, default=5000)
     parser.add_argument("--grammar-cache-mib", default="2", help="small, so that it fills early (default: 2)")
     options = parser.parse_args()
+    unwind_on_sigterm()
     stage = options.schemas // _STAGES
     with ExitStack() as stack:
         logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -46,6 +46,11 @@ class Server:
         raise RuntimeError(f"The server did not come up. The end of {self.log}:\n{self.log.read_text()[-4000:]}")
 
 
+def unwind_on_sigterm() -> None:
+    """Unwinding is what ends the servers that a benchmark started."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))
+
+
 def strictserve_command(*arguments: str) -> list[str]:
     return [str(Path(sys.executable).with_name("strictserve")), "serve", *arguments]
 
