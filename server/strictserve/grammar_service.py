@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import os
 from dataclasses import dataclass
 
 from cachetools import LRUCache
@@ -32,7 +31,7 @@ def _size(compiled: Compiled) -> int:
 
 class GrammarService:
     def __init__(self, vocabulary: Vocabulary, cache_bytes: int, caps: Caps = COMPILE_CAPS) -> None:
-        self._pool = WorkerPool(SchemaCompiler, (vocabulary,), caps, most=max(4, (os.cpu_count() or 1) // 8))
+        self._pool = WorkerPool(SchemaCompiler, (vocabulary,), caps)
         self._cache: LRUCache[tuple[bytes, bool], Compiled] = LRUCache(cache_bytes, getsizeof=_size)
         self._running: dict[tuple[bytes, bool], _Compilation] = {}
 

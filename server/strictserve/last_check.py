@@ -1,7 +1,6 @@
 """The last check: an independent validator sees every finished answer before it may end with `stop`."""
 
 import logging
-import os
 
 from strictserve import metrics
 from strictserve.constraints import Constraint
@@ -15,8 +14,8 @@ CHECK_CAPS = Caps(seconds=10, memory_bytes=1 << 30)
 
 
 class LastCheck:
-    def __init__(self, caps: Caps = CHECK_CAPS) -> None:
-        self._pool = WorkerPool(AnswerValidator, (), caps, most=max(4, (os.cpu_count() or 1) // 8))
+    def __init__(self) -> None:
+        self._pool = WorkerPool(AnswerValidator, (), CHECK_CAPS)
 
     async def require_valid(self, constraint: Constraint, answer: str) -> None:
         status = 500

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import pickle
 import sys
 import time
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.02
 # Most calls take milliseconds, so a short wait is cheaper than another process.
 _GROW_AFTER_SECONDS = 0.2
+_MOST_WORKERS = max(4, (os.cpu_count() or 1) // 8)
 
 
 class Overrun(Exception):
@@ -65,7 +67,9 @@ class _Worker:
 class WorkerPool:
     """Each process calls `make_handler(*arguments)` once, and then that handler for every `call`."""
 
-    def __init__(self, make_handler: Callable[..., Any], arguments: tuple[Any, ...], caps: Caps, most: int) -> None:
+    def __init__(
+        self, make_handler: Callable[..., Any], arguments: tuple[Any, ...], caps: Caps, most: int = _MOST_WORKERS
+    ) -> None:
         self.peak_memory_bytes = 0
         self._setup = pickle.dumps((make_handler, arguments))
         self._caps = caps
