@@ -1,79 +1,28 @@
 """The `strictserve` command."""
 
 import argparse
+import importlib
+import pkgutil
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
+from strictserve import commands
 from strictserve.errors import StartError
-from strictserve.settings import DEFAULT_MODEL, Settings
 
 
 def main() -> None:
-    options, engine_flags = _parser().parse_known_args()
-    settings = Settings(
-        host=options.host,
-        port=options.port,
-        chat_template=options.chat_template,
-        close_on_limit=options.close_on_limit,
-        jump_forward=options.jump_forward,
-        grammar_cache_bytes=options.grammar_cache_mib << 20,
-    )
-    # Imported late: vLLM's processes import this module again, and --help should be quick.
-    from strictserve.server import serve
-
-    try:
-        serve(settings, engine_flags)
-    except StartError as error:
-        sys.exit(f"strictserve: {error}")
-
-
-def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="strictserve", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("strictserve"))
-    # MODEL is left to vLLM's parser, which alone can tell it from the value of an engine flag.
-    serve = parser.add_subparsers(dest="command", required=True).add_parser(
-        "serve",
-        allow_abbrev=False,
-        help="serve a model",
-        usage="strictserve serve [MODEL] [options] [vLLM engine flags]",
-        description=f"Serve MODEL, a Hugging Face name or a folder (default: {DEFAULT_MODEL}).",
-        epilog="Other flags go to vLLM's engine under their own names, as in --max-model-len 4096.",
-    )
-    defaults = Settings()
-    serve.add_argument("--host", default=defaults.host, help="address to listen on (default: %(default)s)")
-    serve.add_argument("--port", type=_port, default=defaults.port, help="port to listen on (default: %(default)s)")
-    serve.add_argument("--chat-template", type=_text_of, metavar="FILE", help="a Jinja template to use for chats")
-    serve.add_argument(
-        "--close-on-limit", action="store_true", help="finish documents within the token limit unless told otherwise"
-    )
-    serve.add_argument(
-        "--no-jump-forward", dest="jump_forward", action="store_false", help="have the model write forced tokens too"
-    )
-    serve.add_argument(
-        "--grammar-cache-mib",
-        type=_natural,
-        default=defaults.grammar_cache_bytes >> 20,
-        metavar="MIB",
-        help="size of the grammar cache, in the front end and again in the engine (default: %(default)s)",
-    )
-    return parser
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}").add_parser(subparsers)
 
-
-def _natural(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
-    return int(text)
-
-
-def _port(text: str) -> int:
-    if (port := _natural(text)) > 65535:
-        raise argparse.ArgumentTypeError(f"{port} is above 65535")
-    return port
-
-
-def _text_of(path: str) -> str:
+    options, unknown = parser.parse_known_args()
+    if "engine_flags" in options:
+        options.engine_flags = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise argparse.ArgumentTypeError(f"cannot read {path}: {error}") from None
+        options.run(options)
+    except StartError as error:
+        sys.exit(f"strictserve: {error}")

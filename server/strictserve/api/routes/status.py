@@ -1,0 +1,50 @@
+"""The models, the probes and the metrics."""
+
+import time
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from strictserve.api.layouts import Json
+from strictserve.api.orders import require_model
+from strictserve.errors import ApiError
+from strictserve.service import Service
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter()
+    engine = service.engine
+    started = int(time.time())
+
+    def describe(name: str) -> Json:
+        return {
+            "id": name,
+            "object": "model",
+            "created": started,
+            "owned_by": "strictserve",
+            "max_model_len": engine.context_tokens,
+        }
+
+    @router.get("/v1/models")
+    async def list_models() -> Json:
+        return {"object": "list", "data": [describe(name) for name in engine.model_names]}
+
+    @router.get("/v1/models/{name:path}")
+    async def retrieve_model(name: str) -> Json:
+        require_model(service, name)
+        return describe(name)
+
+    # The port opens only after the warm-up, so a server that answers and has an engine is also ready.
+    @router.get("/health")
+    @router.get("/ready")
+    async def check_engine() -> Json:
+        if engine.is_dead:
+            raise ApiError("The engine has stopped.", code="engine_dead", status=503)
+        return {"status": "ok"}
+
+    @router.get("/metrics")
+    async def scrape_metrics() -> Response:
+        await engine.refresh_metrics()
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+    return router
