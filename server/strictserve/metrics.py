@@ -13,3 +13,7 @@ closed_early = Counter("strictserve_closed_early", "Answers that the token limit
 forward_passes = Counter("strictserve_forward_passes", "Forward passes of the model, whatever their batch size.")
 masks = Counter("strictserve_masks", "Token masks applied to logits.")
 late_masks = Counter("strictserve_late_masks", "Token masks that were not ready when their forward pass ended.")
+mask_seconds = Counter("strictserve_mask_seconds", "Time spent computing token masks.")
+mask_wait_seconds = Counter("strictserve_mask_wait_seconds", "Time that finished forward passes waited for masks.")
+forced_tokens = Counter("strictserve_forced_tokens", "Answer tokens that a grammar forced, with no sampling.")
+sampled_tokens = Counter("strictserve_sampled_tokens", "Answer tokens that the model sampled.")
