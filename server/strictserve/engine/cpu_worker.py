@@ -1,11 +1,14 @@
 """The worker for CPUs. It has a module of its own because importing vLLM's CPU worker disables torch.cuda."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 # isort: split
+from strictserve.engine.fused_layers import fuse_layers
+from strictserve.engine.half_weights import half_weights
 from strictserve.engine.narrow_head import NarrowHead
 from strictserve.engine.waiting import sleep_while_waiting
 from strictserve.engine.worker import MaskingWorker
@@ -13,7 +16,11 @@ from strictserve.engine.worker import MaskingWorker
 
 class MaskingCpuWorker(MaskingWorker, CPUWorker):
     def load_model(self, *args: Any, **kwargs: Any) -> None:
-        super().load_model(*args, **kwargs)
+        is_eager = self.model_config.enforce_eager
+        with half_weights() if is_eager else nullcontext():
+            super().load_model(*args, **kwargs)
+        if is_eager:
+            fuse_layers(self.model_runner.model)
         sleep_while_waiting()
         is_plain = not self.use_v2_model_runner and self.parallel_config.world_size == 1 and not self.speculative_config
         self._narrow_head = NarrowHead.of(self.model_runner.model) if is_plain else None
