@@ -33,6 +33,7 @@ PENALTIES = {"frequency_penalty": 0.5, "presence_penalty": 0.3, "repetition_pena
 BLOCK_TOKENS = 32
 # Two prompts of two blocks each fit, and only one of them can grow.
 BLOCKS = 6
+TRUNK_TOKENS = 45
 
 DRAFTS = '{"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_min": 1, "prompt_lookup_max": 2}'
 SYNC, ASYNC = "--no-async-scheduling", "--async-scheduling"
@@ -93,6 +94,25 @@ class Bench:
         ending = GrammarEnding(self.compiled.grammar, self.compiled.opening)
         return Job(prompt, max_tokens, Sampling(temperature=0, logprobs=20, **sampling), ending)
 
+    def branch(self, *branches, trunk=False, salt=None):
+        """Each is a prompt and the tokens to weigh after it."""
+        from vllm.inputs import tokens_input
+
+        from strictserve.engine.client import branch_params
+
+        results = {}
+        for prompt, tokens in branches:
+            self.started += 1
+            params = branch_params(tokens, trunk)
+            self.engine.add_request(str(self.started), tokens_input(prompt, cache_salt=salt), params)
+            results[str(self.started)] = {"prompt": prompt, "tokens": tokens}
+        while self.engine.has_unfinished_requests():
+            for output in self.engine.step():
+                result = results[output.request_id]
+                result["cached_tokens"] = output.num_cached_tokens
+                result["logits"] = trunk or [output.outputs[0].logprobs[0][t].logprob for t in result["tokens"]]
+        return list(results.values())
+
     def run(self, *jobs):
         from vllm.inputs import tokens_input
 
@@ -135,6 +155,14 @@ def prompt_of(text, tokens):
     raise ValueError(f"{text!r} is too long")
 
 
+def score(bench):
+    trunk = prompt_of("Rate a film.", TRUNK_TOKENS)
+    bench.branch((trunk, [0]), trunk=True)
+    # The third parts from the trunk inside its last block, and the fourth has another salt.
+    branches = [([*trunk, 500], [7, 300, 9000]), ([*trunk, 600, 700], [40, 41]), ([*trunk[:-1], 99, 500], [7, 300])]
+    return bench.branch(*branches) + bench.branch(branches[0], salt="other")
+
+
 def run_path(output_file, flags):
     bench = Bench(flags)
     cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
@@ -145,6 +173,7 @@ def run_path(output_file, flags):
         "prefix_hit_beside_free": bench.run(free, bench.constrained(cat, **PENALTIES)),
         "preempted": bench.run(*map(bench.constrained, rivals)),
         "cut_in_a_jump": bench.run(bench.constrained(cat, max_tokens=len(bench.compiled.opening) + 4)),
+        "branches": score(bench),
         "scheduler": [kind.__name__ for kind in type(bench.scheduler).__mro__],
         "drafted": bench.drafted,
         "runner_is_v2": bench.scheduler.use_v2_model_runner,

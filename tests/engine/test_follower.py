@@ -45,7 +45,7 @@ def test_a_mask_that_overruns_fails_the_request(follower, module, monkeypatch):
     monkeypatch.setattr(module, "MASK_SECONDS", -1)
     assert mask_of(follower).all()
     assert not follower.accept_tokens("id", tokenizer().encode("1"))
-    assert follower.stop_reason.startswith("too_costly:one token's mask")
+    assert follower.outcome.too_costly_because.startswith("one token's mask")
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_a_matchers_exception_does_not_reach_the_engine(follower, monkeypatch, e
     monkeypatch.setattr("strictserve_grammar.Matcher.forced_tokens", fail)
     assert follower.forced_tokens() == []
     assert not follower.accept_tokens("id", tokenizer().encode("1"))
-    assert reason in str(follower.stop_reason)
+    assert reason in str(follower.outcome.too_costly_because)

@@ -11,7 +11,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from tests.engine.scenarios import BLOCK_TOKENS, BLOCKS, PATHS, PENALTIES, SCHEMA
+from tests.engine.scenarios import BLOCK_TOKENS, BLOCKS, PATHS, PENALTIES, SCHEMA, TRUNK_TOKENS
 from tests.models import reference_logits, tokenizer
 
 ROOT = Path(__file__).parents[2]
@@ -121,6 +121,13 @@ def test_the_token_limit_cuts_a_jump_short(report):
     (cut,), (whole,) = report["cut_in_a_jump"]["requests"], report["alone"]["requests"]
     assert was_forced(whole["tokens"][4], whole["logits"][4])
     assert (cut["finish_reason"], cut["tokens"]) == ("length", whole["tokens"][:4])
+
+
+def test_branches_share_their_trunk_to_its_last_token_and_match_transformers(report):
+    assert [branch["cached_tokens"] for branch in report["branches"]] == [TRUNK_TOKENS, TRUNK_TOKENS, BLOCK_TOKENS, 0]
+    for branch in report["branches"]:
+        expected = reference_logits(branch["prompt"], [0])[0, branch["tokens"]]
+        assert branch["logits"] == pytest.approx(expected.tolist(), abs=TOLERANCE)
 
 
 def test_every_block_is_freed(report):

@@ -2,13 +2,14 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.inputs import tokens_input
+from vllm.outputs import RequestOutput
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
@@ -16,8 +17,8 @@ from vllm.v1.engine.exceptions import EngineDeadError
 
 from strictserve import metrics
 from strictserve.engine.config import EngineSetup
-from strictserve.engine.messages import as_extra_args
-from strictserve.engine.outputs import OutputReader
+from strictserve.engine.messages import Outcome, as_branch_args, as_extra_args
+from strictserve.engine.outputs import OutputReader, raise_if_failed
 from strictserve.errors import ApiError, StartError
 from strictserve.generation import Delta, GrammarEnding, Job
 
@@ -32,9 +33,11 @@ class Engine:
         self.vocabulary = setup.vocabulary
         self.jumps_forward = setup.jumps_off_because is None
         self.context_tokens: int = model.max_model_len
+        self.max_sequences: int = setup.config.scheduler_config.max_num_seqs
         self.model_names: list[str] = arguments.served_model_name or [arguments.model]
         self._model_defaults = dict(model.get_diff_sampling_param())
         self.default_max_tokens: int | None = self._model_defaults.pop("max_tokens", None)
+        self._most_logprobs: int = arguments.max_logprobs
         self._counting: asyncio.Task[None] | None = None
         try:
             self._llm = AsyncLLM.from_vllm_config(
@@ -57,20 +60,25 @@ class Engine:
 
     async def generate(self, job: Job) -> AsyncGenerator[Delta]:
         """Closing the generator aborts the request."""
-        reader = OutputReader(job, self.vocabulary)
+        if 0 <= self._most_logprobs < (job.sampling.logprobs or 0):
+            message = f"This server gives at most {self._most_logprobs} logprobs for a token."
+            raise ApiError(message, param="logprobs", code="invalid_value")
+        reader = OutputReader(job, self.vocabulary, self.spelling)
         opening = job.ending.opening if isinstance(job.ending, GrammarEnding) else ()
         prompt = tokens_input([*job.prompt, *opening], cache_salt=job.cache_salt)
-        try:
-            params = sampling_params(job, self._model_defaults)
-            async with aclosing(self._llm.generate(prompt, params, uuid.uuid4().hex)) as outputs:
+        with _as_api_errors():
+            async with self._run(prompt, sampling_params(job, self._model_defaults)) as outputs:
                 async for output in outputs:
                     yield reader.read(output)
-        except VLLMClientError as error:
-            raise ApiError(str(error), param=getattr(error, "parameter", None), code="invalid_value") from None
-        except GracefulHTTPError as error:
-            raise ApiError(str(error), status=error.http_status) from None
-        except EngineDeadError:
-            raise ApiError("The engine has stopped.", code="engine_dead", status=503) from None
+
+    async def share(self, prefix: Sequence[int], cache_salt: str | None) -> int:
+        """Computes a prefix once for the requests that follow. Returns how much of it was cached already."""
+        return (await self._branch(prefix, prefix[-1:], cache_salt, trunk=True)).num_cached_tokens or 0
+
+    async def weigh(self, prompt: Sequence[int], tokens: Sequence[int], cache_salt: str | None) -> list[float]:
+        """The logits of these tokens after the prompt, up to a constant."""
+        (completion,) = (await self._branch(prompt, tokens, cache_salt, trunk=False)).outputs
+        return [completion.logprobs[0][token].logprob for token in tokens]
 
     async def refresh_metrics(self) -> None:
         """Workers answer between passes, so behind a long pass a scrape goes on with the counts that it has."""
@@ -83,12 +91,49 @@ class Engine:
         # Its finaliser would shut down again, and fail noisily in an interpreter that is half gone.
         self._llm.shutdown = lambda: None
 
+    def _run(self, prompt: Any, params: SamplingParams) -> aclosing[AsyncGenerator[RequestOutput]]:
+        return aclosing(self._llm.generate(prompt, params, uuid.uuid4().hex))
+
+    async def _branch(
+        self, prompt: Sequence[int], tokens: Sequence[int], cache_salt: str | None, trunk: bool
+    ) -> RequestOutput:
+        with _as_api_errors():
+            params = branch_params(tokens, trunk)
+            async with self._run(tokens_input(list(prompt), cache_salt=cache_salt), params) as outputs:
+                (output,) = [output async for output in outputs]
+        (completion,) = output.outputs
+        raise_if_failed(completion, Outcome.of(completion.stop_reason))
+        return output
+
     async def _collect_counts(self) -> None:
         with suppress(EngineDeadError):
             counts, *_ = await self._llm.collective_rpc("take_counts")
-            metrics.forward_passes.inc(counts.get("forward_passes", 0))
-            metrics.masks.inc(counts.get("masks", 0))
-            metrics.late_masks.inc(counts.get("late_masks", 0))
+            for name, count in counts.items():
+                getattr(metrics, name).inc(count)
+
+
+@contextmanager
+def _as_api_errors() -> Iterator[None]:
+    try:
+        yield
+    except VLLMClientError as error:
+        raise ApiError(str(error), param=getattr(error, "parameter", None), code="invalid_value") from None
+    except GracefulHTTPError as error:
+        raise ApiError(str(error), status=error.http_status) from None
+    except EngineDeadError:
+        raise ApiError("The engine has stopped.", code="engine_dead", status=503) from None
+
+
+def branch_params(tokens: Sequence[int], trunk: bool) -> SamplingParams:
+    return SamplingParams(
+        max_tokens=1,
+        temperature=0,
+        logprobs=None if trunk else len(tokens),
+        detokenize=False,
+        extra_args=as_branch_args(tokens, trunk),
+        output_kind=RequestOutputKind.FINAL_ONLY,
+        skip_clone=True,
+    )
 
 
 def sampling_params(job: Job, model_defaults: dict[str, Any]) -> SamplingParams:

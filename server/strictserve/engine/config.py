@@ -15,6 +15,7 @@ from strictserve.engine.machine import Machine
 from strictserve.engine.messages import HookSettings
 from strictserve.engine.vocabulary import load_vocabulary
 from strictserve.errors import StartError
+from strictserve.scoring.limits import MOST_CANDIDATES
 from strictserve.settings import DEFAULT_MODEL, Settings
 from strictserve_grammar import TokenizerError, Vocabulary
 
@@ -54,6 +55,8 @@ def configure(flags: list[str], settings: Settings) -> EngineSetup:
     if current_platform.is_cpu() and config.compilation_config.mode == CompilationMode.NONE:
         # The sampler compiles its own kernels even so: a minute's stall, and a failure without a C++ compiler.
         os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+    if 0 <= config.model_config.max_logprobs < MOST_CANDIDATES:
+        config.model_config.max_logprobs = MOST_CANDIDATES  # For branches. Callers keep the operator's limit.
     jumps_off_because = _why_no_jumps(config) if settings.jump_forward else "--no-jump-forward"
     install_hooks(config, HookSettings(jumps_off_because is None, settings.grammar_cache_bytes))
     return EngineSetup(arguments, config, tokenizer, vocabulary, jumps_off_because)

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from strictserve.engine.messages import CLOSED_EARLY, TOO_COSTLY
+from strictserve.engine.branches import BranchMatcher
+from strictserve.engine.messages import Outcome
 from strictserve.generation import GrammarEnding
 from strictserve_grammar import Compiler, ConstraintError, Matcher
 
@@ -28,13 +29,14 @@ Result = TypeVar("Result")
 class Follower(StructuredOutputGrammar):
     """Follows one request's tokens. A failure ends that request with an error, and never reaches the engine's loop."""
 
-    def __init__(self, matcher: Matcher, max_drafts: int) -> None:
+    def __init__(self, matcher: Matcher | BranchMatcher, max_drafts: int) -> None:
         self.failed = False
         self.has_jumped = False
         self.jump_is_likely = False
+        self.jumped_tokens = 0
         self._matcher = matcher
         self._cause: str | None = None
-        self._earlier: deque[Matcher] = deque(maxlen=max_drafts)
+        self._earlier: deque[Matcher | BranchMatcher] = deque(maxlen=max_drafts)
 
     @classmethod
     def start(cls, compiler: Compiler, ending: GrammarEnding, max_drafts: int) -> "Follower":
@@ -46,8 +48,8 @@ class Follower(StructuredOutputGrammar):
         return follower
 
     @property
-    def stop_reason(self) -> str | None:
-        return self._cause or (CLOSED_EARLY if self._matcher.closed_early else None)
+    def outcome(self) -> Outcome:
+        return Outcome(self.jumped_tokens, self._matcher.closed_early, self._cause)
 
     def forced_tokens(self) -> list[int]:
         return self._guarded(self._matcher.forced_tokens) or []
@@ -91,9 +93,9 @@ class Follower(StructuredOutputGrammar):
             result = step()
             if time.thread_time() - started <= MASK_SECONDS:
                 return result
-            self._cause = f"{TOO_COSTLY}one token's mask took more than {MASK_SECONDS:g} s"
+            self._cause = f"one token's mask took more than {MASK_SECONDS:g} s"
         except ConstraintError as error:
-            self._cause = f"{TOO_COSTLY}{error}"
+            self._cause = str(error)
         except Exception:
             logger.exception("A matcher failed")
         self.failed = True

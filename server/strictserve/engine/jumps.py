@@ -79,6 +79,7 @@ class JumpingScheduler(Scheduler):
         if not follower.accept_tokens(request.request_id, taken):
             request.status = RequestStatus.FINISHED_ERROR
 
+        follower.jumped_tokens += len(taken)
         output.new_token_ids = [*output.new_token_ids, *taken]
         if output.new_logprobs is not None:
             output.new_logprobs = _with_certain_rows(output.new_logprobs, taken)

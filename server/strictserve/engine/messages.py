@@ -1,5 +1,7 @@
 """What our hooks in the front end, the scheduler and the workers tell each other through vLLM's own messages."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,10 +11,24 @@ from vllm.v1.core.sched.output import GrammarOutput
 from strictserve.generation import GrammarEnding
 
 _KEY = "strictserve"
+_BRANCH_KEY = "strictserve_branch"
+_TRUNK_KEY = "strictserve_trunk"
 
-# Values of a finished request's `stop_reason`.
-CLOSED_EARLY = "closed_early"
-TOO_COSTLY = "too_costly:"
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a constrained request went. It travels as the `stop_reason`."""
+
+    forced_tokens: int = 0
+    closed_early: bool = False
+    too_costly_because: str | None = None
+
+    def as_stop_reason(self) -> str:
+        return json.dumps(list(vars(self).values()))
+
+    @classmethod
+    def of(cls, stop_reason: object) -> "Outcome":
+        return cls(*json.loads(stop_reason)) if isinstance(stop_reason, str) else cls()
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,7 @@ class HookSettings:
 class TimedGrammarOutput(GrammarOutput):
     ready_at: float = 0.0
     """When the masks were ready, on the monotonic clock."""
+    seconds: float = 0.0
 
 
 def as_extra_args(ending: GrammarEnding) -> dict[str, Any]:
@@ -44,3 +61,15 @@ def take_ending(params: SamplingParams | None) -> GrammarEnding | None:
         return None
     grammar, opening, budget = params.extra_args.pop(_KEY)
     return GrammarEnding(grammar, tuple(opening), budget)
+
+
+def as_branch_args(tokens: Sequence[int], trunk: bool) -> dict[str, Any]:
+    return {_BRANCH_KEY: list(tokens), _TRUNK_KEY: trunk}
+
+
+def take_branch(params: SamplingParams | None) -> list[int] | None:
+    return params.extra_args.pop(_BRANCH_KEY, None) if params and params.extra_args else None
+
+
+def is_trunk(params: SamplingParams | None) -> bool:
+    return bool(params and params.extra_args and params.extra_args.get(_TRUNK_KEY))

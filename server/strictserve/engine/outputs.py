@@ -2,11 +2,13 @@
 
 import codecs
 import math
+from collections.abc import Callable
 from typing import Any
 
 from vllm.outputs import CompletionOutput, RequestOutput
 
-from strictserve.engine.messages import CLOSED_EARLY, TOO_COSTLY
+from strictserve import metrics
+from strictserve.engine.messages import Outcome
 from strictserve.errors import ApiError
 from strictserve.generation import Delta, GrammarEnding, Job, TokenLogprob
 from strictserve_grammar import Vocabulary
@@ -16,32 +18,41 @@ _LEAST_LOGPROB = -9999.0
 
 
 class OutputReader:
-    def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
+    def __init__(self, job: Job, vocabulary: Vocabulary, spelling: Callable[[int], bytes]) -> None:
         self._job = job
         self._vocabulary = vocabulary
+        self._spelling = spelling
+        self._is_constrained = isinstance(job.ending, GrammarEnding)
         self._unsent_opening = job.ending.opening if isinstance(job.ending, GrammarEnding) else ()
+        self._decoded_tokens = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")()
         self._tokens_left = job.max_tokens
 
     def read(self, output: RequestOutput) -> Delta:
         (completion,) = output.outputs
-        _raise_if_failed(completion)
+        outcome = Outcome.of(completion.stop_reason) if self._is_constrained else Outcome()
+        raise_if_failed(completion, outcome)
         opening, self._unsent_opening = self._unsent_opening, ()
+        metrics.forced_tokens.inc(len(opening) + outcome.forced_tokens)
+        self._decoded_tokens += len(completion.token_ids)
+        if completion.finish_reason:
+            metrics.sampled_tokens.inc(self._decoded_tokens - outcome.forced_tokens)
         # Only a closed document's end token can lie past the limit, and it is not charged.
         tokens = [*opening, *completion.token_ids][: self._tokens_left]
         self._tokens_left -= len(tokens)
         return Delta(
-            text=self._document_text(tokens) if isinstance(self._job.ending, GrammarEnding) else completion.text,
+            text=self._document_text(tokens) if self._is_constrained else completion.text,
             tokens=tokens,
             logprobs=self._logprobs(opening, completion),
             finish_reason=completion.finish_reason,
-            closed_early=completion.finish_reason == "stop" and completion.stop_reason == CLOSED_EARLY,
+            closed_early=completion.finish_reason == "stop" and outcome.closed_early,
             cached_tokens=min(output.num_cached_tokens or 0, len(self._job.prompt)),
         )
 
     def _document_text(self, tokens: list[int]) -> str:
-        """The very bytes that the matcher saw. A tokenizer's own decoding may add or tidy spaces."""
-        return self._decoder.decode(b"".join(map(self._vocabulary.token_bytes, tokens)))
+        """The very bytes that the matcher saw, and the names of markers. A tokenizer's decoding may tidy spaces."""
+        ends = self._vocabulary.end_tokens
+        return self._decoder.decode(b"".join(self._spelling(token) for token in tokens if token not in ends))
 
     def _logprobs(self, opening: tuple[int, ...], completion: CompletionOutput) -> list[TokenLogprob]:
         wanted = self._job.sampling.logprobs
@@ -60,12 +71,11 @@ def _best(candidates: dict[int, Any], wanted: int) -> list[tuple[int, float]]:
     return sorted(allowed, key=lambda pair: -pair[1])[:wanted]
 
 
-def _raise_if_failed(completion: CompletionOutput) -> None:
+def raise_if_failed(completion: CompletionOutput, outcome: Outcome) -> None:
     if completion.finish_reason in (None, "stop", "length"):
         return
-    reason = str(completion.stop_reason)
-    if reason.startswith(TOO_COSTLY):
+    if outcome.too_costly_because:
         # A 400, because clients retry a 500 and it would cost as much again.
-        message = f"The schema is too costly to enforce: {reason.removeprefix(TOO_COSTLY)}"
+        message = f"The constraint is too costly to enforce: {outcome.too_costly_because}"
         raise ApiError(message, code="schema_too_costly")
     raise ApiError(f"The engine ended the request with {completion.finish_reason!r}.", status=500)

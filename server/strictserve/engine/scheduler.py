@@ -1,7 +1,7 @@
 """vLLM's two schedulers, with our matchers and jump-forward."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -12,9 +12,11 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
+from strictserve.engine.branches import BranchMatcher
 from strictserve.engine.follower import Follower
 from strictserve.engine.jumps import JumpingScheduler, follower_of
-from strictserve.engine.messages import HookSettings, TimedGrammarOutput, take_ending
+from strictserve.engine.messages import HookSettings, TimedGrammarOutput, take_branch, take_ending
+from strictserve.engine.tails import TailSharingScheduler
 from strictserve.engine.vocabulary import load_vocabulary
 from strictserve.engine.waiting import sleep_while_waiting
 from strictserve_grammar import Compiler
@@ -22,7 +24,7 @@ from strictserve_grammar import Compiler
 _LOADING_THREADS = 4
 
 
-class MaskingScheduler(JumpingScheduler):
+class MaskingScheduler(JumpingScheduler, TailSharingScheduler):
     """Gives each constrained request a matcher. vLLM's core then asks for masks while the forward pass runs."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -40,22 +42,23 @@ class MaskingScheduler(JumpingScheduler):
         self.structured_output_manager._grammar_bitmask = torch.zeros((rows, words), dtype=torch.int32)
 
     def add_request(self, request: Request) -> None:
+        max_drafts = self.vllm_config.num_speculative_tokens
         if ending := take_ending(request.sampling_params):
-            # vLLM wants some constraint named here, and reads only the grammar.
-            structured = StructuredOutputRequest(StructuredOutputsParams(json_object=True), reasoning_ended=True)
-            max_drafts = self.vllm_config.num_speculative_tokens
-            structured.grammar = self._loader.submit(Follower.start, self._compiler, ending, max_drafts)
-            request.structured_output_request = structured
+            _constrain(request, self._loader.submit(Follower.start, self._compiler, ending, max_drafts))
             request.status = RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
+        elif tokens := take_branch(request.sampling_params):
+            _constrain(request, Follower(BranchMatcher(tokens), max_drafts))
         super().add_request(request)
 
     def get_grammar_bitmask(self, scheduler_output: SchedulerOutput) -> TimedGrammarOutput | None:
+        started = time.monotonic()
         masks = super().get_grammar_bitmask(scheduler_output)
-        return masks and TimedGrammarOutput(**vars(masks), ready_at=time.monotonic())
+        ready_at = time.monotonic()
+        return masks and TimedGrammarOutput(**vars(masks), ready_at=ready_at, seconds=ready_at - started)
 
     def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
         if follower := follower_of(request):
-            request.stop_reason = follower.stop_reason
+            request.stop_reason = follower.outcome.as_stop_reason()
         return super()._free_request(request, *args, **kwargs)
 
     def shutdown(self) -> None:
@@ -75,3 +78,10 @@ class AsyncMaskingScheduler(MaskingScheduler, AsyncScheduler):
                     # Sit out one step, so that the sample and the jump go into a single pass.
                     request.next_decode_eligible_step = self.current_step + 2
         return masks
+
+
+def _constrain(request: Request, follower: Follower | Future[Follower]) -> None:
+    # vLLM wants some constraint named here, and reads only the grammar.
+    structured = StructuredOutputRequest(StructuredOutputsParams(json_object=True), reasoning_ended=True)
+    structured.grammar = follower
+    request.structured_output_request = structured

@@ -1,7 +1,7 @@
 """vLLM's worker, with our mask kernel, for both of its model runners."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ class MaskingWorker(Worker):
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         super().load_model(*args, **kwargs)
         self._masker = Masker(self.device)
-        self._counts: Counter[str] = Counter()
+        self._counts: defaultdict[str, float] = defaultdict(int)
         self._pass_ended_at = 0.0
         if self.use_v2_model_runner:
             self.model_runner.structured_outputs_worker = _V2Masking(self._masker)
@@ -34,7 +34,12 @@ class MaskingWorker(Worker):
         if isinstance(grammar_output, TimedGrammarOutput):  # vLLM's own warm-up sends the plain kind.
             masks = len(grammar_output.grammar_bitmask)
             self._counts["masks"] += masks
-            self._counts["late_masks"] += masks * self._came_late(grammar_output)
+            self._counts["mask_seconds"] += grammar_output.seconds
+            is_late = self._came_late(grammar_output)
+            self._counts["late_masks"] += masks * is_late
+            if is_late:
+                wait = grammar_output.ready_at - self._pass_ended_at
+                self._counts["mask_wait_seconds"] += min(wait, grammar_output.seconds)
         if self.use_v2_model_runner or grammar_output is None:
             return super().sample_tokens(grammar_output)
         # Only the last stage of a pipeline has logits.
@@ -42,9 +47,9 @@ class MaskingWorker(Worker):
             self._mask_v1(state.logits, state.scheduler_output, grammar_output)
         return super().sample_tokens(None)
 
-    def take_counts(self) -> dict[str, int]:
+    def take_counts(self) -> dict[str, float]:
         """The counts since the last call, for the front end's metrics."""
-        counts, self._counts = self._counts, Counter()
+        counts, self._counts = self._counts, defaultdict(int)
         return dict(counts)
 
     def _note_end_of_pass(self) -> None:

@@ -1,0 +1,1 @@
+"""Scores closed values in parallel, over one computation of the prompt."""
