@@ -1,9 +1,10 @@
-"""What a last-check worker does. It shares no code with the schema compiler, so it cannot share a bug."""
+"""JSON against a schema, by the jsonschema package."""
 
+import contextlib
 import functools
 import json
 import math
-import sys
+import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from types import SimpleNamespace
@@ -17,6 +18,9 @@ import regress
 from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
+from strictserve.isolation.validating.nodes import Span
+
+_DECODER = json.JSONDecoder()
 _ASCII = bytes(range(128))
 _DRAFTS = {
     "draft-03": Draft4Validator,
@@ -29,21 +33,43 @@ _DRAFTS = {
 Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError] | None]
 
 
-class AnswerValidator:
-    def __init__(self) -> None:
-        sys.setrecursionlimit(10_000)  # Several frames for each level of a recursive document.
-        # jsonschema has no setting for the regex dialect, and this process runs nothing else.
-        for module in ("_keywords", "_legacy_keywords", "_utils"):
-            getattr(jsonschema, module).re = SimpleNamespace(search=lambda pattern, text: _searcher(pattern)(text))
-
-    def __call__(self, schema: str, answer: str) -> str | None:
-        """What is wrong with the answer, or None."""
-        try:
-            value = json.loads(answer, object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite)
-        except ValueError as error:
-            return f"it is not JSON: {error}"
+def schema_fault(schema: str, answer: str) -> str | None:
+    try:
+        value = json.loads(answer, object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite)
+    except ValueError as error:
+        return f"it is not JSON: {error}"
+    with _ecma_patterns():
         failure = next(_validator(schema).iter_errors(value), None)
-        return None if failure is None else f"{failure.json_path} breaks `{failure.validator}`"
+    return None if failure is None else f"{failure.json_path} breaks `{failure.validator}`"
+
+
+def json_value(schema: Any) -> Span:
+    """A valid value inside other text."""
+    source = schema if isinstance(schema, str) else json.dumps(schema)
+
+    def ends(text: str, start: int) -> int:
+        try:
+            _, end = _DECODER.raw_decode(text, start)
+        except ValueError:
+            return 0
+        # A number alone has no closing mark, so what follows it may look like more of it.
+        candidates = range(start + 1, end + 1) if text[start] in "-0123456789" else [end]
+        return sum(1 << end for end in candidates if schema_fault(source, text[start:end]) is None)
+
+    return Span(ends)
+
+
+@contextlib.contextmanager
+def _ecma_patterns() -> Iterator[None]:
+    """jsonschema has no setting for the regex dialect. A worker has one thread, so nothing else sees the change."""
+    modules = [getattr(jsonschema, name) for name in ("_keywords", "_legacy_keywords", "_utils")]
+    for module in modules:
+        module.re = SimpleNamespace(search=lambda pattern, text: _searcher(pattern)(text))
+    try:
+        yield
+    finally:
+        for module in modules:
+            module.re = re
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
