@@ -1,19 +1,18 @@
-"""Reads GBNF, as llama.cpp and xgrammar write it."""
+"""Reads GBNF, as llama.cpp writes it."""
 
 import re
 
-from strictserve.isolation.validating.nodes import ANY_CHARACTER, EMPTY, Character, Grammar, Literal, Node
+from strictserve.isolation.validating.nodes import ANY_CHARACTER, Character, Grammar, Literal, Node
 from strictserve.isolation.validating.reader import Reader, Rules, grammar_of, unescape
 from strictserve.isolation.validating.regexes import character_class
 
 _NAME = r"[\w-][\w.-]*"
 _MEMBER = r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\[ux]\{\w+\}|\\x\w{2}|\\u\w{4}|\\U\w{8}|\\.|."
-_RANGE = re.compile(rf"(\\[dDsSwW])|({_MEMBER})(?:-({_MEMBER}))?", re.S)
+_RANGE = re.compile(rf"({_MEMBER})(?:-({_MEMBER}))?", re.S)
 
 
 def is_gbnf(text: str) -> bool:
-    """Whether the first rule is defined with `::=`."""
-    return bool(re.match(rf"(?:[\s\ufeff]|#.*|//.*)*+{_NAME}\s*::=", text))
+    return bool(re.search(rf"^[ \t\ufeff]*{_NAME}\s*::=", text, re.MULTILINE))
 
 
 def read_gbnf(text: str) -> Grammar:
@@ -33,9 +32,6 @@ class _GbnfReader(Reader):
         self.rules = Rules()
 
     def atom(self) -> Node:
-        if self.take(r"\(="):
-            self.group()  # xgrammar's hint of what follows a rule.
-            return EMPTY
         if self.take(r"\("):
             return self.group()
         if self.take(r"\."):
@@ -49,7 +45,6 @@ class _GbnfReader(Reader):
 
 def _class(members: str, negated: bool) -> Character:
     source = "".join(
-        shorthand or f"\\U{ord(unescape(low)):08x}-\\U{ord(unescape(high or low)):08x}"
-        for shorthand, low, high in _RANGE.findall(members)
+        f"\\U{ord(unescape(low)):08x}-\\U{ord(unescape(high or low)):08x}" for low, high in _RANGE.findall(members)
     )
     return character_class(f"[{'^' * negated}{source}]", "")
