@@ -1,0 +1,44 @@
+"""The report on a schema."""
+
+import json
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+
+from strictserve.api.intake import JsonRoute
+from strictserve.api.orders import require_model
+from strictserve.errors import ApiError
+from strictserve.isolation.pool import WorkerLost
+from strictserve.report.checker import Checker
+from strictserve.report.model import Report
+from strictserve.schema_wrappers import schema_text
+from strictserve.service import Service
+
+
+class CheckBody(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    document: Any = Field(alias="schema", description="A JSON Schema or a response_format, as a value or as JSON text")
+    graph: bool = False
+    model: str | None = None
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(route_class=JsonRoute)
+    checker = Checker(service.engine.vocabulary)  # Its workers start on first use, and end when this process does.
+
+    @router.post("/v1/schemas/check")
+    async def check_schema(body: CheckBody) -> Report:
+        require_model(service, body.model)
+        document = body.document
+        try:
+            schema = schema_text(json.loads(document.removeprefix("\ufeff")) if isinstance(document, str) else document)
+        except (ValueError, RecursionError) as error:
+            raise ApiError(f"schema cannot be read: {error}.", param="schema", code="invalid_schema") from None
+        try:
+            return await checker.check(schema, body.graph)
+        except WorkerLost as lost:
+            raise ApiError(f"The schema was not checked: {lost}.", param="schema", status=503) from None
+
+    return router
