@@ -1,31 +1,48 @@
 """Turns every spelling of a constraint into one value."""
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from strictserve.errors import ApiError
+from strictserve.sources import Kind, read_description, refuse_others, source_text, without_nulls
 
 ANY_OBJECT = {"type": "object"}
 
-_SCHEMA_FIELDS = ("guided_json", "json_schema")
-_UNSUPPORTED_FIELDS = ("guided_regex", "guided_choice", "guided_grammar", "regex", "ebnf", "grammar")
-_UNSUPPORTED_KINDS = ("regex", "choice", "grammar", "structural_tag", "template", "shell")
+_TOP_LEVEL: dict[str, Kind] = {
+    "guided_json": "json_schema",
+    "json_schema": "json_schema",
+    "guided_regex": "regex",
+    "regex": "regex",
+    "guided_choice": "choice",
+    "guided_grammar": "grammar",
+    "grammar": "grammar",
+    "ebnf": "grammar",
+}
+_STRUCTURED_OUTPUTS: dict[str, Kind] = {
+    "json": "json_schema",
+    "regex": "regex",
+    "choice": "choice",
+    "grammar": "grammar",
+    "structural_tag": "structural_tag",
+    "template": "template",
+    "shell": "shell",
+}
 
 
 @dataclass(frozen=True)
 class Constraint:
     schema: str
-    """The schema as JSON text, with its keys in the caller's order."""
+    """The source as JSON text, with its keys in the caller's order. That of a regex or a grammar is a JSON string."""
     param: str
     """Where the request states it, for error messages."""
     description: str | None = None
+    kind: Kind = "json_schema"
 
 
 def read_constraint(fields: Mapping[str, Any]) -> Constraint | None:
     """The one constraint among a request's fields. Anything that would go unenforced is refused."""
-    stated = list(_stated(_without_nulls(fields)))
+    stated = list(_stated(without_nulls(fields)))
     if len(stated) > 1:
         places = " and ".join(constraint.param for constraint in stated)
         raise ApiError(
@@ -36,102 +53,80 @@ def read_constraint(fields: Mapping[str, Any]) -> Constraint | None:
     return stated[0] if stated else None
 
 
+def as_constraint(kind: Kind, source: Any, param: str, description: str | None = None) -> Constraint:
+    return Constraint(source_text(kind, source, param), param, description, kind)
+
+
 def _stated(fields: Mapping[str, Any]) -> Iterator[Constraint]:
-    for name in _UNSUPPORTED_FIELDS:
+    for name, kind in _TOP_LEVEL.items():
         if name in fields:
-            raise _unsupported(name)
-    for name in _SCHEMA_FIELDS:
+            yield as_constraint(kind, fields[name], name)
+    for name in ("response_format", "text.format"):
         if name in fields:
-            yield _schema(fields[name], name)
-    if "response_format" in fields:
-        yield from _response_format(_without_nulls(fields["response_format"]))
+            yield from _response_format(without_nulls(fields[name]), name)
     if "structured_outputs" in fields:
-        yield from _structured_outputs(_without_nulls(fields["structured_outputs"]))
+        yield from _structured_outputs(without_nulls(fields["structured_outputs"]))
 
 
-def _response_format(fields: Mapping[str, Any]) -> Iterator[Constraint]:
-    kind = fields.get("type")
-    if kind in _UNSUPPORTED_KINDS:
-        raise _unsupported("response_format", f"response_format of type {kind!r}")
-    if kind == "text":
-        _refuse_others(fields, ("type",), "response_format")
-        return
-    if kind not in ("json_schema", "json_object", "json"):
-        raise ApiError(
-            f"response_format.type must be 'json_schema', 'json_object' or 'text', not {kind!r}.",
-            param="response_format.type",
-            code="invalid_value",
-        )
-    _refuse_others(fields, ("type", "json_schema", "schema", "value", "name", "strict"), "response_format")
+def _response_format(fields: Mapping[str, Any], param: str) -> Iterator[Constraint]:
+    match fields.get("type"):
+        case "text":
+            refuse_others(fields, ("type",), param)
+        case "json_schema" | "json_object" | "json":
+            yield from _json_format(fields, param)
+        case "regex":
+            refuse_others(fields, ("type", "value"), param)
+            yield as_constraint("regex", fields.get("value"), f"{param}.value")
+        case "structural_tag":
+            yield as_constraint("structural_tag", fields, param)
+        case other:
+            raise ApiError(
+                f"{param}.type must be 'json_schema', 'json_object', 'regex', 'structural_tag' or 'text', "
+                f"not {other!r}.",
+                param=f"{param}.type",
+                code="invalid_value",
+            )
+
+
+def _json_format(fields: Mapping[str, Any], param: str) -> Iterator[Constraint]:
+    refuse_others(fields, ("type", "json_schema", "schema", "value", "name", "description", "strict"), param)
     if "json_schema" in fields:
-        yield _wrapped_schema(fields["json_schema"], "response_format.json_schema")
+        yield _wrapped_schema(fields["json_schema"], f"{param}.json_schema")
     if "schema" in fields:
-        yield _schema(fields["schema"], "response_format.schema")
+        yield as_constraint("json_schema", fields["schema"], f"{param}.schema", read_description(fields, param))
     if "value" in fields:
-        value = fields["value"]
+        value, place = fields["value"], f"{param}.value"
         # TGI takes the schema itself here, or OpenAI's wrapper around it.
         is_wrapper = isinstance(value, dict) and "schema" in value and "type" not in value
-        yield (_wrapped_schema if is_wrapper else _schema)(value, "response_format.value")
+        yield _wrapped_schema(value, place) if is_wrapper else as_constraint("json_schema", value, place)
     if fields.keys().isdisjoint(("json_schema", "schema", "value")):
-        if kind == "json_schema":
-            raise _missing_schema("response_format.json_schema")
-        yield _schema(ANY_OBJECT, "response_format")
+        if fields["type"] == "json_schema":
+            raise _missing_schema(f"{param}.json_schema" if param == "response_format" else param)
+        yield as_constraint("json_schema", ANY_OBJECT, param)
 
 
 def _wrapped_schema(wrapper: Any, param: str) -> Constraint:
     if not isinstance(wrapper, dict) or wrapper.get("schema") is None:
         raise _missing_schema(param)
-    _refuse_others(_without_nulls(wrapper), ("name", "description", "schema", "strict"), param)
-    description = wrapper.get("description")
-    if not isinstance(description, str | None):
-        raise ApiError(f"{param}.description must be a string.", param=f"{param}.description", code="invalid_value")
-    return _schema(wrapper["schema"], f"{param}.schema", description)
+    refuse_others(without_nulls(wrapper), ("name", "description", "schema", "strict"), param)
+    return as_constraint("json_schema", wrapper["schema"], f"{param}.schema", read_description(wrapper, param))
 
 
 def _structured_outputs(fields: Mapping[str, Any]) -> Iterator[Constraint]:
-    for kind in _UNSUPPORTED_KINDS:
-        if kind in fields:
-            raise _unsupported(f"structured_outputs.{kind}")
     # vLLM's two switches ask for what is always so here: fixed whitespace and closed objects.
-    known = ("json", "json_object", "disable_any_whitespace", "disable_additional_properties")
-    _refuse_others(fields, known, "structured_outputs")
-    if "json" in fields:
-        yield _schema(fields["json"], "structured_outputs.json")
+    known = (*_STRUCTURED_OUTPUTS, "json_object", "disable_any_whitespace", "disable_additional_properties")
+    refuse_others(fields, known, "structured_outputs")
+    for name, kind in _STRUCTURED_OUTPUTS.items():
+        if name in fields:
+            yield as_constraint(kind, fields[name], f"structured_outputs.{name}")
     if fields.get("json_object"):
-        yield _schema(ANY_OBJECT, "structured_outputs.json_object")
-    elif "json" not in fields:
+        yield as_constraint("json_schema", ANY_OBJECT, "structured_outputs.json_object")
+    elif fields.keys().isdisjoint(_STRUCTURED_OUTPUTS):
         raise ApiError(
-            "structured_outputs states no constraint: give it `json` or `json_object: true`.",
+            f"structured_outputs states no constraint: give it {', '.join(_STRUCTURED_OUTPUTS)} or json_object.",
             param="structured_outputs",
             code="missing_required_parameter",
         )
-
-
-def _schema(schema: Any, param: str, description: str | None = None) -> Constraint:
-    try:
-        if isinstance(schema, str):
-            schema = json.loads(schema.removeprefix("\ufeff"))
-        text = json.dumps(schema, ensure_ascii=False, allow_nan=False)
-        text.encode()
-    except (ValueError, RecursionError) as error:
-        raise ApiError(f"{param} is not valid JSON: {error}", param=param, code="invalid_schema") from None
-    if not isinstance(schema, dict | bool):
-        raise ApiError(f"{param} must be a JSON Schema: an object or a boolean.", param=param, code="invalid_schema")
-    return Constraint(text, param, description)
-
-
-def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def _refuse_others(fields: Mapping[str, Any], known: tuple[str, ...], param: str) -> None:
-    for name in fields:
-        if name not in known:
-            raise ApiError(
-                f"{param}.{name} is not known here, and would go unenforced. Known: {', '.join(known)}.",
-                param=f"{param}.{name}",
-                code="unknown_parameter",
-            )
 
 
 def _missing_schema(param: str) -> ApiError:
@@ -139,13 +134,4 @@ def _missing_schema(param: str) -> ApiError:
         f'{param} must hold the schema, as in {{"name": "answer", "schema": {{...}}}}.',
         param=f"{param}.schema",
         code="missing_required_parameter",
-    )
-
-
-def _unsupported(param: str, subject: str | None = None) -> ApiError:
-    return ApiError(
-        f"{subject or param} is not supported: this server enforces JSON Schema only. Use response_format of type "
-        "'json_schema', where `pattern` and `enum` constrain a string.",
-        param=param,
-        code="unsupported_constraint",
     )

@@ -1,9 +1,10 @@
 """What the front end asks of the engine and gets back, free of vLLM's types."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,27 @@ class TokenLogprob:
     likeliest: list[tuple[int, float]]
 
 
+@dataclass(frozen=True)
+class Call:
+    index: int
+    id: str
+    name: str
+    is_custom: bool
+
+
+@dataclass(frozen=True)
+class CallPiece:
+    """More of a call's arguments, or of a custom tool's input."""
+
+    call: Call
+    text: str
+    is_first: bool
+    is_last: bool
+
+
 @dataclass
 class Delta:
-    """The next piece of one sequence."""
+    """The next piece of one sequence. The service splits it: thinking comes first, then text, then calls."""
 
     text: str = ""
     tokens: list[int] = field(default_factory=list)
@@ -72,3 +91,8 @@ class Delta:
     finish_reason: FinishReason | None = None
     closed_early: bool = False
     cached_tokens: int = 0
+    reasoning: str = ""
+    reasoning_tokens: int = 0
+    calls: Sequence[CallPiece] = ()
+    slots: dict[str, str] | None = None
+    field_scores: dict[str, list[dict[str, Any]]] | None = None

@@ -5,8 +5,8 @@ import logging
 from strictserve import metrics
 from strictserve.constraints import Constraint
 from strictserve.errors import ApiError
+from strictserve.isolation.checking import Checker
 from strictserve.isolation.pool import Caps, Overrun, WorkerPool
-from strictserve.isolation.validating import AnswerValidator
 
 logger = logging.getLogger(__name__)
 
@@ -15,25 +15,26 @@ CHECK_CAPS = Caps(seconds=10, memory_bytes=1 << 30)
 
 class LastCheck:
     def __init__(self) -> None:
-        self._pool = WorkerPool(AnswerValidator, (), CHECK_CAPS)
+        self._pool = WorkerPool(Checker, (), CHECK_CAPS)
 
-    async def require_valid(self, constraint: Constraint, answer: str) -> None:
+    async def require_valid(self, constraint: Constraint, answer: str) -> dict[str, str] | None:
+        """Gives a template's slots, which the check finds on its way."""
         status = 500
         try:
-            fault = await self._pool.call(constraint.schema, answer)
+            fault, slots = await self._pool.call(constraint.schema, answer, constraint.kind)
         except Overrun as overrun:
             fault, status = f"validating it {overrun}", 400  # A retry would cost as much again.
         except Exception as error:
             fault = f"the validator failed: {error!r}"
         if fault is not None:
-            metrics.last_check_failures.inc()
-            logger.error("An answer failed the last check")
-            raise ApiError(
-                f"The answer did not pass the last check against the schema: {fault}.",
-                param=constraint.param,
-                code="last_check_failed",
-                status=status,
-            )
+            raise self.failure(constraint.param, fault, status)
+        return slots
+
+    def failure(self, param: str, fault: str, status: int = 500) -> ApiError:
+        metrics.last_check_failures.inc()
+        logger.error("An answer failed the last check")
+        message = f"The answer did not pass the last check against {param}: {fault}."
+        return ApiError(message, param=param, code="last_check_failed", status=status)
 
     async def close(self) -> None:
         await self._pool.close()

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from strictserve import metrics
+from strictserve.answers.shape import Shape
+from strictserve.answers.splitter import Splitter
 from strictserve.constraints import Constraint
 from strictserve.errors import ApiError
 from strictserve.generation import Delta, FreeEnding, GrammarEnding, Job, Sampling
@@ -33,6 +35,11 @@ class Order:
     close_on_limit: bool
     n: int = 1
     cache_salt: str | None = None
+    shape: Shape | None = None
+    """The parts that `constraint` holds together, if an answer has thinking or calls."""
+    score_fields: bool = False
+    compiled: Compiled | None = None
+    """Enforced in place of the constraint's own grammar, and narrower than it."""
 
 
 class Service:
@@ -40,8 +47,8 @@ class Service:
         self.engine = engine
         self.settings = settings
         self.prompter = Prompter(engine.tokenizer, engine.context_tokens, settings.chat_template)
-        self._grammars = GrammarService(engine.vocabulary, settings.grammar_cache_bytes)
-        self._last_check = LastCheck()
+        self.grammars = GrammarService(engine.vocabulary, settings.grammar_cache_bytes)
+        self.last_check = LastCheck()
 
     async def answer(self, order: Order) -> AsyncGenerator[tuple[int, Delta]]:
         """Each choice's index and next piece. Every refusal comes before the first."""
@@ -50,7 +57,7 @@ class Service:
 
         async def run(index: int, job: Job) -> None:
             try:
-                async with aclosing(self._checked(job, order.constraint)) as deltas:
+                async with aclosing(self._checked(job, order)) as deltas:
                     async for delta in deltas:
                         pieces.put_nowait((index, delta))
             except Exception as error:
@@ -70,31 +77,44 @@ class Service:
                 task.cancel()
 
     async def close(self) -> None:
-        await asyncio.gather(self._grammars.close(), self._last_check.close())
+        await asyncio.gather(self.grammars.close(), self.last_check.close())
 
-    async def _checked(self, job: Job, constraint: Constraint | None) -> AsyncGenerator[Delta]:
-        text = []
+    async def _checked(self, job: Job, order: Order) -> AsyncGenerator[Delta]:
+        shape = order.shape or Shape(order.constraint)
+        splitter = Splitter(shape, order.free_ending, self.last_check, self.engine.spelling)
         async with aclosing(self.engine.generate(job)) as deltas:
-            async for delta in deltas:
-                text.append(delta.text)
-                if constraint and delta.finish_reason == "stop":
-                    await self._last_check.require_valid(constraint, "".join(text))
-                    metrics.closed_early.inc(delta.closed_early)
+            async for written in deltas:
+                delta = await splitter.split(written)
+                metrics.closed_early.inc(delta.closed_early)
                 yield delta
+                if delta.finish_reason:
+                    break
+
+    async def _compile(self, constraint: Constraint, order: Order) -> Compiled:
+        try:
+            return await self.grammars.compile(constraint, order.close_on_limit)
+        except ApiError as error:
+            # A fault is best told by its place in what the caller wrote, not in the tag that we built around it.
+            if order.shape and error.code == "invalid_constraint":
+                for part in order.shape.parts():
+                    await self.grammars.compile(part)
+            raise
 
     async def _plan(self, order: Order) -> list[Job]:
-        compiled = await self._grammars.compile(order.constraint, order.close_on_limit) if order.constraint else None
+        compiled = order.compiled or (await self._compile(order.constraint, order) if order.constraint else None)
+        # The engine would stop inside thinking too.
+        free_ending = replace(order.free_ending, stop=None) if order.shape else order.free_ending
         jobs = []
         for prompt in order.prompts:
-            room = self._room_after(prompt, order)
+            room = self.room_after(prompt, order)
             limit = min(room, order.max_tokens or self.engine.default_max_tokens or room)
-            ending = self._grammar_ending(compiled, limit, room) if compiled else order.free_ending
+            ending = self._grammar_ending(compiled, limit, room) if compiled else free_ending
             for choice in range(order.n):
                 seed = None if order.sampling.seed is None else order.sampling.seed + choice
                 jobs.append(Job(prompt, limit, replace(order.sampling, seed=seed), ending, order.cache_salt))
         return jobs
 
-    def _room_after(self, prompt: list[int], order: Order) -> int:
+    def room_after(self, prompt: list[int], order: Order) -> int:
         context = self.engine.context_tokens
         if not prompt:
             raise ApiError("The prompt is empty.", param=order.prompt_param, code="invalid_value")

@@ -6,13 +6,14 @@ import pytest
 
 from loadtests.servers import launch, strictserve_command
 from tests.models import MODEL
-from tests.server.calls import CONTEXT_TOKENS
+from tests.server.calls import CONTEXT_TOKENS, TEMPLATE
 
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     flags = f"--dtype float32 --max-model-len {CONTEXT_TOKENS} {MODEL} --gpu-memory-utilization 0.3"
-    with launch(strictserve_command(*flags.split()), tmp_path_factory.mktemp("server") / "log") as server:
+    command = strictserve_command(*flags.split(), "--chat-template", str(TEMPLATE))
+    with launch(command, tmp_path_factory.mktemp("server") / "log") as server:
         server.wait_until_up()
         yield server
 

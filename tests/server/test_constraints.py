@@ -36,6 +36,32 @@ def test_spellings_of_any_object(fields):
     assert json.loads(read_constraint(fields).schema) == {"type": "object"}
 
 
+TAG = {"type": "structural_tag", "format": {"type": "const_string", "value": "a"}}
+POLICY = {"commands": {"ls": {}}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind", "source"),
+    [
+        *(({name: "[1]"}, "regex", "[1]") for name in ("regex", "guided_regex")),
+        ({"structured_outputs": {"regex": ""}}, "regex", ""),
+        ({"response_format": {"type": "regex", "value": "a"}}, "regex", "a"),
+        ({"guided_choice": ["a"]}, "choice", ["a"]),
+        ({"structured_outputs": {"choice": ["a"]}}, "choice", ["a"]),
+        *(({name: "\ufeffg"}, "grammar", "g") for name in ("ebnf", "grammar", "guided_grammar")),
+        ({"structured_outputs": {"grammar": "g"}}, "grammar", "g"),
+        ({"response_format": TAG}, "structural_tag", TAG),
+        ({"structured_outputs": {"structural_tag": json.dumps(TAG)}}, "structural_tag", TAG),
+        ({"structured_outputs": {"template": {"text": "a"}}}, "template", {"text": "a", "slots": {}}),
+        ({"structured_outputs": {"shell": POLICY}}, "shell", POLICY),
+        ({"text.format": {"type": "json_schema", "name": "a", "description": "b", "schema": PET}}, "json_schema", PET),
+    ],
+)
+def test_spellings_of_the_other_kinds(fields, kind, source):
+    constraint = read_constraint(fields)
+    assert (constraint.kind, json.loads(constraint.schema)) == (kind, source)
+
+
 @pytest.mark.parametrize("schema", [{}, True, False])
 def test_a_falsy_schema_is_still_a_constraint(schema):
     wrapped = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
@@ -50,12 +76,16 @@ def test_no_constraint(fields):
 @pytest.mark.parametrize(
     ("fields", "code"),
     [
-        *(({name: ""}, "unsupported_constraint") for name in ("regex", "ebnf", "grammar", "guided_grammar")),
-        ({"guided_choice": []}, "unsupported_constraint"),
-        ({"structured_outputs": {"choice": ["a"]}}, "unsupported_constraint"),
-        ({"structured_outputs": {"json": PET, "template": {}}}, "unsupported_constraint"),
-        ({"response_format": {"type": "regex", "value": "a"}}, "unsupported_constraint"),
-        ({"response_format": {"type": "structural_tag"}}, "unsupported_constraint"),
+        *(({name: ["a"]}, "invalid_constraint") for name in ("regex", "ebnf", "grammar", "guided_grammar")),
+        ({"guided_choice": {"a": 1}}, "invalid_constraint"),
+        ({"structured_outputs": {"template": {"slots": {}}}}, "invalid_constraint"),
+        ({"structured_outputs": {"structural_tag": "{"}}, "invalid_constraint"),
+        ({"structured_outputs": {"shell": ["ls"]}}, "invalid_constraint"),
+        ({"response_format": {"type": "regex"}}, "invalid_constraint"),
+        ({"response_format": {"type": "regex", "value": "a", "schema": PET}}, "unknown_parameter"),
+        ({"structured_outputs": {"template": {"text": "a", "blanks": {}}}}, "unknown_parameter"),
+        ({"structured_outputs": {"json": PET, "choice": ["a"]}}, "conflicting_constraints"),
+        ({"regex": "a", "ebnf": 'root ::= "a"'}, "conflicting_constraints"),
         ({"response_format": {"type": "xml"}}, "invalid_value"),
         ({"response_format": PET}, "invalid_value"),
         ({"response_format": {"type": "json_schema"}}, "missing_required_parameter"),

@@ -69,3 +69,12 @@ def test_a_huge_prompt_is_refused_and_a_dense_one_is_not_cut():
         prompter.completion("word " * 1_000_000, None)
     dense = " responsibilities" * 150
     assert tokenizer().decode(prompter.completion(dense, None)) == dense
+
+
+def test_a_schema_that_was_shown_before_is_encoded_only_with_the_prompt(monkeypatch):
+    prompter = Prompter(tokenizer(), 1000)
+    first = prompter.chat(MESSAGES, SHOWN, {})
+    texts, encode = [], tokenizer().encode
+    monkeypatch.setattr(tokenizer(), "encode", lambda text, **options: texts.append(text) or encode(text, **options))
+    assert prompter.chat(MESSAGES, SHOWN, {}) == first
+    assert len(texts) == 1

@@ -1,10 +1,10 @@
 """The request bodies. An unknown field is refused, because it may be a constraint that would go unenforced."""
 
-import json
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from strictserve.api.messages import ChatMessage
 from strictserve.errors import ApiError
 from strictserve.generation import FreeEnding, Sampling
 
@@ -14,6 +14,7 @@ TokenId = Annotated[int, Field(ge=0)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 StopString = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Body(BaseModel):
@@ -81,10 +82,17 @@ class GenerationBody(Body):
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
     prompt_cache_retention: str | None = None
+    prompt_cache_options: dict[str, Any] | None = None
 
     def refuse_unsupported(self) -> None:
         if self.score_fields:
             raise unsupported("score_fields")
+
+    def constraint_fields(self) -> dict[str, Any]:
+        return dict(self)
+
+    def token_limit(self) -> int | None:
+        return self.max_completion_tokens or self.max_tokens
 
     def sampling(self, logprobs: int | None) -> Sampling:
         return Sampling(
@@ -110,81 +118,39 @@ class GenerationBody(Body):
         )
 
 
-class ContentPart(BaseModel):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
+class ConversationBody(GenerationBody):
+    """What chat completions and Responses share."""
 
-
-class CalledFunction(BaseModel):
-    name: str
-    arguments: str = "{}"
-
-
-class ToolCall(BaseModel):
-    id: str
-    function: CalledFunction
-
-    def for_template(self) -> dict[str, Any]:
-        try:
-            arguments = json.loads(self.function.arguments)
-        except (ValueError, RecursionError):
-            arguments = self.function.arguments
-        return {"id": self.id, "type": "function", "function": {"name": self.function.name, "arguments": arguments}}
-
-
-class ChatMessage(BaseModel):
-    """Other fields are left out: clients send back whole messages as they got them."""
-
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[ContentPart] | None = None
-    name: str | None = None
-    tool_call_id: str | None = None
-    tool_calls: list[ToolCall] | None = None
-
-    def for_template(self, param: str) -> dict[str, Any]:
-        message = self.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
-        message["role"] = "system" if self.role == "developer" else self.role
-        message["content"] = self._text(f"{param}.content")
-        if self.tool_calls:
-            message["tool_calls"] = [call.for_template() for call in self.tool_calls]
-        return message
-
-    def _text(self, param: str) -> str:
-        if self.content is None and self.role != "assistant":
-            raise ApiError(f"{param} is required.", param=param, code="missing_required_parameter")
-        if not isinstance(self.content, list):
-            return self.content or ""
-        texts = []
-        for index, part in enumerate(self.content):
-            text = {"text": part.text, "refusal": part.refusal}.get(part.type)
-            if text is None:
-                message = f"{param}[{index}] of type {part.type!r} holds no text, and this server takes text only."
-                raise ApiError(message, param=f"{param}[{index}]", code="invalid_value")
-            texts.append(text)
-        return "\n".join(texts)
-
-
-class ChatBody(GenerationBody):
-    messages: list[ChatMessage] = Field(min_length=1)
-    logprobs: bool = False
     top_logprobs: int | None = Field(None, ge=0, le=20)
     chat_template_kwargs: dict[str, Any] = {}
-    modalities: list[Literal["text"]] | None = None
+    thinking_token_budget: int | None = Field(None, ge=-1, lt=2**31)
 
+    # Read by `strictserve.tools.offer`.
     tools: list[Any] = []
     tool_choice: Any = "auto"
     parallel_tool_calls: bool | None = None
+
+
+class ChatBody(ConversationBody):
+    messages: list[ChatMessage] = Field(min_length=1)
+    logprobs: bool = False
+    modalities: list[Literal["text"]] | None = None
+    reasoning_effort: Effort | None = None
+    include_reasoning: bool = True
     functions: list[Any] = []
     function_call: Any = "auto"
 
+    # Hints, which an answer is free to pass over.
+    verbosity: str | None = None
+    prediction: dict[str, Any] | None = None
+
     def refuse_unsupported(self) -> None:
         super().refuse_unsupported()
-        for offer, choice in (("tools", "tool_choice"), ("functions", "function_call")):
-            if getattr(self, offer) and getattr(self, choice) != "none":
-                raise unsupported(offer)
-            if getattr(self, choice) not in ("none", "auto"):
-                raise ApiError(f"{choice} asks for a call, but {offer} is empty.", param=choice, code="invalid_value")
+        if self.functions and self.function_call != "none":
+            raise unsupported("functions", "the deprecated functions and function_call. Use tools and tool_choice")
+        if self.function_call not in ("none", "auto"):
+            message = "function_call asks for a call, but functions is empty."
+            raise ApiError(message, param="function_call", code="invalid_value")
         if self.top_logprobs and not self.logprobs:
             raise ApiError("top_logprobs needs logprobs: true.", param="top_logprobs", code="invalid_value")
 

@@ -3,9 +3,10 @@
 import codecs
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import Any, Protocol
 
-from strictserve.generation import Delta
+from strictserve.generation import CallPiece, Delta, TokenLogprob
 
 Json = dict[str, Any]
 TokenBytes = Callable[[int], bytes]
@@ -24,9 +25,30 @@ class Layout(Protocol):
     def chunk(self, index: int, delta: Delta) -> Json: ...
 
 
+def our_fields(delta: Delta) -> Json:
+    fields = {"closed_early": delta.closed_early or None, "slots": delta.slots, "field_scores": delta.field_scores}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def logprob_entries(rows: list[TokenLogprob], token_bytes: TokenBytes) -> list[Json]:
+    def entry(token: int, logprob: float) -> Json:
+        data = token_bytes(token)
+        return {"token": data.decode(errors="replace"), "logprob": logprob, "bytes": list(data)}
+
+    return [{**entry(row.token, row.logprob), "top_logprobs": [entry(*each) for each in row.likeliest]} for row in rows]
+
+
 def _choice(index: int, delta: Delta, /, **content: Any) -> Json:
-    choice = {"index": index, **content, "finish_reason": delta.finish_reason}
-    return {**choice, "closed_early": True} if delta.closed_early else choice
+    return {"index": index, **content, "finish_reason": delta.finish_reason, **our_fields(delta)}
+
+
+def _call(piece: CallPiece, text: str) -> Json:
+    """The SDK joins whatever a stream repeats, so only the first piece has the id and the name."""
+    call = piece.call
+    kind, key = ("custom", "input") if call.is_custom else ("function", "arguments")
+    return (
+        {"id": call.id, "type": kind, kind: {"name": call.name, key: text}} if piece.is_first else {kind: {key: text}}
+    )
 
 
 class ChatLayout:
@@ -34,12 +56,17 @@ class ChatLayout:
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, token_bytes: TokenBytes, with_logprobs: bool) -> None:
+    def __init__(self, token_bytes: TokenBytes, with_logprobs: bool, with_reasoning: bool = True) -> None:
         self._token_bytes = token_bytes
+        self._with_reasoning = with_reasoning
         self._with_logprobs = with_logprobs
 
     def whole(self, index: int, delta: Delta) -> Json:
-        message = {"role": "assistant", "content": delta.text, "refusal": None}
+        message: Json = {"role": "assistant", "content": delta.text, "refusal": None, **self._reasoning(delta)}
+        if delta.calls:
+            by_call = (list(pieces) for _, pieces in groupby(delta.calls, lambda piece: piece.call))
+            message["tool_calls"] = [_call(pieces[0], "".join(piece.text for piece in pieces)) for pieces in by_call]
+            message["content"] = delta.text or None
         return _choice(index, delta, message=message, logprobs=self._logprobs(delta))
 
     def openings(self, choices: int) -> Iterator[Json]:
@@ -47,21 +74,20 @@ class ChatLayout:
             yield _choice(index, Delta(), delta={"role": "assistant", "content": ""}, logprobs=None)
 
     def chunk(self, index: int, delta: Delta) -> Json:
-        content = {"content": delta.text} if delta.text else {}
+        content = self._reasoning(delta) | ({"content": delta.text} if delta.text else {})
+        if delta.calls:
+            content["tool_calls"] = [{"index": each.call.index, **_call(each, each.text)} for each in delta.calls]
         return _choice(index, delta, delta=content, logprobs=self._logprobs(delta))
+
+    def _reasoning(self, delta: Delta) -> Json:
+        # Clients of vLLM read the first name, and those of DeepSeek, SGLang and llama.cpp the second.
+        is_shown = delta.reasoning and self._with_reasoning
+        return dict.fromkeys(("reasoning", "reasoning_content"), delta.reasoning) if is_shown else {}
 
     def _logprobs(self, delta: Delta) -> Json | None:
         if not self._with_logprobs:
             return None
-        content = [
-            {**self._entry(row.token, row.logprob), "top_logprobs": [self._entry(*rival) for rival in row.likeliest]}
-            for row in delta.logprobs
-        ]
-        return {"content": content, "refusal": None}
-
-    def _entry(self, token: int, logprob: float) -> Json:
-        data = self._token_bytes(token)
-        return {"token": data.decode(errors="replace"), "logprob": logprob, "bytes": list(data)}
+        return {"content": logprob_entries(delta.logprobs, self._token_bytes), "refusal": None}
 
 
 class CompletionLayout:

@@ -1,24 +1,51 @@
 """Turns a request body into an order for the service."""
 
 import asyncio
+from dataclasses import replace
 
-from strictserve.api.bodies import ChatBody, CompletionBody, GenerationBody, unsupported
+from strictserve.api.bodies import ChatBody, CompletionBody, ConversationBody, GenerationBody, unsupported
 from strictserve.constraints import Constraint, read_constraint
+from strictserve.conversations import Conversation, prepare
 from strictserve.errors import ApiError
-from strictserve.prompts import Shown
+from strictserve.prompts import Message, Shown
 from strictserve.service import Order, Service
+from strictserve.tools.offer import read_offer
 
 # OpenAI's default for free completions. A document gets the whole context.
 _FREE_COMPLETION_TOKENS = 16
 
 
 async def chat_order(service: Service, body: ChatBody) -> Order:
-    constraint = _admit(service, body)
     messages = [message.for_template(f"messages[{index}]") for index, message in enumerate(body.messages)]
-    shown = _shown(body, constraint)
-    prompt = await asyncio.to_thread(service.prompter.chat, messages, shown, body.chat_template_kwargs)
     logprobs = (body.top_logprobs or 0) if body.logprobs else None
-    return _order(service, body, constraint, [prompt], "messages", logprobs, None)
+    return await conversation_order(service, body, messages, "messages", logprobs, body.reasoning_effort)
+
+
+async def conversation_order(
+    service: Service,
+    body: ConversationBody,
+    messages: list[Message],
+    param: str,
+    logprobs: int | None,
+    effort: str | None,
+) -> Order:
+    content = _admit(service, body)
+    options, budget = body.chat_template_kwargs, body.thinking_token_budget
+    if effort:
+        options = {"reasoning_effort": effort, "enable_thinking": effort != "none", **options}
+    talk = Conversation(
+        messages,
+        content,
+        offer=read_offer(body.tools, body.tool_choice, body.parallel_tool_calls),
+        options=options,
+        instructs=body.schema_in_prompt,
+        shows_whole="schema_in_prompt" in body.model_fields_set,
+        thinking_budget=0 if effort == "none" else None if budget == -1 else budget,
+        param=param,
+    )
+    prompt, shape = await asyncio.to_thread(prepare, service.prompter, talk)
+    order = _order(service, body, shape.constraint(), [prompt], param, logprobs, None)
+    return replace(order, shape=shape) if shape.calling or shape.thinking else order
 
 
 async def completion_order(service: Service, body: CompletionBody) -> Order:
@@ -46,10 +73,7 @@ def _admit(service: Service, body: GenerationBody) -> Constraint | None:
     body.refuse_unsupported()
     _require_known_tokens(service, list(body.logit_bias or ()), "logit_bias")
     _require_known_tokens(service, body.stop_token_ids or [], "stop_token_ids")
-    constraint = read_constraint(dict(body))
-    if constraint and body.ignore_eos:
-        raise unsupported("ignore_eos", "ignore_eos under a constraint, since nothing may follow a document")
-    return constraint
+    return read_constraint(body.constraint_fields())
 
 
 def _shown(body: GenerationBody, constraint: Constraint | None) -> Shown | None:
@@ -74,13 +98,15 @@ def _order(
     logprobs: int | None,
     default_max_tokens: int | None,
 ) -> Order:
+    if constraint and body.ignore_eos:
+        raise unsupported("ignore_eos", "ignore_eos under a constraint, since nothing may follow a document")
     return Order(
         prompts=prompts,
         prompt_param=prompt_param,
         constraint=constraint,
         sampling=body.sampling(logprobs),
         free_ending=body.free_ending(),
-        max_tokens=body.max_completion_tokens or body.max_tokens or default_max_tokens,
+        max_tokens=body.token_limit() or default_max_tokens,
         close_on_limit=service.settings.close_on_limit if body.close_on_limit is None else body.close_on_limit,
         n=body.n,
         cache_salt=body.cache_salt,

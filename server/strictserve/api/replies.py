@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from pydantic_core import to_json
@@ -25,10 +26,10 @@ async def reply(service: Service, body: GenerationBody, order: Order, layout: La
         return JSONResponse(await answers.whole(pieces))
     # The status line waits for the first piece, so that a refusal is never inside a 200.
     first = await anext(pieces)
-    return _EventStream(answers.events(first, pieces, body.stream_options.include_usage), pieces)
+    return EventStream(answers.events(first, pieces, body.stream_options.include_usage), pieces)
 
 
-class _EventStream(StreamingResponse):
+class EventStream(StreamingResponse):
     def __init__(self, events: AsyncGenerator[bytes], pieces: Pieces) -> None:
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         super().__init__(events, media_type="text/event-stream", headers=headers)
@@ -48,6 +49,7 @@ class _Answers:
         self._choices = len(order.prompts) * order.n
         self._completion_tokens = 0
         self._cached_tokens = 0
+        self._reasoning_tokens = 0
 
     async def whole(self, pieces: Pieces) -> Json:
         by_choice: list[list[Delta]] = [[] for _ in range(self._choices)]
@@ -60,21 +62,22 @@ class _Answers:
     async def events(self, first: tuple[int, Delta], pieces: Pieces, include_usage: bool) -> AsyncGenerator[bytes]:
         head: Json = {**self._head, "object": self._layout.chunk_object, **({"usage": None} if include_usage else {})}
         for choice in self._layout.openings(self._choices):
-            yield _event({**head, "choices": [choice]})
+            yield encode_event({**head, "choices": [choice]})
         piece: tuple[int, Delta] | None = first
         try:
             while piece:
                 self._count(*piece)
-                yield _event({**head, "choices": [self._layout.chunk(*piece)]})
+                yield encode_event({**head, "choices": [self._layout.chunk(*piece)]})
                 piece = await anext(pieces, None)
             if include_usage:
-                yield _event({**head, "choices": [], "usage": self._usage()})
+                yield encode_event({**head, "choices": [], "usage": self._usage()})
         except Exception as error:
-            yield _event(as_api_error(error).body())
+            yield encode_event(as_api_error(error).body())
         yield b"data: [DONE]\n\n"
 
     def _count(self, index: int, delta: Delta) -> None:
         self._completion_tokens += len(delta.tokens)
+        self._reasoning_tokens += delta.reasoning_tokens
         if delta.finish_reason and index % self._order.n == 0:
             self._cached_tokens += delta.cached_tokens
 
@@ -85,18 +88,21 @@ class _Answers:
             "completion_tokens": self._completion_tokens,
             "total_tokens": prompt_tokens + self._completion_tokens,
             "prompt_tokens_details": {"cached_tokens": self._cached_tokens},
+            "completion_tokens_details": {"reasoning_tokens": self._reasoning_tokens},
         }
 
 
 def _joined(deltas: list[Delta]) -> Delta:
-    return Delta(
+    """What is said once, such as the finish reason, is in the last."""
+    return replace(
+        deltas[-1],
         text="".join(delta.text for delta in deltas),
         logprobs=[row for delta in deltas for row in delta.logprobs],
-        finish_reason=deltas[-1].finish_reason,
-        closed_early=deltas[-1].closed_early,
+        reasoning="".join(delta.reasoning for delta in deltas),
+        calls=[piece for delta in deltas for piece in delta.calls],
     )
 
 
-def _event(payload: Json) -> bytes:
+def encode_event(payload: Json) -> bytes:
     # ASCII only: some clients split lines at U+2028 and U+0085 too.
     return b"data: " + to_json(payload, ensure_ascii=True) + b"\n\n"

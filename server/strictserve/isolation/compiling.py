@@ -3,7 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from strictserve_grammar import Compiler, Vocabulary
+from strictserve.sources import Kind
+from strictserve_grammar import Compiler, ConstraintError, Grammar, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,12 @@ class Compiled:
     min_tokens: int | None
     """The shortest document's length, if the grammar was compiled for closing."""
 
+    @classmethod
+    def of(cls, grammar: Grammar, closing: bool) -> "Compiled":
+        if not closing:
+            return cls(grammar.dump(), tuple(grammar.opening), None)
+        return cls(grammar.dump(), tuple(grammar.tightest_opening), grammar.min_tokens)
+
 
 class SchemaCompiler:
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -21,8 +28,8 @@ class SchemaCompiler:
         # Set-up that happens on first use must not count against a caller's time.
         self('{"type": "object"}', closing=True)
 
-    def __call__(self, schema: str, closing: bool) -> Compiled:
-        grammar = self._compiler.json_schema(json.loads(schema))
-        if not closing:
-            return Compiled(grammar.dump(), tuple(grammar.opening), None)
-        return Compiled(grammar.dump(), tuple(grammar.tightest_opening), grammar.min_tokens)
+    def __call__(self, source: str, closing: bool, kind: Kind = "json_schema") -> Compiled:
+        if kind != "json_schema":
+            raise ConstraintError(f"The kind {kind} is not supported")
+        grammar = self._compiler.json_schema(json.loads(source))
+        return Compiled.of(grammar, closing)

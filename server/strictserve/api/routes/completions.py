@@ -17,7 +17,7 @@ def routes(service: Service) -> APIRouter:
     @router.post("/v1/chat/completions")
     async def create_chat_completion(body: ChatBody) -> Response:
         order = await chat_order(service, body)
-        return await reply(service, body, order, ChatLayout(engine.spelling, body.logprobs))
+        return await reply(service, body, order, ChatLayout(engine.spelling, body.logprobs, body.include_reasoning))
 
     @router.post("/v1/completions")
     async def create_completion(body: CompletionBody) -> Response:

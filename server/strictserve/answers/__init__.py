@@ -1,0 +1,1 @@
+"""Answers made of parts: thinking, then text, then calls."""

@@ -1,0 +1,1 @@
+"""The thinking that a reasoning model does before it answers."""
