@@ -119,7 +119,7 @@ def _model_schema(module: str, name: str) -> Any:
     sys.path.insert(0, str(folder.resolve()))
     try:
         with contextlib.redirect_stdout(sys.stderr):  # What the module prints is no part of the report.
-            model = reduce(getattr, name.split("."), importlib.import_module(module))
+            model: Any = reduce(getattr, name.split("."), importlib.import_module(module))
             return model if isinstance(model, dict) else TypeAdapter(model).json_schema()
     except (Exception, SystemExit) as error:
         raise ValueError(f"{type(error).__name__}: {error}") from None

@@ -8,7 +8,9 @@ from strictserve_grammar.schema.keywords import EXPECTATIONS
 
 def schema_text(document: Any) -> str:
     """Takes a schema, or a request, `response_format` or function tool around one. Raises ValueError for all else."""
-    return json.dumps(_unwrap(document), allow_nan=False)
+    text = json.dumps(_unwrap(document), ensure_ascii=False, allow_nan=False)
+    text.encode()  # Fails on half of a surrogate pair, as a request would.
+    return text
 
 
 def _unwrap(document: Any) -> dict[str, Any] | bool:

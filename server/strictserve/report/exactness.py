@@ -54,7 +54,8 @@ def _by_keyword(schema: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
         if isinstance(patterns, list | dict) and any(map(_is_narrowed, patterns)):
             message = "Text on which regex dialects disagree, or that needs an assertion in a long repeat, is left out."
             yield keyword, message, "Spell classes out, as in `[ \\t]` for `\\s`, and move assertions out of repeats."
-    if type(step := schema.get("multipleOf")) in (int, float) and step > 0 and multiples(exact(step), _DIGITS) is None:
+    step = schema.get("multipleOf")
+    if isinstance(step, int | float) and step > 0 and multiples(exact(step), _DIGITS) is None:
         message = "Only the 2,000 multiples on each side of zero are written."
         yield "multipleOf", message, "Ask for the number of steps, and multiply it yourself."
 

@@ -98,7 +98,8 @@ def _nearest_keyword(key: str) -> str | None:
 def _nearest(word: str, known: Collection[str]) -> str | None:
     if _SYNONYMS.get(word, word) in known:
         return _SYNONYMS.get(word, word)
-    folded = {_fold(name): name for name in known}
+    # A word that only contains a keyword, as `notes` holds `not`, is no misspelling of it.
+    folded = {_fold(name): name for name in known if len(_fold(word)) - len(name) <= max(1, len(name) // 4)}
     return next((folded[near] for near in difflib.get_close_matches(_fold(word), folded, 1, 0.75)), None)
 
 
