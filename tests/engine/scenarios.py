@@ -1,6 +1,6 @@
 """Runs scheduling scenarios on the real engine, in this process, and writes what happened as JSON.
 
-    python -m tests.engine.scenarios OUTPUT_FOLDER v1|v2
+    python -m tests.engine.scenarios OUTPUT_FOLDER v1|v2 [PART_OF_A_PATHS_NAME]
 
 vLLM picks its runner as it is imported, and sets up one engine a process. So each path is a fork, after the imports.
 """
@@ -44,6 +44,7 @@ PATHS = {
     "v2-async": [ASYNC],  # What a GPU runs. On a CPU, V2 goes through Triton's interpreter.
     "v2-sync": [SYNC],
 }
+WORKERS = {"v1-one-worker": [SYNC], "v1-two-workers": [SYNC, "--tensor-parallel-size", "2"]}
 
 
 def choose_runner(runner):
@@ -75,7 +76,7 @@ def choose_runner(runner):
 
 
 class Bench:
-    def __init__(self, flags):
+    def __init__(self, flags, model=MODEL):
         from vllm.v1.engine.llm_engine import LLMEngine
 
         from strictserve.engine.config import configure
@@ -83,7 +84,7 @@ class Bench:
 
         fixed = f"--dtype float32 --max-model-len 160 --max-num-seqs 4 --block-size {BLOCK_TOKENS}"
         fixed += f" --num-gpu-blocks-override {BLOCKS} --logprobs-mode processed_logits --gpu-memory-utilization 0.2"
-        setup = configure([MODEL, *fixed.split(), *flags], Settings())
+        setup = configure([model, *fixed.split(), *flags], Settings())
         self.engine = LLMEngine.from_vllm_config(setup.config)
         self.scheduler = self.engine.engine_core.engine_core.scheduler
         self.compiled = SchemaCompiler(setup.vocabulary)(json.dumps(SCHEMA), closing=False)
@@ -182,13 +183,29 @@ def run_path(output_file, flags):
     output_file.write_text(json.dumps(report))
 
 
-def main(folder, runner):
+def run_workers(output_file, flags):
+    """gpt2's heads divide by two. Any tokens do for a prompt."""
+    bench = Bench(flags, "openai-community/gpt2")
+    prompts = [list(range(start, start + 54)) for start in (1000, 5000)]
+    free = Job(prompts[0][:9], 3, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True))
+    report = {
+        "workers": len(bench.engine.collective_rpc("take_counts")),
+        "beside_free": bench.run(free, bench.constrained(prompts[0])),
+        "preempted": bench.run(*map(bench.constrained, prompts[::-1])),
+        "branches": score(bench),
+    }
+    output_file.write_text(json.dumps(report))
+    bench.engine.engine_core.shutdown()
+
+
+def main(folder, runner, only=""):
     choose_runner(runner)
     for module in ("strictserve.engine.client", "strictserve.engine.scheduler", "vllm.v1.engine.llm_engine"):
         importlib.import_module(module)
-    for path, flags in PATHS.items():
-        if path.startswith(runner):
-            process = multiprocessing.get_context("fork").Process(target=run_path, args=(Path(folder, path), flags))
+    for path, flags in (PATHS | WORKERS).items():
+        if path.startswith(runner) and only in path:
+            target = run_workers if path in WORKERS else run_path
+            process = multiprocessing.get_context("fork").Process(target=target, args=(Path(folder, path), flags))
             process.start()
             process.join()
             if process.exitcode:

@@ -11,7 +11,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from tests.engine.scenarios import BLOCK_TOKENS, BLOCKS, PATHS, PENALTIES, SCHEMA, TRUNK_TOKENS
+from tests.engine.scenarios import BLOCK_TOKENS, BLOCKS, PATHS, PENALTIES, SCHEMA, TRUNK_TOKENS, WORKERS
 from tests.models import reference_logits, tokenizer
 
 ROOT = Path(__file__).parents[2]
@@ -132,3 +132,21 @@ def test_branches_share_their_trunk_to_its_last_token_and_match_transformers(rep
 
 def test_every_block_is_freed(report):
     assert report["free_blocks"] == BLOCKS - 1  # vLLM keeps one as its null block.
+
+
+def test_two_workers_give_one_workers_logits(reports):
+    one, two = (json.loads((reports / path).read_text()) for path in WORKERS)
+    assert (one["workers"], two["workers"]) == (1, 2)
+    assert two["preempted"]["preemptions"] > 0
+    for scenario in ("beside_free", "preempted"):
+        for expected, actual in zip(one[scenario]["requests"], two[scenario]["requests"], strict=True):
+            assert actual["tokens"] == expected["tokens"]
+            for expected_row, actual_row in zip(expected["logits"], actual["logits"], strict=True):
+                assert [logit for _, logit in actual_row] == pytest.approx(
+                    [logit for _, logit in expected_row], abs=TOLERANCE
+                )
+        assert actual["finish_reason"] == "stop"
+        assert any(map(was_forced, actual["tokens"], actual["logits"]))
+    for expected, actual in zip(one["branches"], two["branches"], strict=True):
+        assert actual["cached_tokens"] == expected["cached_tokens"]
+        assert actual["logits"] == pytest.approx(expected["logits"], abs=TOLERANCE)

@@ -40,3 +40,9 @@ def test_a_containers_limits_are_read(tmp_path):
 
     (cgroup / "cpu.max").write_text("max 100000\n")
     assert Machine.detect(tmp_path).core_quota is None
+
+
+def test_workers_that_share_a_memory_node_share_its_cores():
+    machine = Machine(frozenset(), cores=16, core_quota=None, free_bytes=1 << 34, memory_nodes=2)
+    assert machine.thread_variables(workers=2) == {}
+    assert machine.thread_variables(workers=4) == {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "4"}

@@ -89,13 +89,15 @@ def _parse(flags: list[str]) -> AsyncEngineArgs:
     parser.add_argument("model_name", nargs="?")
     AsyncEngineArgs.add_cli_args(parser)
     parser.set_defaults(model=DEFAULT_MODEL)
-    if current_platform.is_cpu():
-        machine = Machine.detect()
+    machine = Machine.detect() if current_platform.is_cpu() else None
+    if machine:
         parser.set_defaults(**machine.engine_defaults())
-        for name, value in machine.thread_variables().items():
-            os.environ.setdefault(name, value)
 
     options = parser.parse_args(flags)
+    if machine:
+        workers = options.tensor_parallel_size * options.pipeline_parallel_size // max(1, options.nnodes)
+        for name, value in machine.thread_variables(max(1, workers)).items():
+            os.environ.setdefault(name, value)
     for name, reason in _REFUSED_FLAGS.items():
         if getattr(options, name) != parser.get_default(name):
             raise StartError(f"--{name.replace('_', '-')} cannot be used: {reason}.")

@@ -19,6 +19,7 @@ class Machine:
     cores: int
     core_quota: float | None
     free_bytes: int
+    memory_nodes: int = 1
 
     @classmethod
     def detect(cls, root: Path = Path("/")) -> "Machine":
@@ -31,6 +32,7 @@ class Machine:
             cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
             core_quota=None if quota == "max" else int(quota) / int(period),
             free_bytes=free if memory_limit == "max" else min(free, int(memory_limit)),
+            memory_nodes=len(list(root.glob("sys/devices/system/node/node[0-9]*"))) or 1,
         )
 
     def engine_defaults(self) -> dict[str, Any]:
@@ -46,10 +48,13 @@ class Machine:
             "enforce_eager": True,
         }
 
-    def thread_variables(self) -> dict[str, str]:
-        if self.core_quota is not None and self.core_quota < self.cores:
-            # A thread for each of the host's cores would spend a container's quota on spinning.
-            return {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(math.ceil(self.core_quota))}
+    def thread_variables(self, workers: int = 1) -> dict[str, str]:
+        # A thread for each of the host's cores would spend a container's quota on spinning.
+        usable = min(self.cores, self.core_quota or self.cores)
+        # vLLM binds each worker to a memory node of its own, and fails where there are too few.
+        if usable < self.cores or workers > self.memory_nodes:
+            threads = max(1, math.ceil(usable) // workers)
+            return {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(threads)}
         if self.cores <= _FEW_CORES:
             return {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0"}
         return {}
