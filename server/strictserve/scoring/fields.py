@@ -21,10 +21,17 @@ class Field:
     def pointer(self) -> str:
         return "".join("/" + name.replace("~", "~0").replace("/", "~1") for name in self.path)
 
+    @property
+    def characters(self) -> int:
+        return len(self._opening()) * len(self.candidates) + sum(map(len, self.candidates))
+
     def texts(self) -> list[str]:
         """For each candidate, the text whose tokens are scored."""
-        opening = "".join(f"{{{as_text(name)}: " for name in self.path)
-        return [f"{opening}{candidate}{',' if self.path else ''}" for candidate in self.candidates]
+        opening, ending = self._opening(), "," if self.path else ""
+        return [opening + candidate + ending for candidate in self.candidates]
+
+    def _opening(self) -> str:
+        return "".join(f"{{{as_text(name)}: " for name in self.path)
 
 
 def closed_fields(schema: Any, form: Form) -> Iterator[Field]:
