@@ -43,6 +43,15 @@ def schema_fault(schema: str, answer: str) -> str | None:
     return None if failure is None else f"{failure.json_path} breaks `{failure.validator}`"
 
 
+def rejected_strings(schema: str, value: Any) -> set[str]:
+    """The strings in an invalid value that break a `pattern` or a `format`, in any branch."""
+    with _ecma_patterns():
+        errors = list(_validator(schema).iter_errors(value))
+    for error in errors:  # Grows as it is read.
+        errors += error.context or ()
+    return {error.instance for error in errors if error.validator in ("pattern", "format")}
+
+
 def json_value(schema: Any) -> Span:
     """A valid value inside other text."""
     source = schema if isinstance(schema, str) else json.dumps(schema)
