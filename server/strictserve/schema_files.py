@@ -18,6 +18,7 @@ from strictserve.text_files import decode
 from strictserve_grammar.schema.limits import SCHEMA_BYTES
 
 _MODEL = re.compile(r"(.+):([A-Za-z_][\w.]*)")
+_JSON_TOKEN = re.compile(r'(?P<string>"(?:\\.|[^"\\])*+")\s*(?P<colon>:)?|[{}]|NaN|Infinity')
 _PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -73,7 +74,7 @@ def _read(source: str) -> Any:
 
 def _parse(text: str, suffix: str) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
+        return _strict_json(text)
     except json.JSONDecodeError as error:
         # YAML would forgive much broken JSON, which the server then would not.
         if suffix not in (".yaml", ".yml") and (suffix == ".json" or text.lstrip().startswith("{")):
@@ -92,13 +93,21 @@ def _parse(text: str, suffix: str) -> Any:
         raise ValueError(f"line {line}: not valid YAML: {error.reason}") from None
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"the key {key!r} repeats in one object, so the first would be lost")
-        members[key] = value
-    return members
+def _strict_json(text: str) -> Any:
+    """Python's reader takes NaN, and drops the first of two equal keys."""
+    value, keys = json.loads(text), list[set[str]]()
+    for token in _JSON_TOKEN.finditer(text):
+        if token[0] == "{":
+            keys.append(set())
+        elif token[0] == "}":
+            keys.pop()
+        elif not token["string"]:
+            raise json.JSONDecodeError(f"{token[0]} is no number", text, token.start())
+        elif token["colon"]:
+            if (key := json.loads(token["string"])) in keys[-1]:
+                raise json.JSONDecodeError(f"the key {key!r} repeats", text, token.start())
+            keys[-1].add(key)
+    return value
 
 
 def _as_json(value: Any) -> Any:

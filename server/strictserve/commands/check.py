@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import io
 import json
 import sys
 from dataclasses import asdict
@@ -47,6 +48,8 @@ def run(options: argparse.Namespace) -> None:
         report = asyncio.run(_check(schema, _vocabulary(options), options.graph))
     except WorkerLost as lost:
         _stop(options, f"the schema was not checked: {lost}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A field's name may be beyond the terminal's encoding.
     if options.json:
         print(json.dumps(asdict(report), indent=2))
     elif options.graph and report.graph:
