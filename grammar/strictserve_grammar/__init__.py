@@ -4,6 +4,7 @@ from strictserve_grammar.compiler import Compiler
 from strictserve_grammar.errors import ConstraintError, TokenizerError
 from strictserve_grammar.grammar import Grammar
 from strictserve_grammar.matcher import Matcher
+from strictserve_grammar.rules.gbnf import grammar_dialect
 from strictserve_grammar.vocabulary import Vocabulary
 
-__all__ = ["Compiler", "ConstraintError", "Grammar", "Matcher", "TokenizerError", "Vocabulary"]
+__all__ = ["Compiler", "ConstraintError", "Grammar", "Matcher", "TokenizerError", "Vocabulary", "grammar_dialect"]

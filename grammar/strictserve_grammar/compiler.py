@@ -2,13 +2,18 @@
 
 import json
 import pickle
-from typing import Any, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, Self
 
 from strictserve_grammar.cache import GrammarCache
 from strictserve_grammar.engines.ebnf import to_ebnf
 from strictserve_grammar.engines.lark import to_lark
-from strictserve_grammar.errors import ConstraintError
-from strictserve_grammar.grammar import Engines, Grammar, Program
+from strictserve_grammar.errors import ConstraintError, TextError
+from strictserve_grammar.form import Form
+from strictserve_grammar.grammar import Engines, Grammar, Program, SchemaGrammar
+from strictserve_grammar.rule_grammar import RuleGrammar, RuleProgram, embed
+from strictserve_grammar.rules.reader import ConstraintReader
 from strictserve_grammar.scalars import ScalarError
 from strictserve_grammar.schema import limits
 from strictserve_grammar.schema.abilities import Abilities
@@ -43,33 +48,104 @@ class Compiler:
         text = _serialise(schema)
         source = f"json_schema {bool(open_objects)} {text}".encode()
         # Reading the text back leaves only JSON's own types, in a copy that the caller cannot change.
-        return self._cache.get(source, lambda: Grammar(self._compile(json.loads(text), open_objects), self._engines))
+        return self._cache.get(source, lambda: self._link(self._compile(json.loads(text), open_objects)))
+
+    def regex(self, pattern: str) -> Grammar:
+        """The whole answer matches the pattern."""
+        return self.constraint("regex", pattern)
+
+    def choice(self, values: list[str]) -> Grammar:
+        """The answer is one of the values."""
+        return self.constraint("choice", values)
+
+    def cfg(self, text: str, dialect: Literal["gbnf", "lark"] | None = None) -> Grammar:
+        """A context-free grammar. By default its dialect is told from its text."""
+        if dialect not in ("gbnf", "lark", None):
+            raise TextError(f"There is no dialect named {dialect!r}", way_out="Use gbnf or lark.")
+        return self.constraint(dialect or "grammar", text)
+
+    def template(self, text: str, slots: dict[str, dict[str, Any]]) -> Grammar:
+        """Fixed text in which each `{name}` is filled as its slot says: `regex`, `choice` or `json`."""
+        return self.constraint("template", {"text": text, "slots": slots})
+
+    def shell(self, policy: dict[str, Any]) -> Grammar:
+        """A command line that the policy allows."""
+        return self.constraint("shell", policy)
+
+    def structural_tag(self, spec: dict[str, Any]) -> Grammar:
+        """`{"type": "structural_tag", "format": ...}`, or the older `{"structures": ..., "triggers": ...}`."""
+        return self.constraint("structural_tag", spec)
+
+    def constraint(self, kind: str, value: Any) -> Grammar:
+        """Any of the above by its name, with its arguments as one JSON value. `cfg` is `gbnf`, `lark` or `grammar`."""
+        if kind == "json_schema":
+            return self.json_schema(value)
+        text = _serialise(value, "constraint")
+        return self._cache.get(f"constraint {kind!r} {text}".encode(), lambda: self._read(kind, json.loads(text)))
 
     def load(self, data: bytes) -> Grammar:
         """Takes what `Grammar.dump` gave. It is a pickle, so it must come from a process that you trust."""
-        grammar = self._cache.get(b"load " + data, lambda: Grammar(pickle.loads(data), self._engines))
+        grammar = self._cache.get(b"load " + data, lambda: self._link(pickle.loads(data)))
         grammar.matcher()  # Starts the engine here, not in the thread that decodes.
         return grammar
 
-    def _compile(self, schema: Any, open_objects: bool) -> Program:
+    def form_of(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> Form:
+        """For the server's field scoring, which narrows the form before it compiles it."""
+        with _refusing_hard_schemas():
+            return normalise(parse(json.loads(_serialise(schema)), self._abilities), open_objects)
+
+    def from_form(self, form: Form) -> Grammar:
+        with _refusing_hard_schemas():
+            return self._link(Program(form, to_lark(form), to_ebnf(form)))
+
+    def _link(self, program: Program | RuleProgram) -> Grammar:
+        if isinstance(program, RuleProgram):
+            return RuleGrammar(program, self._engines)
+        return SchemaGrammar(program, self._engines)
+
+    def _read(self, kind: str, value: Any) -> Grammar:
+        programs: list[Program] = []
+        schemas = []
+
+        def add_schema(schema: Any) -> None:
+            programs.append(self._compile(schema, open_objects=False))
+            schemas.append(embed(len(programs) - 1, programs[-1], self._engines))
+
+        reader = ConstraintReader(self.vocabulary, add_schema)
         try:
+            rules = reader.builder.finish(reader.read(kind, value))
+        except RecursionError:
+            raise TextError("The constraint is nested too deeply", way_out="Flatten it.") from None
+        grammar = RuleGrammar(RuleProgram(rules, tuple(programs)), self._engines, schemas)
+        grammar.matcher().mask()  # A grammar that is too costly from its first token is refused now.
+        return grammar
+
+    def _compile(self, schema: Any, open_objects: bool) -> Program:
+        with _refusing_hard_schemas():
             form = normalise(parse(schema, self._abilities), open_objects)
             return Program(form, to_lark(form), to_ebnf(form))
-        except RecursionError:
-            raise _too_deep() from None
-        except ScalarError as error:
-            raise ConstraintError(f"A value cannot be enforced: {error}", way_out="Simplify its keywords.") from None
 
 
-def _serialise(schema: Any) -> str:
+@contextmanager
+def _refusing_hard_schemas() -> Iterator[None]:
     try:
-        text = _ENCODER.encode(schema)
+        yield
+    except RecursionError:
+        raise _too_deep() from None
+    except ScalarError as error:
+        raise ConstraintError(f"A value cannot be enforced: {error}", way_out="Simplify its keywords.") from None
+
+
+def _serialise(value: Any, noun: str = "schema") -> str:
+    refusal = ConstraintError if noun == "schema" else TextError
+    try:
+        text = _ENCODER.encode(value)
     except RecursionError:
         raise _too_deep() from None
     except (TypeError, ValueError) as error:
-        raise ConstraintError(f"The schema is not JSON: {error}", way_out="Pass what json.loads would give.") from None
+        raise refusal(f"The {noun} is not JSON: {error}", way_out="Pass what json.loads would give.") from None
     if len(text) > limits.SCHEMA_BYTES:
-        raise ConstraintError(f"The schema is larger than {limits.SCHEMA_BYTES:,} bytes", way_out="Split the request.")
+        raise refusal(f"The {noun} is larger than {limits.SCHEMA_BYTES:,} bytes", way_out="Split the request.")
     return text
 
 

@@ -1,10 +1,12 @@
 """A compiled constraint."""
 
 import pickle
+from abc import ABC, abstractmethod
 from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
+from strictserve_grammar.automaton.scanner import Scanner
 from strictserve_grammar.engines.forcing import Forcing
 from strictserve_grammar.engines.llg import LlguidanceEngine, LlguidanceGrammar, estimate_bytes
 from strictserve_grammar.engines.protocol import EngineMatcher
@@ -31,56 +33,80 @@ class Engines:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.lexicon = Lexicon(vocabulary)
-        self._forcing = Forcing(vocabulary)
-        self.llguidance = LlguidanceEngine(vocabulary, self._forcing)
+        self.forcing = Forcing(vocabulary)
+        self.llguidance = LlguidanceEngine(vocabulary, self.forcing)
 
     @cached_property
     def xgrammar(self) -> "XgrammarEngine":
         from strictserve_grammar.engines.xgr import XgrammarEngine  # Takes seconds, and compiling does not need it.
 
-        return XgrammarEngine(self.vocabulary, self._forcing)
+        return XgrammarEngine(self.vocabulary, self.forcing)
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.lexicon)
 
 
-class Grammar:
+class Grammar(ABC):
     """Comes from a `Compiler`. Any number of threads may share it.
 
     `size` estimates the bytes that it keeps in memory once it has been used.
     """
 
-    def __init__(self, program: Program, engines: Engines) -> None:
+    def __init__(self, program: object, engines: Engines, size: int) -> None:
         self._program = program
         self._engines = engines
-        self._guide = Guide(program.form, engines.lexicon)
-        self.size = estimate_bytes(program.lark)
-        # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
-        self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
+        self.size = size
 
     def matcher(self, max_tokens: int | None = None) -> Matcher:
         """A matcher at the start of a document. With `max_tokens`, it ends after at most that many other tokens."""
-        engine = self._llguidance.matcher() if self._llguidance else self._xgrammar_start.copy()
-        return Matcher(self._guide.wrap(engine, max_tokens), self._engines.vocabulary)
+        return Matcher(self._start(max_tokens), self._engines.vocabulary)
 
     @property
+    @abstractmethod
     def min_tokens(self) -> int:
         """The least `max_tokens` that `matcher` accepts."""
-        return self._guide.min_tokens
 
     @cached_property
     def opening(self) -> list[int]:
         """The tokens that a matcher with no budget forces at the start, without an end token. Needs no xgrammar."""
-        forced = self._llguidance_matcher(None).forced_tokens()
+        forced = self._start_without_xgrammar(None).forced_tokens()
         return [token for token in forced if token not in self._engines.vocabulary.end_tokens]
 
     @cached_property
     def tightest_opening(self) -> list[int]:
         """As much of `opening` as fits `min_tokens`, and so any budget. Needs no xgrammar."""
-        return list(takewhile(self._llguidance_matcher(self.min_tokens).advance, self.opening))
+        return list(takewhile(self._start_without_xgrammar(self.min_tokens).advance, self.opening))
 
     def dump(self) -> bytes:
         """For `Compiler.load` in another process of the same program."""
         return pickle.dumps(self._program)
 
-    def _llguidance_matcher(self, max_tokens: int | None) -> EngineMatcher:
+    @abstractmethod
+    def _start(self, max_tokens: int | None) -> EngineMatcher: ...
+
+    def _start_without_xgrammar(self, max_tokens: int | None) -> EngineMatcher:
+        return self._start(max_tokens)
+
+
+class SchemaGrammar(Grammar):
+    _program: Program
+
+    def __init__(self, program: Program, engines: Engines) -> None:
+        super().__init__(program, engines, estimate_bytes(program.lark))
+        self._guide = Guide(program.form, engines.lexicon)
+        # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
+        self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
+
+    @property
+    def min_tokens(self) -> int:
+        return self._guide.min_tokens
+
+    def _start(self, max_tokens: int | None) -> EngineMatcher:
+        engine = self._llguidance.matcher() if self._llguidance else self._xgrammar_start.copy()
+        return self._guide.wrap(engine, max_tokens)
+
+    def _start_without_xgrammar(self, max_tokens: int | None) -> EngineMatcher:
         llguidance = self._llguidance or LlguidanceGrammar(self._engines.llguidance, self._program.lark)
         return self._guide.wrap(llguidance.matcher(), max_tokens)
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from strictserve_grammar.automaton.steering import RuleMatcher
 from strictserve_grammar.engines.protocol import EngineMatcher, Mask
 from strictserve_grammar.guide import GuidedMatcher
 from strictserve_grammar.vocabulary import Vocabulary
@@ -21,12 +22,13 @@ class Matcher:
         self._engine = engine
         self._vocabulary = vocabulary
         self._shape = ((vocabulary.size + 31) // 32,)
+        self._text_of = vocabulary.text_bytes if isinstance(engine, RuleMatcher) else vocabulary.token_bytes
         self.finished = False
 
     @property
     def closed_early(self) -> bool:
         """Whether the token budget steered the output."""
-        return isinstance(self._engine, GuidedMatcher) and self._engine.closed_early
+        return isinstance(self._engine, GuidedMatcher | RuleMatcher) and self._engine.closed_early
 
     def mask(self) -> Mask:
         """Token t is allowed if bit t % 32 of word t // 32 is set."""
@@ -46,7 +48,7 @@ class Matcher:
         if token in self._vocabulary.end_tokens:
             self.finished = self.finished or self._engine.advance(token)
             return self.finished
-        return not self.finished and bool(self._vocabulary.token_bytes(token)) and self._engine.advance(token)
+        return not self.finished and bool(self._text_of(token)) and self._engine.advance(token)
 
     def forced_tokens(self) -> list[int]:
         """The tokens for the text that must come next, then an end token if only that is left. Does not advance."""

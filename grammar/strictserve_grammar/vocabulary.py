@@ -1,6 +1,7 @@
 """A tokenizer, reduced to what masking needs."""
 
 import json
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
@@ -24,6 +25,14 @@ class Vocabulary:
         self.end_tokens = tuple(dict.fromkeys(end_tokens))
         self.pieces = [b"" if token in self.end_tokens else pieces.get(token, b"") for token in range(self.size)]
         self.lone_bytes = frozenset(piece[0] for piece in self.pieces if len(piece) == 1)
+        self.markers: dict[str, int] = {
+            added["content"]: added["id"]
+            for added in description.get("added_tokens", [])
+            if added["content"] and not is_text(added) and added["id"] < self.size
+            if added["id"] not in self.end_tokens
+        }
+        """The added and special tokens that a structural tag can ask for, by name."""
+        self._marker_names = {token: name.encode() for name, token in self.markers.items()}
         self._encoder_json = _plain_text_encoder(description)
         self._check()
 
@@ -43,6 +52,15 @@ class Vocabulary:
     def token_bytes(self, token: int) -> bytes:
         """What the token adds to the text: nothing, if it is special or padding."""
         return self.pieces[token] if 0 <= token < self.size else b""
+
+    def text_bytes(self, token: int) -> bytes:
+        """As `token_bytes`, but a marker adds its name."""
+        return self.token_bytes(token) or self._marker_names.get(token, b"")
+
+    def split_at_markers(self, text: str) -> list[str]:
+        """Ordinary text at the even indexes, and the names of markers at the odd ones."""
+        names = sorted((name for name in self.markers if name in text), key=len, reverse=True)
+        return re.split(f"({'|'.join(map(re.escape, names))})", text) if names else [text]
 
     def can_write(self, text: str) -> bool:
         """Whether some run of tokens spells this text, once JSON has escaped its control characters."""

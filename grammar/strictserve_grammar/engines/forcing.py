@@ -13,10 +13,13 @@ from strictserve_grammar.vocabulary import Vocabulary
 _LONGEST_REMEMBERED_RUN = 256
 
 
-class Rewindable(Protocol):
+class Forcible(Protocol):
     def forced_bytes(self) -> bytes: ...
     def fill(self, out: Mask) -> None: ...
     def advance(self, token: int) -> bool: ...
+
+
+class Rewindable(Forcible, Protocol):
     def rewind(self, count: int) -> None: ...
     def must_end(self) -> bool: ...
 
@@ -34,7 +37,14 @@ class Forcing:
         self._extensions = lru_cache(maxsize=512)(self._find_extensions)
 
     def forced_tokens(self, matcher: Rewindable) -> list[int]:
-        """The forced text, up to the first token boundary at which a legal token reaches past its end."""
+        run = self.advance_over(matcher)
+        ending = [self._vocabulary.end_tokens[0]] if matcher.must_end() else []
+        if run:
+            matcher.rewind(len(run))
+        return run + ending
+
+    def advance_over(self, matcher: Forcible) -> list[int]:
+        """Takes the forced text, up to the first token boundary at which a legal token reaches past its end."""
         text = matcher.forced_bytes()
         plan = self._remembered_plan if len(text) <= _LONGEST_REMEMBERED_RUN else self._plan
         run: list[int] = []
@@ -42,10 +52,7 @@ class Forcing:
             if (coverable_tail and self._can_cover(matcher, coverable_tail)) or not matcher.advance(token):
                 break
             run.append(token)
-        ending = [self._vocabulary.end_tokens[0]] if matcher.must_end() else []
-        if run:
-            matcher.rewind(len(run))
-        return run + ending
+        return run
 
     def _plan(self, text: bytes) -> tuple[tuple[int, bytes], ...]:
         """Each token of the text, with the rest of the text from there on if some longer token starts with it."""
@@ -57,7 +64,7 @@ class Forcing:
             for token, tail in zip(tokens, tails, strict=False)
         )
 
-    def _can_cover(self, matcher: Rewindable, tail: bytes) -> bool:
+    def _can_cover(self, matcher: Forcible, tail: bytes) -> bool:
         mask = np.empty(self._words, np.int32)
         matcher.fill(mask)
         return bool(np.count_nonzero(mask & self._extensions(tail)))

@@ -100,6 +100,12 @@ class LlguidanceMatcher:
     def copy(self) -> Self:
         return type(self)(self._parser.deep_copy(), self._grammar)
 
+    def allows(self, tokens: list[int]) -> bool:
+        return self._parser.validate_tokens(tokens) == len(tokens)
+
+    def can_end(self) -> bool:
+        return self._parser.is_accepting()
+
     def forced_bytes(self) -> bytes:
         return self._parser.compute_ff_bytes()
 

@@ -103,6 +103,22 @@ class GuidedMatcher:
         twin._engine = self._engine.copy()
         return twin
 
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def moved(self, engine: EngineMatcher, state: State) -> Self:
+        """A matcher at another place in the document, for a caller that reads the text and keeps the budget itself."""
+        twin = copy.copy(self)
+        twin._engine, twin._state, twin._step = engine, state, None
+        return twin
+
+    def branches(self) -> list[Branch]:
+        """Each token that leaves a way to finish, with a plan for it."""
+        engine_mask = np.empty(self._lexicon.words, np.int32)
+        self._engine.fill(engine_mask)
+        return [branch for _, branch in self._surveyed(engine_mask, whole=True).branches]
+
     def _is_near_limit(self, ahead: Sequence[int] = ()) -> bool:
         if self._left == math.inf:
             return False

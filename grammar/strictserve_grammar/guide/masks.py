@@ -23,6 +23,11 @@ def allows(mask: Mask, token: int) -> bool:
     return bool(mask.item(token >> 5) >> (token & 31) & 1)
 
 
+def allow(mask: Mask, tokens: Iterable[int]) -> None:
+    for token in tokens:
+        mask.view(np.uint8)[token >> 3] |= 1 << (token & 7)
+
+
 def forbid(mask: Mask, tokens: Iterable[int]) -> None:
     for token in tokens:
         mask.view(np.uint8)[token >> 3] &= 0xFF ^ 1 << (token & 7)

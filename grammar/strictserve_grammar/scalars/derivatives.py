@@ -62,21 +62,21 @@ def matches(term: Term, text: str) -> bool:
 
 
 @lru_cache(maxsize=1 << 14)
-def _leading_classes(term: Term) -> frozenset[Ranges]:
+def leading_classes(term: Term) -> frozenset[Ranges]:
     if term.kind is Kind.CHARS:
         return frozenset([term.data])
     if term.kind is Kind.WORDS:
         return frozenset(ranges.of_characters(first) for first in {text[0] for text in term.data if text})
     classes: set[Ranges] = set()
     for part in term.parts:
-        classes |= _leading_classes(part)
+        classes |= leading_classes(part)
         if term.kind is Kind.CONCAT and not part.nullable:
             break
     return frozenset(classes)
 
 
 @lru_cache(maxsize=1 << 12)
-def _partition(classes: frozenset[Ranges]) -> tuple[tuple[str, Ranges], ...]:
+def partition(classes: frozenset[Ranges]) -> tuple[tuple[str, Ranges], ...]:
     """Splits the code points into blocks that no class tells apart, each with the character that stands for it."""
     toggles: defaultdict[int, int] = defaultdict(int)
     for index, points in enumerate([ranges.EVERY, *classes]):
@@ -103,7 +103,7 @@ def pick(points: Ranges) -> str:
 @lru_cache(maxsize=1 << 14)
 def moves(term: Term) -> tuple[tuple[str, Ranges, Term], ...]:
     """Each block of characters that may come first: one of them, all of them, and what follows."""
-    blocks = ((first, points, derive(term, first)) for first, points in _partition(_leading_classes(term)))
+    blocks = ((first, points, derive(term, first)) for first, points in partition(leading_classes(term)))
     return tuple(block for block in blocks if block[2] is not NOTHING)
 
 

@@ -81,17 +81,17 @@ def _asserts(node: Node) -> bool:
     return isinstance(node, Look | Anchor)
 
 
-def _term(node: Node, inner: bool) -> Term:
+def plain_term(node: Node, inner: bool) -> Term:
     """The node by itself. An assertion in it fails in the inner term and holds in the outer one."""
     match node:
         case Readings():
             return chars(node.bound(inner))
         case Sequence(items):
-            return concat(*(_term(item, inner) for item in items))
+            return concat(*(plain_term(item, inner) for item in items))
         case Choice(options):
-            return either(*(_term(option, inner) for option in options))
+            return either(*(plain_term(option, inner) for option in options))
         case Repeat(body, low, high):
-            return repeat(_term(body, inner), low, high)
+            return repeat(plain_term(body, inner), low, high)
     return NOTHING if inner else BLANK
 
 
@@ -118,7 +118,7 @@ class _Translator:
     def before(self, node: Node, rest: Rest, inner: bool) -> Rest:
         """The texts made of a match of `node` and then `rest`."""
         if not _asserts(node):
-            return _prepend(_term(node, inner), rest)
+            return _prepend(plain_term(node, inner), rest)
         match node:
             case Sequence(items):
                 return self.sequence(items, rest, inner)
@@ -145,7 +145,7 @@ class _Translator:
         steps: list[Node | Term] = []
         for asserting, group in groupby(items, _asserts):
             if not asserting:
-                steps.append(_term(Sequence(tuple(group)), inner))
+                steps.append(plain_term(Sequence(tuple(group)), inner))
                 continue
             for item in group:
                 if steps and isinstance(steps[-1], Term) and (folded := _look_behind(steps[-1], item, inner)):
@@ -167,7 +167,7 @@ class _Translator:
             return tempered
         # Anchors can hold only in the first and the last round, so those two are exact.
         last = self.before(body, rest, inner)
-        middle = repeat(_term(body, inner), max(low - 2, 0), high - 2)
+        middle = repeat(plain_term(body, inner), max(low - 2, 0), high - 2)
         return _unite([self.before(body, _prepend(middle, last), inner)] + [last] * (low <= 1) + [rest] * (low == 0))
 
     def tempered(self, node: Repeat, rest: Rest, inner: bool) -> Rest | None:
@@ -178,8 +178,8 @@ class _Translator:
         banned = [look.body for look in looks if isinstance(look, Look) and look.negative and not look.behind]
         if len(banned) < len(looks) or any(map(_asserts, banned)) or not isinstance(step, Readings):
             return None
-        run = repeat(_term(step, inner), node.low, node.high)
-        found = concat(ANYTHING, either(*(_term(word, not inner) for word in banned)), ANYTHING)
+        run = repeat(plain_term(step, inner), node.low, node.high)
+        found = concat(ANYTHING, either(*(plain_term(word, not inner) for word in banned)), ANYTHING)
         if found.nullable:
             return None
         if inner:
@@ -191,7 +191,7 @@ def _look_behind(text: Term, node: Node, inner: bool) -> Term | None:
     """Folds a lookbehind into the text before it, if it cannot see past that."""
     if not isinstance(node, Look) or not node.behind or _asserts(node.body):
         return None
-    sought = _term(node.body, inner != node.negative)
+    sought = plain_term(node.body, inner != node.negative)
     if sought.longest > text.shortest:
         return None
     ending = concat(ANYTHING, sought)

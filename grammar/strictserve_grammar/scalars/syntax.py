@@ -28,6 +28,8 @@ class Repeat:
     body: "Node"
     low: int
     high: float
+    is_lazy: bool = False
+    """It changes which match is found, never whether there is one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +63,12 @@ def parse(pattern: str) -> Node:
     parser = _Parser(pattern)
     if flags := parser.take(_LEADING_FLAGS):
         parser.flags = flags[1]
-    node = parser.choice(0)
+    try:
+        node = parser.choice(0)
+    except ScalarError as error:
+        raise ScalarError(error.cause, parser.position - 1 if error.position is None else error.position) from None
     if parser.position < len(pattern):
-        raise parser.invalid("a `)` closes no group")
+        raise parser.invalid("a `)` closes no group", parser.position)
     return node
 
 
@@ -71,8 +76,10 @@ class _Parser:
     def __init__(self, pattern: str) -> None:
         self.pattern, self.position, self.flags = pattern, 0, ""
 
-    def invalid(self, cause: str) -> ScalarError:
-        return ScalarError(f"the pattern is not a valid regular expression: {cause} (at character {self.position})")
+    def invalid(self, cause: str, position: int | None = None) -> ScalarError:
+        """The position defaults to the last character read."""
+        position = max(self.position - 1, 0) if position is None else position
+        return ScalarError(f"the pattern is not a valid regular expression: {cause}", position)
 
     def peek(self, length: int = 1) -> str:
         return self.pattern[self.position : self.position + length]
@@ -118,8 +125,7 @@ class _Parser:
             raise self.invalid(f"the counts of `{found[0]}` are out of order")
         if low > MAX_COUNT:
             raise ScalarError(f"the pattern repeats something more than {MAX_COUNT:,} times")
-        self.skip("?")  # Laziness changes which match is found, never whether there is one.
-        return Repeat(body, low, high)
+        return Repeat(body, low, high, self.skip("?"))
 
     def atom(self, depth: int) -> Node:
         if anchor := self.take(_ANCHOR):
@@ -140,22 +146,24 @@ class _Parser:
             raise ScalarError(f"the pattern nests groups more than {MAX_GROUP_DEPTH} deep")
         if self.peek(3) == "?P=":
             raise _back_reference()
-        opening, outer_flags = self.take(_GROUP), self.flags
+        start, opening, outer_flags = self.position - 1, self.take(_GROUP), self.flags
         if not opening and self.peek() == "?":
             raise ScalarError(f"the pattern has a kind of group that is not supported, `({self.peek(3)}`")
         self.flags += (opening and opening["flags"]) or ""
         body = self.choice(depth)
         self.flags = outer_flags
         if not self.skip(")"):
-            raise self.invalid("a `(` is never closed")
+            raise self.invalid("a `(` is never closed", start)
         look = opening and opening["look"]
         return Look(body, behind="<" in look, negative="!" in look) if look else body
 
     def bracket(self) -> Readings:
-        negated, members = self.skip("^"), list[int | Readings]()
+        start, negated, members = self.position - 1, self.skip("^"), list[int | Readings]()
         if self.peek() == "]" and "]" in self.pattern[self.position + 1 :]:
             raise ScalarError("dialects disagree on a `]` that comes first in a class: write `\\]`, or `[\\s\\S]`")
         while not self.skip("]"):
+            if not self.peek():
+                raise self.invalid("a `[` is never closed", start)
             if re.match(r"\[:[a-z]+:\]", self.peek(12)):
                 raise ScalarError("the pattern has a POSIX class such as `[:alpha:]`, which ECMA-262 lacks")
             members.append(low := self.member())

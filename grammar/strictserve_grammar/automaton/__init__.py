@@ -1,0 +1,10 @@
+"""Follows rules byte by byte, as one deterministic automaton that is built as far as it is used.
+
+There is no lexer to commit early, so the masks are exact. Every state knows a way to finish, which a budget needs.
+
+1. `network` links the rules, drops what cannot finish, and finds each rule's cheapest text.
+2. `states` is an Earley parser whose states compare equal when their futures are; `lexemes` steps its terminals.
+3. `scanner` runs the whole vocabulary through those states at once.
+4. `position` adds the JSON documents that are open, each followed by the schema's own engine and guide (`embedded`).
+5. `steering` narrows the masks to what a budget leaves room for.
+"""

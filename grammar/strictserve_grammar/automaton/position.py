@@ -1,0 +1,197 @@
+"""Where an answer stands: a state of the automaton, and the JSON documents that may be open."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from strictserve_grammar.engines.protocol import Mask
+from strictserve_grammar.errors import TextError
+from strictserve_grammar.guide.masks import allow, allows
+from strictserve_grammar.rules.symbols import Marker
+
+from . import states
+from .deadline import Deadline
+from .embedded import OpenDocument, Schema
+from .lexemes import Call, Special
+from .meters import Meters
+from .plans import Branch, Plan
+from .scanner import Scanner
+from .states import DEAD, PROBE, State
+
+_MOST_OPEN_DOCUMENTS = 256
+_LONGEST_FORCED_TEXT = 8192
+
+
+class Setting(NamedTuple):
+    """What all positions in one grammar share."""
+
+    scanner: Scanner
+    schemas: Sequence[Schema]
+
+
+class Position:
+    """It never changes. Its state holds no call: each has become an open document."""
+
+    def __init__(self, setting: Setting, state: State, documents: Sequence[OpenDocument], meters: Meters) -> None:
+        self._setting, self._scanner = setting, setting.scanner
+        self._state, self._documents, self._meters = state, documents, meters
+
+    @classmethod
+    def enter(cls, setting: Setting, state: State, meters: Meters) -> "Position":
+        return cls(setting, *_open_documents(setting, state), meters)
+
+    def copy(self) -> "Position":
+        """One that another thread may use."""
+        if not self._documents:
+            return self
+        return Position(self._setting, self._state, [document.copy() for document in self._documents], self._meters)
+
+    @cached_property
+    def can_end(self) -> bool:
+        return any(lexeme is Special.END for lexeme, _, _ in self._state)
+
+    @property
+    def only_lexeme(self) -> object:
+        """The terminal that must come next, if there is just one."""
+        lexemes = {lexeme for lexeme, _, _ in self._state}
+        return lexemes.pop() if len(lexemes) == 1 and not self._documents else None
+
+    def after(self, token: int, is_allowed: bool = False) -> "Position | None":
+        """`is_allowed` says that a mask or a plan vouches for the token, so that some way on is sure to be left."""
+        if piece := self._scanner.lexicon.pieces[token]:
+            state, documents = self._read(piece)
+        else:
+            taken = states.past(item for item in self._state if item[0] == Marker(token))
+            state, documents = _open_documents(self._setting, taken)
+        state, meters = self._meters.spend(state, self._scanner.speller)
+        if state or len(documents) > 1 or not is_allowed:
+            documents = list(filter(OpenDocument.is_live, documents)) or documents * (is_allowed and not state)
+        return Position(self._setting, state, documents, meters) if state or documents else None
+
+    def _read(self, data: bytes) -> tuple[State, list[OpenDocument]]:
+        state, documents = self._state, list[OpenDocument]()
+        arrivals: defaultdict[int, State] = defaultdict(frozenset)
+        opened = self._documents
+        for offset in range(len(data) + 1):
+            for document in opened:
+                moved, ends = document.read(data[offset:])
+                documents += filter(None, [moved])
+                for end in ends:
+                    arrivals[offset + end] |= document.then
+            if offset < len(data):
+                state = states.step(state, data[offset]) if state else DEAD
+                state = state | arrivals[offset + 1] if offset + 1 in arrivals else state
+                state, opened = _open_documents(self._setting, state)
+        if len(documents) > _MOST_OPEN_DOCUMENTS:
+            cause = f"The text could be inside more than {_MOST_OPEN_DOCUMENTS} JSON documents at once"
+            raise TextError(cause, way_out="Put a fixed text before each schema.")
+        return state, documents
+
+    def forced_bytes(self) -> bytes:
+        text, position, deadline = b"", self, Deadline()
+        while len(text) < _LONGEST_FORCED_TEXT and (more := position._next_forced_bytes()):
+            deadline.check()
+            text += more
+            position = Position(self._setting, *position._read(more), self._meters)
+        return text
+
+    def _next_forced_bytes(self) -> bytes:
+        texts = [document.engine.forced_bytes() for document in self._documents]
+        if self._state:
+            texts.append(_forced_by(self._state))
+        return _common_start(texts)
+
+    @cached_property
+    def _inner_mask(self) -> Mask:
+        """The tokens that stay in the automaton, or in one document."""
+        mask = self._scanner.survey(self._state).mask.copy()
+        if self._meters.is_low:
+            mask[:] = 0
+            for _, tokens in self._targets():
+                allow(mask, tokens)
+        for document in self._documents:
+            mask |= document.mask()
+        return mask
+
+    @cached_property
+    def _crossings(self) -> dict[int, "Position"]:
+        """Markers, and the tokens that reach into a document or out of one. They are few, and tried one by one."""
+        tokens = {lexeme.token for lexeme, _, _ in self._state if isinstance(lexeme, Marker)}
+        tokens.update(self._scanner.survey(self._state).entering, *map(OpenDocument.leaving_tokens, self._documents))
+        found, deadline = {}, Deadline()
+        for token in tokens:
+            deadline.check()
+            if not allows(self._inner_mask, token) and (position := self.after(token)):
+                found[token] = position
+        return found
+
+    @cached_property
+    def mask(self) -> Mask:
+        mask = self._inner_mask.copy()
+        allow(mask, [*self._crossings, *self._scanner.lexicon.end_tokens * self.can_end])
+        return mask
+
+    def plan(self) -> Plan | None:
+        plans = [document.plan() for document in self._documents]
+        plans.append(self._scanner.plan(self._state) if self._state else None)
+        return min(filter(None, plans), key=lambda plan: plan.weight, default=None)
+
+    def heaviest(self) -> float:
+        """The most that finishing weighs after any allowed token."""
+        weights = [document.heaviest() for document in self._documents]
+        weights += [math.inf if self._meters.is_low else self._scanner.heaviest(self._state)]
+        return max(weights + [branch.plan.weight for branch in self._crossing_branches()])
+
+    def branches(self) -> Iterator[Branch]:
+        yield from (Branch(tokens, self._scanner.plan(target)) for target, tokens in self._targets())
+        for document in self._documents:
+            yield from document.branches()
+        yield from self._crossing_branches()
+
+    def _targets(self) -> Iterator[tuple[State, np.ndarray]]:
+        for target, tokens in self._scanner.by_target(self._state):
+            target = self._meters.spend(target, self._scanner.speller)[0]
+            if any(slot is not PROBE for _, slot, _ in target):
+                yield target, tokens
+
+    def _crossing_branches(self) -> Iterator[Branch]:
+        plans = ((token, position.plan()) for token, position in self._crossings.items())
+        return (Branch(np.array([token]), plan) for token, plan in plans if plan)
+
+
+def _open_documents(setting: Setting, state: State) -> tuple[State, list[OpenDocument]]:
+    if not setting.schemas:
+        return state, []
+    state, calls = _split_calls(state)
+    return state, [setting.schemas[schema].open(then, setting.scanner) for schema, then in calls]
+
+
+@lru_cache(maxsize=1 << 10)
+def _split_calls(state: State) -> tuple[State, list[tuple[int, State]]]:
+    callers = defaultdict(list)
+    for item in state:
+        if isinstance(item[0], Call):
+            callers[item[0].schema].append(item)
+    if not callers:
+        return state, []
+    rest = frozenset(item for item in state if item[1] is not PROBE and not isinstance(item[0], Call))
+    return rest, [(schema, states.past(items)) for schema, items in callers.items()]
+
+
+def _forced_by(state: State) -> bytes:
+    lexemes = [lexeme for lexeme, _, _ in state]
+    if len(texts := [lexeme for lexeme in lexemes if isinstance(lexeme, bytes)]) == len(lexemes):
+        return _common_start(texts)
+    if any(isinstance(lexeme, Marker | Special) for lexeme in lexemes):
+        return b""
+    byte_set = states.next_bytes(state)
+    return bytes([byte_set.bit_length() - 1]) if byte_set.bit_count() == 1 else b""
+
+
+def _common_start(texts: list[bytes]) -> bytes:
+    first, last = min(texts, default=b""), max(texts, default=b"")
+    return next((first[:length] for length, byte in enumerate(first) if byte != last[length]), first)

@@ -1,0 +1,163 @@
+"""An Earley parser without positions.
+
+An item names its callers, not the place where it began. So a state does not change while a loop or a tail call goes
+round, and equal states can share their masks.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from weakref import WeakValueDictionary
+
+from . import lexemes
+from .lexemes import Call, Lexeme, Special
+from .network import Rule, Slot, cheapest_pieces
+from .spelling import Piece, Speller
+
+Place = tuple[Slot, "Frame"]
+Item = tuple[Lexeme, Slot, "Frame"]
+State = frozenset[Item]
+"""Every terminal that may take the next byte, with the slot that it fills."""
+
+DEAD: State = frozenset()
+
+
+class Frame:
+    """A call of a rule, with the places where its callers go on."""
+
+    __slots__ = ("__weakref__", "cheapest", "returns", "rule", "weight")
+
+    def __init__(self, rule: Rule, returns: frozenset[Place]) -> None:
+        self.rule, self.returns = rule, returns
+        self.cheapest = min(returns, key=_weight_from, default=None)
+        self.weight: float = _weight_from(self.cheapest) if self.cheapest else 0
+
+
+def _weight_from(place: Place) -> float:
+    slot, frame = place
+    return slot.weight + frame.rule.corner.climbs[slot.rule][0] + frame.weight
+
+
+_frames: WeakValueDictionary[tuple[Rule, frozenset[Place]], Frame] = WeakValueDictionary()
+
+# A probe takes whatever starts like a JSON document. It finds the tokens that may reach into one.
+PROBE = Slot(Rule(), None, Special.ANY_BYTES)  # type: ignore[arg-type]
+PROBE.next = PROBE
+_PROBE_FRAME = Frame(PROBE.rule, frozenset())
+
+
+def start(top: Rule) -> State:
+    return opened(frozenset([(top.cheapest, Frame(top, frozenset()))]))
+
+
+@lru_cache(maxsize=1 << 12)
+def opened(places: frozenset[Place]) -> State:
+    """The terminals that may come first from any of these places."""
+    items: set[Item] = set()
+    callers: defaultdict[Rule, list[Place]] = defaultdict(list)
+    for slot, frame in _waiting(places):
+        if slot.callee:
+            callers[slot.callee].append((slot.next, frame))
+        elif slot.lexeme is not None:
+            items.add((slot.lexeme, slot, frame))
+    for rule, onward in callers.items():
+        key = rule, _waiting(onward)
+        frame = _frames.get(key) or _frames.setdefault(key, Frame(*key))
+        items.update((slot.lexeme, slot, frame) for slot in rule.corner.terminals if slot.lexeme is not None)
+    probes = [(lexeme.starts, PROBE, _PROBE_FRAME) for lexeme, _, _ in items if isinstance(lexeme, Call)]
+    return frozenset(items.union(probes))
+
+
+def _waiting(places: Iterable[Place]) -> frozenset[Place]:
+    """The places before a symbol that these lead to with no text."""
+    found: set[Place] = set()
+    visited: set[Place] = set()
+    stack = list(places)
+    while stack:
+        slot, frame = place = stack.pop()
+        if place in visited:
+            continue
+        visited.add(place)
+        if slot is not slot.rule.end:
+            found.add(place)
+            if slot.is_skippable:
+                stack.append((slot.next, frame))
+            continue
+        stack += [(caller.next, frame) for caller in frame.rule.corner.waiting.get(slot.rule, ())]
+        if slot.rule is frame.rule:
+            found |= frame.returns
+    return frozenset(found)
+
+
+def past(items: Iterable[Item]) -> State:
+    """The state once these terminals have ended."""
+    return opened(frozenset((slot.next, frame) for _, slot, frame in items))
+
+
+def _closed(items: list[Item]) -> State:
+    ended = [item for item in items if lexemes.can_end(item[0])]
+    if not ended:
+        return frozenset(items)
+    state, going_on = past(ended), [item for item in items if not lexemes.can_end(item[0]) or lexemes.moves(item[0])]
+    return state.union(going_on) if going_on else state
+
+
+@lru_cache(maxsize=1 << 12)
+def step(state: State, byte: int) -> State:
+    return _closed(
+        [
+            (rest, slot, frame)
+            for lexeme, slot, frame in state
+            for byte_set, rest in lexemes.moves(lexeme)
+            if byte_set >> byte & 1
+        ]
+    )
+
+
+def steps(state: State) -> Iterator[tuple[int, State]]:
+    """Disjoint bit sets of bytes, each with the state after one of them."""
+    takers: defaultdict[int, list[Item]] = defaultdict(list)
+    for lexeme, slot, frame in state:
+        for byte_set, rest in lexemes.moves(lexeme):
+            takers[byte_set].append((rest, slot, frame))
+    blocks: list[tuple[int, list[Item]]] = []
+    taken = 0
+    for byte_set, items in takers.items():
+        if byte_set & taken:
+            shared = [(block & byte_set, others + items) for block, others in blocks if block & byte_set]
+            blocks = [(block & ~byte_set, others) for block, others in blocks if block & ~byte_set] + shared
+        if byte_set & ~taken:
+            blocks.append((byte_set & ~taken, items))
+        taken |= byte_set
+    return ((block, _closed(items)) for block, items in blocks)
+
+
+def next_bytes(state: State) -> int:
+    """As a bit set."""
+    taken = 0
+    for lexeme, _, _ in state:
+        for byte_set, _ in lexemes.moves(lexeme):
+            taken |= byte_set
+    return taken
+
+
+def weigh(item: Item, speller: Speller) -> float:
+    lexeme, slot, frame = item
+    return speller.ending(lexeme)[0] + _weight_from((slot.next, frame))
+
+
+def finishing_pieces(item: Item, speller: Speller) -> Iterator[Piece]:
+    """The text whose weight `weigh` gives."""
+    lexeme, slot, frame = item
+    yield speller.ending(lexeme)[1]
+    place: Place | None = slot.next, frame
+    while place:
+        slot, frame = place
+        yield from cheapest_pieces(slot, speller)
+        onward = frame.rule.corner.climbs[slot.rule][1]
+        place = (onward, frame) if onward else frame.cheapest
+
+
+def forget() -> None:
+    opened.cache_clear()
+    step.cache_clear()

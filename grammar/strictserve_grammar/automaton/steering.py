@@ -1,0 +1,137 @@
+"""The matcher for rules, narrowed so that the answer ends in time."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from strictserve_grammar.engines.forcing import Forcing
+from strictserve_grammar.engines.protocol import Mask
+from strictserve_grammar.errors import TextError
+from strictserve_grammar.guide.masks import allow, allows, unpack
+from strictserve_grammar.rules.symbols import Marker
+from strictserve_grammar.scalars import ScalarError
+
+from .deadline import Deadline
+from .lexemes import Special
+from .plans import Branch, Plan
+from .position import Position
+from .scanner import Scanner
+
+# A plan's pieces may take fewer tokens together than apart. A plan that is heavier than this is not tried.
+_MOST_SAVING = 16
+_LONGEST_FORCED_RUN = 4096
+
+
+class _Step(NamedTuple):
+    mask: Mask
+    fitting: Sequence[Branch] = ()
+
+
+@contextmanager
+def refusing_costly_terms() -> Iterator[None]:
+    try:
+        yield
+    except (ScalarError, RecursionError) as error:
+        raise TextError(f"A pattern is too complex to follow: {error}", way_out="Simplify it.") from None
+
+
+class RuleMatcher:
+    """Near the limit it always holds tokens that finish in time. Any other token needs such a plan of its own."""
+
+    def __init__(
+        self, position: Position, scanner: Scanner, forcing: Forcing, max_tokens: int | None, plan: tuple[int, ...]
+    ) -> None:
+        self._position, self._scanner, self._forcing = position, scanner, forcing
+        self._left = math.inf if max_tokens is None else max_tokens
+        self._plan: tuple[int, ...] | None = plan
+        self._step: _Step | None = None
+        self.closed_early = False
+
+    def fill(self, out: Mask) -> None:
+        out[:] = self._current_step().mask
+
+    def advance(self, token: int) -> bool:
+        if token in self._scanner.lexicon.end_tokens:
+            return self._position.can_end
+        step = self._current_step() if self._left < math.inf else self._step
+        if step and not allows(step.mask, token):
+            return False
+        with refusing_costly_terms():
+            if not (position := self._position.after(token, is_allowed=step is not None)):
+                return False
+            self._plan = self._plan_after(token, step.fitting if step else ())
+        if step and step.mask is not self._position.mask and not self.closed_early:
+            self.closed_early = self._rules_out_other_text(self._position.mask & ~step.mask, token)
+        self._position, self._step, self._left = position, None, self._left - 1
+        return True
+
+    def forced_tokens(self) -> list[int]:
+        trial, run = _Trial(copy.copy(self)), list[int]()
+        with refusing_costly_terms():
+            while len(run) < _LONGEST_FORCED_RUN:
+                lexeme = trial.matcher._position.only_lexeme
+                if lexeme is Special.END:
+                    return [*run, self._scanner.lexicon.end_tokens[0]]
+                tokens = [lexeme.token] if isinstance(lexeme, Marker) else self._forcing.advance_over(trial)
+                if not tokens or (isinstance(lexeme, Marker) and not trial.advance(lexeme.token)):
+                    break
+                run += tokens
+        return run
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._position = self._position.copy()
+        return twin
+
+    def _current_step(self) -> _Step:
+        if not self._step:
+            with refusing_costly_terms():
+                mask = self._position.mask
+                is_far = self._left == math.inf or self._position.heaviest() < self._left
+                self._step = _Step(mask) if is_far else self._steered_step()
+        return self._step
+
+    def _steered_step(self) -> _Step:
+        lexicon, deadline, fitting = self._scanner.lexicon, Deadline(), []
+        if self._plan is None and (plan := self._position.plan()):
+            self._plan = plan.tokens(self._scanner.speller)
+        bits = np.zeros(32 * lexicon.words, np.bool_)
+        for branch in self._position.branches():
+            deadline.check()
+            if self._fits(branch.plan):
+                fitting.append(branch)
+                bits[branch.tokens] = True
+        mask = np.packbits(bits, bitorder="little").view(np.int32) & self._position.mask
+        allow(mask, [*(self._plan or ())[:1], *lexicon.end_tokens * self._position.can_end])
+        return _Step(mask, fitting)
+
+    def _fits(self, plan: Plan) -> bool:
+        if not self._left <= plan.weight <= _MOST_SAVING * self._left:
+            return plan.weight < self._left
+        return len(plan.tokens(self._scanner.speller)) < self._left
+
+    def _plan_after(self, token: int, fitting: Sequence[Branch]) -> tuple[int, ...] | None:
+        plans = [self._plan[1:]] if self._plan and self._plan[0] == token else []
+        plans += [branch.plan.tokens(self._scanner.speller) for branch in fitting if token in branch.tokens]
+        return min(plans, key=len, default=None)
+
+    def _rules_out_other_text(self, too_costly: Mask, token: int) -> bool:
+        """To forbid a longer spelling of the very text that is written steers nothing."""
+        pieces = self._scanner.lexicon.pieces
+        text = b"".join(pieces[planned] for planned in (token, *(self._plan or ())))
+        return not all(pieces[other] and text.startswith(pieces[other]) for other in np.flatnonzero(unpack(too_costly)))
+
+
+class _Trial:
+    """A spare matcher, as `Forcing` wants it."""
+
+    def __init__(self, matcher: RuleMatcher) -> None:
+        self.matcher = matcher
+        self.fill, self.advance = matcher.fill, matcher.advance
+
+    def forced_bytes(self) -> bytes:
+        return self.matcher._position.forced_bytes()

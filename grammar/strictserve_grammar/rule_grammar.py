@@ -1,0 +1,71 @@
+"""A compiled constraint of any kind but a lone JSON Schema."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+from strictserve_grammar.automaton import states
+from strictserve_grammar.automaton.embedded import Schema
+from strictserve_grammar.automaton.meters import Meters
+from strictserve_grammar.automaton.network import link
+from strictserve_grammar.automaton.position import Position, Setting
+from strictserve_grammar.automaton.steering import RuleMatcher, refusing_costly_terms
+from strictserve_grammar.engines.llg import LlguidanceGrammar, estimate_bytes
+from strictserve_grammar.errors import TextError
+from strictserve_grammar.grammar import Engines, Grammar, Program
+from strictserve_grammar.guide import Guide
+from strictserve_grammar.rules.symbols import MachineState, Metered, Rules, Symbol
+from strictserve_grammar.scalars.terms import Term
+
+
+class RuleProgram(NamedTuple):
+    rules: Rules
+    schemas: tuple[Program, ...]
+
+
+def embed(index: int, program: Program, engines: Engines) -> Schema:
+    guide = Guide(program.form, engines.lexicon)
+    return Schema(index, program.form, guide, LlguidanceGrammar(engines.llguidance, program.lark))
+
+
+class RuleGrammar(Grammar):
+    def __init__(self, program: RuleProgram, engines: Engines, schemas: list[Schema] | None = None) -> None:
+        """`schemas` are the program's, where they have been embedded already."""
+        schemas = schemas or [embed(index, schema, engines) for index, schema in enumerate(program.schemas)]
+        symbols = [symbol for rule in program.rules for alternative in rule for symbol in alternative]
+        size = sum(map(_estimate_bytes, symbols)) + sum(estimate_bytes(schema.lark) for schema in program.schemas)
+        super().__init__(program, engines, 10_000 + size)
+        self._setting = Setting(engines.scanner, schemas)
+        with refusing_costly_terms():
+            self._state = states.start(
+                link(program.rules, [schema.call for schema in schemas], engines.scanner.speller)
+            )
+        least_limit = min((symbol.max_tokens for symbol in symbols if isinstance(symbol, Metered)), default=math.inf)
+        self._meters = Meters({}, least_limit).spend(self._state, engines.scanner.speller)[1]
+
+    @property
+    def min_tokens(self) -> int:
+        return len(self._opening_plan)
+
+    @cached_property
+    def _opening_plan(self) -> tuple[int, ...]:
+        return self._setting.scanner.plan(self._state).tokens(self._setting.scanner.speller)
+
+    def _start(self, max_tokens: int | None) -> RuleMatcher:
+        if max_tokens is not None and max_tokens < self.min_tokens:
+            cause = f"The shortest answer needs {self.min_tokens} tokens, but the limit is {max_tokens}"
+            raise TextError(cause, way_out=f"Allow at least {self.min_tokens} tokens.")
+        position = Position.enter(self._setting, self._state, self._meters)
+        plan = () if max_tokens is None else self._opening_plan
+        return RuleMatcher(position, self._setting.scanner, self._engines.forcing, max_tokens, plan)
+
+
+def _estimate_bytes(symbol: Symbol) -> int:
+    """The states that a grammar reaches are not its own: the scanner keeps them, within a limit for all grammars."""
+    if isinstance(symbol, MachineState):
+        return 500 + 500 * len(symbol.machine.moves)
+    if isinstance(symbol, Term):
+        return (
+            500 + min(100 * symbol.size, 10_000_000) + sum(len(text) for text in symbol.data if isinstance(text, str))
+        )
+    return 500
