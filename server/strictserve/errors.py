@@ -1,17 +1,28 @@
 """Errors in the shape that OpenAI's clients read."""
 
+from collections.abc import Mapping
 from typing import Any
 
 
 class ApiError(Exception):
-    def __init__(self, message: str, *, param: str | None = None, code: str | None = None, status: int = 400) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        code: str | None = None,
+        status: int = 400,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(message)
         self.param = param
         self.code = code
         self.status = status
+        self.headers = headers
 
     def body(self) -> dict[str, Any]:
-        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        client_kind = "rate_limit_error" if self.status == 429 else "invalid_request_error"
+        kind = client_kind if self.status < 500 else "server_error"
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
 

@@ -1,10 +1,12 @@
 """Tells the operator what start-up is doing, since some stages are silent for a minute."""
 
-import sys
+import logging
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+logger = logging.getLogger(__name__)
 
 _REMINDER_SECONDS = 15
 
@@ -14,7 +16,7 @@ class Progress:
         self._started = time.monotonic()
 
     def say(self, text: str) -> None:
-        print(f"strictserve [{time.monotonic() - self._started:3.0f} s] {text}", file=sys.stderr, flush=True)
+        logger.info("[%3.0f s] %s", time.monotonic() - self._started, text)
 
     @contextmanager
     def stage(self, doing: str) -> Iterator[None]:

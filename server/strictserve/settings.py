@@ -1,6 +1,7 @@
 """The server's own settings. vLLM's flags are read in `engine.config`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -13,3 +14,12 @@ class Settings:
     close_on_limit: bool = False
     jump_forward: bool = True
     grammar_cache_bytes: int = 128 << 20
+    reasoning_parser: str | None = None
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    max_queue: int = 1024
+    request_seconds: float = 900
+    drain_delay_seconds: float = 0
+    grace_seconds: float = 20
+    precompile: tuple[tuple[str, dict[str, Any]], ...] = ()
+    """Each file's name, and the request fields that state its constraint."""
+    log_format: str = "text"

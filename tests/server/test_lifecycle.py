@@ -1,5 +1,6 @@
 """`strictserve serve` starts, fails and stops cleanly. Each test that gets as far as an engine costs a start-up."""
 
+import json
 import signal
 import socket
 import subprocess
@@ -10,7 +11,7 @@ import psutil
 
 from loadtests.servers import launch, strictserve_command
 from tests.models import MODEL
-from tests.server.calls import CHAT, PET, STORY, answer, chat_body, document, events, wait_for
+from tests.server.calls import CHAT, PET, STORY, answer, chat_body, document, events, refusal, wait_for
 
 SMALL = [MODEL, "--max-model-len", "1024", "--gpu-memory-utilization", "0.2"]
 
@@ -46,26 +47,40 @@ def test_a_tokenizer_that_cannot_be_masked_stops_the_start():
 
 
 def test_flags_reach_the_engine_and_sigterm_finishes_streams_and_leaves_nothing(tmp_path):
-    flags = ["--served-model-name", "pets", "--no-jump-forward", "--close-on-limit"]
-    with launch(strictserve_command(*SMALL, *flags), tmp_path / "log") as server:
+    (tmp_path / "pet.json").write_text(json.dumps(PET))
+    flags = ["--served-model-name", "pets", "--no-jump-forward", "--close-on-limit", "--precompile", str(tmp_path)]
+    variables = {"STRICTSERVE_API_KEY": "sesame", "VLLM_LOGGING_LEVEL": "INFO"}
+    with launch(strictserve_command(*SMALL, *flags), tmp_path / "log", variables) as server:
         server.wait_until_up()
         assert "loading the model" in server.log.read_text()
         url = server.url + CHAT
+        refusal(httpx.post(url, json=chat_body(PET, model="pets")), 401)
+        headers = {"Authorization": "Bearer sesame", "x-request-id": "mine"}
 
+        compiled = server.metric("strictserve_grammar_cache_misses_total")
         before = server.metric("strictserve_forward_passes_total")
-        reply = answer(httpx.post(url, json=chat_body(PET, model="pets"), timeout=300))
+        reply = answer(httpx.post(url, json=chat_body(PET, model="pets"), headers=headers, timeout=300))
         document(reply["choices"][0], PET)
+        assert server.metric("strictserve_grammar_cache_misses_total") == compiled
         assert server.metric("strictserve_forward_passes_total") - before >= reply["usage"]["completion_tokens"]
 
         processes = server.processes()
         schema = {"type": "string", "minLength": 20}
         body = chat_body(schema, model="pets", stream=True, max_tokens=24, logit_bias={18: -100})
-        with httpx.stream("POST", url, json=body, timeout=300) as response:
+        with httpx.stream("POST", url, json=body, headers=headers, timeout=300) as response:
             server.process.send_signal(signal.SIGTERM)
+            wait_for(lambda: httpx.get(f"{server.url}/ready").status_code == 503)
             response.read()
         assert events(response)[-1]["choices"][0]["finish_reason"] == "stop"
         assert server.process.wait(60) == 0
         wait_for(lambda: all_gone(processes), 10)
+
+    log = server.log.read_text()
+    lines = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+    assert [line["status"] for line in lines if line.get("request_id") == "mine"] == [200, 200]
+    assert any(line["logger"].startswith("vllm") for line in lines)
+    assert "sesame" not in log
+    assert "black cat" not in log
 
 
 def test_the_engines_death_fails_its_requests_and_ends_the_server(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from strictserve.admission import Ticket, current_ticket
 from strictserve.isolation.pool import Caps, Overrun, WorkerLost, WorkerPool
 
 
@@ -19,6 +20,9 @@ def make_handler():
             held = b"x" * amount
             time.sleep(len(held))
         if action == "crash":
+            os._exit(1)
+        if action == "crash once" and not Path(amount).exists():
+            Path(amount).touch()
             os._exit(1)
         if action == "raise":
             raise KeyError(amount)
@@ -34,7 +38,7 @@ def fail_to_start():
 
 @pytest.fixture(autouse=True)
 def workers_can_import_this_module(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
 
 
 def with_pool(scenario, seconds=30, most=1, make=make_handler):
@@ -91,16 +95,53 @@ def test_a_worker_is_killed_when_nobody_waits():
     with_pool(scenario)
 
 
-def test_a_worker_that_died_while_idle_costs_no_call():
+def test_a_worker_that_died_while_idle_is_replaced_before_the_next_call():
     async def scenario(pool):
         first = await pool.call("pid")
+        others = set(psutil.Process().children())
         psutil.Process(first).kill()
-        while psutil.pid_exists(first):
+        while not (replacements := set(psutil.Process().children()) - others):
             await asyncio.sleep(0.05)
-        await asyncio.sleep(0.1)
-        assert await pool.call("pid") != first
+        assert {await pool.call("pid")} == {process.pid for process in replacements}
 
     with_pool(scenario)
+
+
+def test_a_call_whose_worker_is_killed_gets_another(tmp_path):
+    async def scenario(pool):
+        first = await pool.call("pid")
+        assert await pool.call("crash once", tmp_path / "crashed") != first
+
+    with_pool(scenario)
+
+
+def call_as(caller, pool, *arguments):
+    current_ticket.set(Ticket(caller=caller))
+    return asyncio.create_task(pool.call(*arguments))
+
+
+@pytest.mark.parametrize(("quick_caller", "short_turn"), [("another", 600), ("greedy", 0.1)])
+def test_one_callers_slow_calls_cannot_hold_every_worker(quick_caller, short_turn, monkeypatch):
+    monkeypatch.setattr("strictserve.isolation.turns.SHORT_TURN_SECONDS", short_turn)
+
+    async def scenario(pool):
+        slow = [call_as("greedy", pool, "sleep", 25) for _ in range(5)]
+        await asyncio.sleep(0)
+        await call_as(quick_caller, pool, "pid")
+        assert not any(call.done() for call in slow)
+        for call in slow:
+            call.cancel()
+
+    with_pool(scenario, most=3)
+
+
+def test_a_call_that_gave_way_still_finishes(monkeypatch):
+    monkeypatch.setattr("strictserve.isolation.turns.SHORT_TURN_SECONDS", 0.05)
+
+    async def scenario(pool):
+        assert all(await asyncio.gather(*(call_as("one", pool, "sleep", 0.8) for _ in range(3))))
+
+    with_pool(scenario, most=3)
 
 
 def test_a_small_call_passes_a_slow_one():

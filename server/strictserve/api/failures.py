@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from strictserve.admission import current_ticket
 from strictserve.errors import ApiError
 
 logger = logging.getLogger(__name__)
@@ -18,13 +19,25 @@ HANDLED = (ApiError, RequestValidationError, HTTPException, Exception)
 
 async def respond_to_failure(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
-        failure = ApiError(f"{error.detail}: {request.method} {request.url.path}", status=error.status_code)
-        return JSONResponse(failure.body(), failure.status, error.headers)
-    failure = as_api_error(error)
-    return JSONResponse(failure.body(), failure.status)
+        message = f"{error.detail}: {request.method} {request.url.path}"
+        error = ApiError(message, status=error.status_code, headers=error.headers)
+    return as_response(as_api_error(error))
+
+
+def as_response(failure: ApiError) -> JSONResponse:
+    return JSONResponse(failure.body(), failure.status, failure.headers)
 
 
 def as_api_error(error: Exception) -> ApiError:
+    """The error as its caller is told it. It is noted for the request's log line and the metrics."""
+    failure = _translate(error)
+    if ticket := current_ticket.get():
+        # A copy, since the traceback would keep the whole request in memory until the next collection.
+        ticket.failure = ApiError("", code=failure.code, status=failure.status)
+    return failure
+
+
+def _translate(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if isinstance(error, RequestValidationError):

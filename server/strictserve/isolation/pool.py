@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import os
 import pickle
@@ -13,6 +14,9 @@ from typing import Any
 
 import psutil
 
+from strictserve import metrics
+from strictserve.admission import current_ticket
+from strictserve.isolation.turns import Turn, Turns
 from strictserve.isolation.worker import HEADER
 
 logger = logging.getLogger(__name__)
@@ -29,6 +33,10 @@ class Overrun(Exception):
 
 class WorkerLost(Exception):
     """A worker died during a call, or none could be started."""
+
+
+class _GaveWay(Exception):
+    """A slow call lost its worker to calls that were waiting, and starts again later."""
 
 
 @dataclass(frozen=True)
@@ -72,31 +80,29 @@ class WorkerPool:
     ) -> None:
         self.peak_memory_bytes = 0
         self._setup = pickle.dumps((make_handler, arguments))
+        self._name = make_handler.__name__
         self._caps = caps
         self._most = most
+        self._turns = Turns(most)
         self._workers: set[_Worker] = set()
         self._exits: set[asyncio.Task[int]] = set()
         self._idle: asyncio.Queue[_Worker | WorkerLost] = asyncio.Queue()
         self._starting: asyncio.Task[None] | None = None
 
     async def call(self, *arguments: Any) -> Any:
-        worker = await self._acquire()
-        reply = asyncio.create_task(worker.exchange(pickle.dumps(arguments)))
-        try:
-            await self._watch(worker, reply)
-            result, error = reply.result()
-        except BaseException:
-            reply.cancel()
-            self._retire(worker)
-            raise
-        # Memory that one schema leaves behind must not count against the next.
-        if self._measure(worker) > self._caps.memory_bytes // 2:
-            self._retire(worker)
-        else:
-            self._idle.put_nowait(worker)
-        if error is not None:
-            raise error
-        return result
+        message = pickle.dumps(arguments)
+        ticket = current_ticket.get()
+        is_slow = has_lost_a_worker = False
+        while True:
+            try:
+                return await self._attempt(Turn(ticket.caller if ticket else None, len(message), is_slow), message)
+            except _GaveWay:
+                is_slow = True
+            except WorkerLost:
+                # Something else may have killed it, so the call gets one more.
+                if has_lost_a_worker:
+                    raise
+                has_lost_a_worker = True
 
     async def close(self) -> None:
         self._most = 0
@@ -105,6 +111,26 @@ class WorkerPool:
         for worker in list(self._workers):
             self._retire(worker)
         await asyncio.gather(*self._exits)
+
+    async def _attempt(self, turn: Turn, message: bytes) -> Any:
+        async with self._turns.take(turn):
+            worker = await self._acquire()
+            reply = asyncio.create_task(worker.exchange(message))
+            try:
+                await self._watch(worker, reply, turn)
+                result, error = reply.result()
+            except BaseException as failure:
+                reply.cancel()
+                self._retire(worker, has_died=isinstance(failure, WorkerLost))
+                raise
+            # Memory that one schema leaves behind must not count against the next.
+            if self._measure(worker) > self._caps.memory_bytes // 2:
+                self._retire(worker)
+            else:
+                self._idle.put_nowait(worker)
+        if error is not None:
+            raise error
+        return result
 
     async def _acquire(self) -> _Worker:
         while True:
@@ -119,25 +145,32 @@ class WorkerPool:
                 raise worker
             if worker.process.returncode is None:
                 return worker
-            self._retire(worker)
+            self._retire(worker, has_died=True)
 
-    async def _watch(self, worker: _Worker, reply: asyncio.Task[Any]) -> None:
-        deadline = time.monotonic() + self._caps.seconds
+    async def _watch(self, worker: _Worker, reply: asyncio.Task[Any], turn: Turn) -> None:
+        turn.began = time.monotonic()
+        deadline = turn.began + self._caps.seconds
         while not (await asyncio.wait([reply], timeout=_POLL_SECONDS))[0]:
             if self._measure(worker) > self._caps.memory_bytes:
                 raise Overrun(f"needs more than {self._caps.memory_bytes >> 20} MiB of memory")
             if time.monotonic() > deadline:
                 raise Overrun(f"takes more than {self._caps.seconds:g} s")
+            if self._turns.must_give_way(turn):
+                raise _GaveWay
 
     def _measure(self, worker: _Worker) -> int:
         resident = worker.resident_bytes()
         self.peak_memory_bytes = max(self.peak_memory_bytes, resident)
         return resident
 
-    def _retire(self, worker: _Worker) -> None:
+    def _retire(self, worker: _Worker, has_died: bool = False) -> None:
+        if worker not in self._workers:
+            return
+        if has_died:
+            metrics.worker_deaths.inc()
+            logger.warning("A %s process died", self._name, extra={"fields": {"pid": worker.process.pid}})
         worker.kill()
-        self._exits = {task for task in self._exits if not task.done()} | {asyncio.create_task(worker.process.wait())}
-        self._workers.discard(worker)
+        self._workers.remove(worker)
         if not self._workers:
             self._grow()
 
@@ -148,17 +181,23 @@ class WorkerPool:
 
     def _grow(self) -> None:
         if len(self._workers) < self._most and (self._starting is None or self._starting.done()):
-            self._starting = asyncio.create_task(self._start_worker())
+            self._starting = asyncio.create_task(self._start_worker(), context=contextvars.Context())
 
     async def _start_worker(self) -> None:
         worker = None
         try:
             pipe = asyncio.subprocess.PIPE
-            command = (sys.executable, "-P", "-m", "strictserve.isolation.worker")
+            # The name is there for `ps`.
+            command = (sys.executable, "-P", "-m", "strictserve.isolation.worker", self._name)
             worker = _Worker(await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe))
             self._workers.add(worker)
+            exited = asyncio.create_task(worker.process.wait())
+            self._exits.add(exited)
+            exited.add_done_callback(self._exits.discard)
             await worker.exchange(self._setup)
             self._idle.put_nowait(worker)
+            # One that dies while idle is replaced at once, and not at a caller's expense.
+            exited.add_done_callback(lambda _: self._retire(worker, has_died=True))
         except (OSError, psutil.Error, WorkerLost):
             logger.exception("A worker process did not start")
             if worker:

@@ -5,9 +5,9 @@ import time
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from strictserve.admission import engine_dead
 from strictserve.api.layouts import Json
 from strictserve.api.orders import require_model
-from strictserve.errors import ApiError
 from strictserve.service import Service
 
 
@@ -34,12 +34,12 @@ def routes(service: Service) -> APIRouter:
         require_model(service, name)
         return describe(name)
 
-    # The port opens only after the warm-up, so a server that answers and has an engine is also ready.
+    # The port opens only after the warm-up, and the gate fails /ready once the server is stopping.
     @router.get("/health")
     @router.get("/ready")
     async def check_engine() -> Json:
         if engine.is_dead:
-            raise ApiError("The engine has stopped.", code="engine_dead", status=503)
+            raise engine_dead()
         return {"status": "ok"}
 
     @router.get("/metrics")

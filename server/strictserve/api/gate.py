@@ -1,0 +1,121 @@
+"""What every request passes on its way in and out: its id, the key, admission, and its line in the log."""
+
+import asyncio
+import hashlib
+import hmac
+import logging
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from fastapi import FastAPI
+from pydantic_core import to_json
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import Message, Receive, Scope, Send
+
+from strictserve import metrics
+from strictserve.admission import Admission, Ticket, current_ticket, shutting_down
+from strictserve.api.failures import as_api_error, as_response
+from strictserve.api.intake import CLIENT_CLOSED_REQUEST
+from strictserve.errors import ApiError
+
+logger = logging.getLogger(__name__)
+
+_SAFE_ID = re.compile(r"[!-~]{1,128}")
+_POLLED = {"/health", "/ready", "/metrics"}
+_LAST_WORDS_SECONDS = 2
+
+
+class Gate:
+    def __init__(self, app: FastAPI, admission: Admission, api_keys: Sequence[str]) -> None:
+        self._app = app
+        self._admission = admission
+        self._key_digests = [hashlib.sha256(key.encode()).digest() for key in api_keys]
+        self._paths = {getattr(route, "path", None) for route in app.routes}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.monotonic()
+        headers = Headers(scope=scope)
+        offered_id = headers.get("x-request-id", "")
+        ticket = Ticket(offered_id) if _SAFE_ID.fullmatch(offered_id) else Ticket()
+        reply = _Reply(ticket, send)
+        token = current_ticket.set(ticket)
+        try:
+            await self._pass(scope, headers, ticket, receive, reply)
+        except Exception as error:
+            # The app raises an unexpected error again after it has answered it.
+            if not reply.is_complete:
+                with suppress(TimeoutError):  # A client that reads nothing must not hold its request open.
+                    async with asyncio.timeout(_LAST_WORDS_SECONDS):
+                        await reply.fail(as_api_error(error), scope, receive)
+        finally:
+            if scope["path"] not in _POLLED:
+                self._record(scope, ticket, reply, time.monotonic() - began)
+            current_ticket.reset(token)
+
+    async def _pass(self, scope: Scope, headers: Headers, ticket: Ticket, receive: Receive, send: Send) -> None:
+        if scope["path"] == "/ready" and not self._admission.is_ready:
+            raise shutting_down()
+        if scope["path"].startswith("/v1"):
+            address, *_ = scope.get("client") or ("",)
+            ticket.caller = f"{self._key_number(headers)} {address}"
+            if scope["method"] == "POST":
+                async with self._admission.admit(ticket):
+                    return await self._app(scope, receive, send)
+        return await self._app(scope, receive, send)
+
+    def _key_number(self, headers: Headers) -> int:
+        if not self._key_digests:
+            return 0
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        # Digests have one length, so the time taken says nothing about the key's either.
+        digest = hashlib.sha256(key.strip().encode("latin-1")).digest()
+        matches = [hmac.compare_digest(digest, known) for known in self._key_digests]
+        is_bearer = scheme.lower() == "bearer"
+        if is_bearer and any(matches):
+            return matches.index(True)
+        message = "The API key is wrong." if is_bearer else "Send the API key as the header Authorization: Bearer KEY."
+        raise ApiError(message, code="invalid_api_key", status=401, headers={"WWW-Authenticate": "Bearer"})
+
+    def _record(self, scope: Scope, ticket: Ticket, reply: "_Reply", seconds: float) -> None:
+        # Never the path as it was sent: that is the caller's text, and would make labels without end.
+        route = scope["path"] if scope["path"] in self._paths else getattr(scope.get("route"), "path", "other")
+        status = reply.status if reply.is_complete else CLIENT_CLOSED_REQUEST
+        metrics.requests.labels(route, status).inc()
+        if status < 400:
+            metrics.request_seconds.labels(route).observe(seconds)
+        fields = {"method": scope["method"], "route": route, "status": status, "seconds": round(seconds, 3)}
+        if failure := ticket.failure:
+            fields["cause"] = metrics.count_error(failure.code or f"http_{failure.status}", failure.status)
+        logger.info("request", extra={"fields": fields})
+
+
+class _Reply:
+    """Sends a response on with its request's id, and remembers how far it got."""
+
+    def __init__(self, ticket: Ticket, send: Send) -> None:
+        self.status = 0
+        self.is_complete = False
+        self._is_event_stream = False
+        self._ticket = ticket
+        self._send = send
+
+    async def __call__(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            headers["x-request-id"] = self._ticket.request_id
+            await self._send(message)
+            self.status = message["status"]
+            self._ticket.has_replied = True
+            self._is_event_stream = headers.get("content-type", "").startswith("text/event-stream")
+        else:
+            await self._send(message)
+            self.is_complete = not message.get("more_body")
+
+    async def fail(self, failure: ApiError, scope: Scope, receive: Receive) -> None:
+        if not self._ticket.has_replied:
+            await as_response(failure)(scope, receive, self)
+        elif self._is_event_stream:
+            event = b"data: " + to_json(failure.body(), ensure_ascii=True) + b"\n\ndata: [DONE]\n\n"
+            await self({"type": "http.response.body", "body": event})
