@@ -15,6 +15,8 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+DEPLOY = Path(__file__).parents[1] / "deploy"
+
 _START_SECONDS = 900
 
 
@@ -36,6 +38,14 @@ class Server:
         root = psutil.Process(self.process.pid)
         return [root, *root.children(recursive=True)]
 
+    def memory_bytes(self) -> int:
+        """Of all its processes, with shared pages counted once."""
+        total = 0
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_full_info().pss
+        return total
+
     def wait_until_up(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -56,18 +66,37 @@ def strictserve_command(*arguments: str) -> list[str]:
 
 
 @contextmanager
-def launch(command: Sequence[str], log: Path, variables: Mapping[str, str] | None = None) -> Iterator[Server]:
-    port = _free_port()
+def launch(
+    command: Sequence[str], log: Path, variables: Mapping[str, str] | None = None, port: int | None = None
+) -> Iterator[Server]:
+    port = port or free_port()
+    with run([*command, "--host", "127.0.0.1", "--port", str(port)], log, variables) as process:
+        yield Server(f"http://127.0.0.1:{port}", process, log)
+
+
+@contextmanager
+def balance(replica_ports: Sequence[int], log: Path) -> Iterator[Server]:
+    """HAProxy with the configuration that the Compose file uses."""
+    addresses = [f"127.0.0.1:{port}" for port in (free_port(), *replica_ports)]
+    variables = dict(zip(("LISTEN", "REPLICA_A", "REPLICA_B"), addresses, strict=True))
+    with run(["haproxy", "-db", "-f", str(DEPLOY / "compose/haproxy.cfg")], log, variables) as process:
+        yield Server(f"http://{addresses[0]}", process, log)
+
+
+@contextmanager
+def run(
+    command: Sequence[str], log: Path, variables: Mapping[str, str] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [*command, "--host", "127.0.0.1", "--port", str(port)],
+            command,
             env={**os.environ, **(variables or {})},
             stdout=output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
     try:
-        yield Server(f"http://127.0.0.1:{port}", process, log)
+        yield process
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
@@ -77,6 +106,6 @@ def launch(command: Sequence[str], log: Path, variables: Mapping[str, str] | Non
         process.wait()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])

@@ -1,0 +1,45 @@
+# Two CPU replicas behind HAProxy: STRICTSERVE_API_KEY=... docker compose up --build --wait
+name: strictserve
+
+x-replica: &replica
+  build:
+    context: ../..
+    target: cpu
+  command:
+    - ${MODEL:-HuggingFaceTB/SmolLM2-360M-Instruct}
+    - --max-model-len=4096
+    - --max-num-seqs=16
+    - --max-queue=32
+    # Longer than HAProxy takes to see that /ready fails.
+    - --drain-delay=4
+    - --grace-period=120
+  environment:
+    STRICTSERVE_API_KEY: ${STRICTSERVE_API_KEY:?Set STRICTSERVE_API_KEY to the key that clients must send}
+    HF_TOKEN:
+  cpus: ${CPUS:-2}
+  mem_limit: 8g
+  shm_size: 2g
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 150s
+  volumes:
+    - cache:/cache
+  healthcheck:
+    test: [CMD, python3, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/ready')"]
+    interval: 10s
+    timeout: 5s
+    start_period: 20m
+
+services:
+  replica-a: *replica
+  replica-b: *replica
+  balancer:
+    image: haproxy:3.2-alpine
+    restart: unless-stopped
+    ports:
+      - ${LISTEN:-127.0.0.1:8000}:8000
+    volumes:
+      - ./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
+
+volumes:
+  cache:

@@ -1,0 +1,13 @@
+{{- $data := dict }}
+{{- range list .Values.apiKey .Values.hfToken }}
+{{- if and .value (not .existingSecret) }}
+{{- $_ := set $data .key (b64enc .value) }}
+{{- end }}
+{{- end }}
+{{- if $data }}
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "strictserve.metadata" . | nindent 2 }}
+data: {{ toJson $data }}
+{{- end }}

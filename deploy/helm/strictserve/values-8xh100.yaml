@@ -1,0 +1,10 @@
+# Eight H100s of one node for each replica, with tensor parallelism.
+model: Qwen/Qwen2.5-72B-Instruct
+args: [--tensor-parallel-size=8, --max-model-len=32768, --max-num-seqs=256]
+startupSeconds: 3600
+resources:
+  requests: {cpu: "48", memory: 512Gi}
+  limits: {nvidia.com/gpu: 8, memory: 512Gi}
+sharedMemory: 32Gi
+tolerations:
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

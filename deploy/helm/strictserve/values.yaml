@@ -1,0 +1,93 @@
+# Use with one of the values-*.yaml beside this file, which say what hardware a replica gets.
+
+image:
+  # No image is published. Build the Dockerfile, push it, and name it here.
+  repository: strictserve
+  tag: cuda
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+model: HuggingFaceTB/SmolLM2-360M-Instruct
+# The profile's flags for `strictserve serve`, and then yours.
+args: []
+extraArgs: []
+# More environment variables, as in a container's `env`.
+env: []
+# Schemas to compile before a replica reports ready, by name: --set-file precompile.invoice=invoice.json
+precompile: {}
+
+replicas: 2
+# Above 1, a replica is a LeaderWorkerSet group of this many pods.
+nodesPerReplica: 1
+resources: {}
+sharedMemory: 2Gi
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}
+
+# Each comes from a Secret of yours, or from `value`, which Helm then keeps in the release.
+apiKey:
+  existingSecret: ""
+  key: api-key
+  value: ""
+hfToken:
+  existingSecret: ""
+  key: hf-token
+  value: ""
+
+maxQueue: 256
+requestTimeoutSeconds: 900
+# For the download, loading and warm-up. Liveness is not checked until they are over.
+startupSeconds: 1800
+# A pod that is told to stop first serves on, until every proxy has dropped it, and then lets running requests finish.
+preStopSeconds: 15
+graceSeconds: 300
+
+# A roll needs room for maxSurge more replicas. With no GPU to spare, use 0 and 1.
+rollout:
+  maxSurge: 1
+  maxUnavailable: 0
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Models and vLLM's compiled graphs. With no claim, each pod downloads its own.
+cache:
+  existingClaim: ""
+  createClaim: false
+  size: 200Gi
+  storageClass: ""
+  accessMode: ReadWriteMany
+
+# Needs both metrics in the custom metrics API, as prometheus-adapter puts them there.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  queueLength: 8
+  # The queue is empty whenever there are enough replicas, so this decides when one can go.
+  requestsInFlight: 64
+
+service:
+  type: ClusterIP
+  port: 8000
+
+ingress:
+  enabled: false
+  className: nginx
+  host: ""
+  tlsSecret: ""
+  # `/` would add the playground, and /metrics too, which needs no key.
+  paths: [/v1]
+  annotations: {}
+
+monitoring:
+  # These two need the Prometheus Operator, which may select them by `labels`.
+  serviceMonitor: false
+  alerts: false
+  labels: {}
+  interval: 15s
+  # A ConfigMap that Grafana's dashboard sidecar picks up.
+  dashboard: false

@@ -1,0 +1,91 @@
+"""The Helm chart renders, for each kind of hardware, into objects that Kubernetes accepts and that fit together."""
+
+import argparse
+import json
+
+import pytest
+import yaml
+
+from loadtests.servers import DEPLOY
+from strictserve.commands.serve import add_parser
+from tests.deploy.programs import output_of, require
+
+CHART = DEPLOY / "helm/strictserve"
+PROFILES = ["cpu", "h100", "8xh100", "multinode"]
+EVERYTHING = [
+    "--set=apiKey.value=sesame,hfToken.existingSecret=hub,cache.createClaim=true,autoscaling.enabled=true",
+    "--set=ingress.enabled=true,ingress.host=llm.example.com,ingress.tlsSecret=tls",
+    "--set=monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,monitoring.labels.team=ml",
+    "--set-json=" + json.dumps({"precompile": {"flag": '{"type": "boolean"}\n'}}),
+]
+
+
+def helm(*arguments, profile):
+    require("helm")
+    return output_of("helm", *arguments, CHART, "--values", CHART / f"values-{profile}.yaml")
+
+
+def render(profile, *settings):
+    return list(filter(None, yaml.safe_load_all(helm("template", "llm", *settings, profile=profile))))
+
+
+def spec(objects, kind):
+    (found,) = (each["spec"] for each in objects if each["kind"] == kind)
+    return found
+
+
+def pods(objects):
+    if any(each["kind"] == "Deployment" for each in objects):
+        return [spec(objects, "Deployment")["template"]]
+    group = spec(objects, "LeaderWorkerSet")["leaderWorkerTemplate"]
+    return [group["leaderTemplate"], group["workerTemplate"]]
+
+
+@pytest.mark.parametrize("settings", [[], EVERYTHING], ids=["plain", "everything"])
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_api_server_accepts_it_without_a_warning(kubectl, profile, settings):
+    helm("lint", "--strict", *settings, profile=profile)
+    objects = render(profile, *settings)
+    # Inside a custom resource, pods are checked only when its controller creates them.
+    objects += [
+        {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": f"pod-{number}"}, "template": pod}
+        for number, pod in enumerate(pods(objects))
+    ]
+    flags = ["--dry-run=server", "--validate=strict", "--warnings-as-errors", "--filename=-"]
+    assert kubectl("create", *flags, objects=objects).count("created (server dry run)") == len(objects)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_parts_fit_together(profile):
+    objects = render(profile, *EVERYTHING, "--set=precompile=null")
+    server, *workers = pods(objects)
+    (container,) = server["spec"]["containers"]
+    parser = argparse.ArgumentParser()
+    add_parser(parser.add_subparsers())
+    options, engine_flags = parser.parse_known_args(["serve", *container["args"]])
+    flags = dict(flag.split("=") for flag in engine_flags[1:])
+    gpus = container["resources"]["limits"].get("nvidia.com/gpu", 1) * int(flags.get("--nnodes", 1))
+    assert gpus == int(flags.get("--tensor-parallel-size", 1))
+
+    def pre_stop_seconds(pod):
+        return int(pod["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
+
+    drained = pre_stop_seconds(server) + options.grace_period
+    assert server["spec"]["terminationGracePeriodSeconds"] > drained
+    selector = spec(objects, "Service")["selector"].items()
+    assert selector <= server["metadata"]["labels"].items()
+    for pod in workers:
+        assert pod["spec"]["terminationGracePeriodSeconds"] > pre_stop_seconds(pod) >= drained
+        assert not selector <= pod["metadata"]["labels"].items()
+    (ingress,) = (each["metadata"]["annotations"] for each in objects if each["kind"] == "Ingress")
+    assert ingress["nginx.ingress.kubernetes.io/proxy-buffering"] == "off"
+    assert int(ingress["nginx.ingress.kubernetes.io/proxy-read-timeout"]) > options.request_timeout
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [("ingress.enabled=true,ingress.host=a", "apiKey"), ("apikey.value=x", "apikey"), ("maxQueue=-1", "maxQueue")],
+)
+def test_a_mistake_in_the_values_is_named(setting, cause):
+    with pytest.raises(AssertionError, match=cause):
+        render("cpu", "--set", setting)
