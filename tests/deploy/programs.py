@@ -8,7 +8,7 @@ import pytest
 
 def require(*programs):
     if missing := [program for program in programs if shutil.which(program) is None]:
-        pytest.skip(f"needs {', '.join(missing)} on the PATH: see scripts/install-deploy-tools.sh")
+        pytest.skip(f"needs {', '.join(missing)} on the PATH: see scripts/install-test-tools.sh")
 
 
 def output_of(*command, **options):
