@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from strictserve import metrics
+from strictserve.admission import counted
 from strictserve.answers.shape import Shape
 from strictserve.answers.splitter import Splitter
 from strictserve.constraints import Constraint
@@ -16,6 +17,7 @@ from strictserve.grammar_service import GrammarService
 from strictserve.isolation.compiling import Compiled
 from strictserve.last_check import LastCheck
 from strictserve.prompts import Prompter, prompt_too_long
+from strictserve.scoring.service import Scoring
 from strictserve.settings import Settings
 
 if TYPE_CHECKING:
@@ -49,9 +51,16 @@ class Service:
         self.prompter = Prompter(engine.tokenizer, engine.context_tokens, settings.chat_template)
         self.grammars = GrammarService(engine.vocabulary, settings.grammar_cache_bytes)
         self.last_check = LastCheck()
+        self.scoring = Scoring(self)
 
-    async def answer(self, order: Order) -> AsyncGenerator[tuple[int, Delta]]:
+    def answer(self, order: Order) -> AsyncGenerator[tuple[int, Delta]]:
         """Each choice's index and next piece. Every refusal comes before the first."""
+        return self.scoring.answer(order) if order.score_fields else self._generate(order)
+
+    async def close(self) -> None:
+        await asyncio.gather(self.grammars.close(), self.last_check.close(), self.scoring.close())
+
+    async def _generate(self, order: Order) -> AsyncGenerator[tuple[int, Delta]]:
         jobs = await self._plan(order)
         pieces: asyncio.Queue[tuple[int, Delta] | Exception] = asyncio.Queue()
 
@@ -76,18 +85,15 @@ class Service:
             for task in tasks:
                 task.cancel()
 
-    async def close(self) -> None:
-        await asyncio.gather(self.grammars.close(), self.last_check.close())
-
     async def _checked(self, job: Job, order: Order) -> AsyncGenerator[Delta]:
         shape = order.shape or Shape(order.constraint)
         splitter = Splitter(shape, order.free_ending, self.last_check, self.engine.spelling)
-        async with aclosing(self.engine.generate(job)) as deltas:
+        async with aclosing(counted(self.engine.generate(job))) as deltas:
             async for written in deltas:
                 delta = await splitter.split(written)
                 metrics.closed_early.inc(delta.closed_early)
                 yield delta
-                if delta.finish_reason:
+                if delta.finish_reason and not written.finish_reason:
                     break
 
     async def _compile(self, constraint: Constraint, order: Order) -> Compiled:

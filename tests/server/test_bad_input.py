@@ -5,7 +5,19 @@ import json
 import openai
 import pytest
 
-from tests.server.calls import CHAT, COMPLETIONS, CONTEXT_TOKENS, PET, answer, chat_body, closed, document, refusal
+from tests.server.calls import (
+    CHAT,
+    COMPLETIONS,
+    CONTEXT_TOKENS,
+    PET,
+    answer,
+    chat_body,
+    closed,
+    document,
+    named,
+    refusal,
+    tool,
+)
 
 TOOL = {"type": "function", "function": {"name": "f", "parameters": PET}}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
@@ -29,10 +41,35 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ({"response_fromat": {"type": "json_object"}}, "response_fromat", "Unknown"),
         ({"vllm_xargs": {"strictserve": 1}}, "vllm_xargs", "Unknown"),
         ({"chat_template_kwargs": {"chat_template": "x"}}, "chat_template_kwargs", "may not"),
-        ({"guided_regex": "a+"}, "guided_regex", "not supported"),
-        ({"tools": [TOOL]}, "tools", "not support"),
+        ({"functions": [TOOL["function"]]}, "functions", "Use tools"),
+        ({"tools": [TOOL, TOOL]}, "tools[1]", "repeats the name 'f'"),
+        ({"tools": [TOOL], "tool_choice": named("g")}, "tool_choice", "names 'g'"),
+        ({"tools": [TOOL], "tool_choice": "f"}, "tool_choice", "'required'"),
+        ({"tools": [TOOL], "tool_choice": {"type": "allowed_tools", "mode": "required"}}, "tool_choice.tools", "list"),
+        ({"tools": ["f"]}, "tools[0]", "object"),
+        ({"tools": [{"type": "web_search"}]}, "tools[0].type", "web_search"),
+        ({"tools": [tool("")]}, "tools[0].function.name", "1 to 128"),
+        ({"tools": [tool("f", input_schema=PET)]}, "tools[0].function.input_schema", "unenforced"),
+        ({"tools": [tool("f", {"type": "array"})]}, "tools[0].function.parameters", "'object'"),
+        ({"tools": [TOOL, tool("g", closed(a={"type": "text"}))]}, "tools[1].function.parameters", "at /properties/a"),
+        ({"tools": [TOOL], "ignore_eos": True}, "ignore_eos", "under a constraint"),
+        (
+            {"messages": [{"role": "assistant", "tool_calls": [{"id": "1"}]}]},
+            "messages[0].tool_calls[0].function",
+            "req",
+        ),
+        ({"thinking_token_budget": -2}, "thinking_token_budget", "-1"),
+        ({"guided_regex": "ab(c"}, "guided_regex", "line 1, column"),
+        ({"guided_choice": []}, "guided_choice", "choice"),
+        ({"ebnf": 'root ::= "a" rest\nrest ::= ("b"'}, "ebnf", "line 2, column"),
+        ({"grammar": 'start: "a" rest\nrest: "b" | missing'}, "grammar", "line 2, column"),
+        ({"guided_grammar": 'root ::= "a" root'}, "guided_grammar", "matches nothing"),
+        ({"structured_outputs": {"template": {"text": "Age: {age}."}}}, "structured_outputs.template", "age"),
+        ({"structured_outputs": {"shell": {"commands": {"ls": {"flag": []}}}}}, "structured_outputs.shell", "flag"),
+        ({"response_format": {"type": "structural_tag"}}, "response_format", "format"),
+        ({"regex": "a", "guided_choice": ["a"]}, "guided_choice", "one constraint"),
         ({"tool_choice": "required"}, "tool_choice", "empty"),
-        ({"guided_json": PET, "score_fields": True}, "score_fields", "not support"),
+        ({"score_fields": True}, "score_fields", "nothing to score"),
         ({"guided_json": PET, "ignore_eos": True}, "ignore_eos", "under a constraint"),
         ({"guided_json": PET, "json_schema": PET}, "json_schema", "one constraint"),
         ({"guided_json": closed(tree={"type": "text"})}, "guided_json", "/properties/tree"),

@@ -85,8 +85,7 @@ class GenerationBody(Body):
     prompt_cache_options: dict[str, Any] | None = None
 
     def refuse_unsupported(self) -> None:
-        if self.score_fields:
-            raise unsupported("score_fields")
+        """Raises at a field that its route knows and cannot honour."""
 
     def constraint_fields(self) -> dict[str, Any]:
         return dict(self)
@@ -145,7 +144,6 @@ class ChatBody(ConversationBody):
     prediction: dict[str, Any] | None = None
 
     def refuse_unsupported(self) -> None:
-        super().refuse_unsupported()
         if self.functions and self.function_call != "none":
             raise unsupported("functions", "the deprecated functions and function_call. Use tools and tool_choice")
         if self.function_call not in ("none", "auto"):
@@ -163,7 +161,6 @@ class CompletionBody(GenerationBody):
     suffix: str | None = None
 
     def refuse_unsupported(self) -> None:
-        super().refuse_unsupported()
         if self.suffix:
             raise unsupported("suffix")
         if self.best_of not in (None, 1, self.n):

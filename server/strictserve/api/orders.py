@@ -43,7 +43,7 @@ async def conversation_order(
         thinking_budget=0 if effort == "none" else None if budget == -1 else budget,
         param=param,
     )
-    prompt, shape = await asyncio.to_thread(prepare, service.prompter, talk)
+    prompt, shape = await asyncio.to_thread(prepare, service.prompter, talk, service.settings.reasoning_parser)
     order = _order(service, body, shape.constraint(), [prompt], param, logprobs, None)
     return replace(order, shape=shape) if shape.calling or shape.thinking else order
 
@@ -110,4 +110,5 @@ def _order(
         close_on_limit=service.settings.close_on_limit if body.close_on_limit is None else body.close_on_limit,
         n=body.n,
         cache_salt=body.cache_salt,
+        score_fields=body.score_fields,
     )

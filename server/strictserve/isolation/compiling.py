@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from strictserve.sources import Kind
-from strictserve_grammar import Compiler, ConstraintError, Grammar, Vocabulary
+from strictserve_grammar import Compiler, Grammar, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,7 @@ class SchemaCompiler:
         self._compiler = Compiler(vocabulary, cache_bytes=0)
         # Set-up that happens on first use must not count against a caller's time.
         self('{"type": "object"}', closing=True)
+        self('"a+"', closing=True, kind="regex")
 
     def __call__(self, source: str, closing: bool, kind: Kind = "json_schema") -> Compiled:
-        if kind != "json_schema":
-            raise ConstraintError(f"The kind {kind} is not supported")
-        grammar = self._compiler.json_schema(json.loads(source))
-        return Compiled.of(grammar, closing)
+        return Compiled.of(self._compiler.constraint(kind, json.loads(source)), closing)
