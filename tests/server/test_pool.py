@@ -95,6 +95,18 @@ def test_a_worker_is_killed_when_nobody_waits():
     with_pool(scenario)
 
 
+def test_a_hang_up_during_a_quick_call_costs_no_worker():
+    async def scenario(pool):
+        first = await pool.call("pid")
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(pool.call("sleep", 0.1), 0.02)
+        with pytest.raises(KeyError):
+            await pool.call("raise")
+        assert await pool.call("pid") == first
+
+    with_pool(scenario)
+
+
 def test_a_worker_that_died_while_idle_is_replaced_before_the_next_call():
     async def scenario(pool):
         first = await pool.call("pid")

@@ -1,7 +1,6 @@
 """A pool of processes that are killed when a call overruns its caps or nobody waits for it."""
 
 import asyncio
-import contextlib
 import contextvars
 import logging
 import os
@@ -16,23 +15,21 @@ import psutil
 
 from strictserve import metrics
 from strictserve.admission import current_ticket
+from strictserve.isolation.handle import WorkerHandle, WorkerLost
 from strictserve.isolation.turns import Turn, Turns
-from strictserve.isolation.worker import HEADER
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.02
 # Most calls take milliseconds, so a short wait is cheaper than another process.
 _GROW_AFTER_SECONDS = 0.2
+# And when their caller hangs up, it is cheaper to let them finish than to start a worker again.
+_ABANDONED_SECONDS = 1
 _MOST_WORKERS = max(4, (os.cpu_count() or 1) // 8)
 
 
 class Overrun(Exception):
     """A call went past a cap. The message completes "it ..."."""
-
-
-class WorkerLost(Exception):
-    """A worker died during a call, or none could be started."""
 
 
 class _GaveWay(Exception):
@@ -43,33 +40,6 @@ class _GaveWay(Exception):
 class Caps:
     seconds: float
     memory_bytes: int
-
-
-class _Worker:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        self.process = process
-        self.usage = psutil.Process(process.pid)
-
-    async def exchange(self, message: bytes) -> Any:
-        stdin, stdout = self.process.stdin, self.process.stdout
-        assert stdin and stdout
-        try:
-            stdin.write(HEADER.pack(len(message)) + message)
-            await stdin.drain()
-            (length,) = HEADER.unpack(await stdout.readexactly(HEADER.size))
-            return pickle.loads(await stdout.readexactly(length))
-        except (asyncio.IncompleteReadError, ConnectionError, RuntimeError) as error:
-            raise WorkerLost("its worker process died") from error
-
-    def resident_bytes(self) -> int:
-        try:
-            return self.usage.memory_info().rss
-        except psutil.NoSuchProcess:
-            return 0
-
-    def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            self.process.kill()
 
 
 class WorkerPool:
@@ -84,9 +54,9 @@ class WorkerPool:
         self._caps = caps
         self._most = most
         self._turns = Turns(most)
-        self._workers: set[_Worker] = set()
-        self._exits: set[asyncio.Task[int]] = set()
-        self._idle: asyncio.Queue[_Worker | WorkerLost] = asyncio.Queue()
+        self._workers: set[WorkerHandle] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._idle: asyncio.Queue[WorkerHandle | WorkerLost] = asyncio.Queue()
         self._starting: asyncio.Task[None] | None = None
 
     async def call(self, *arguments: Any) -> Any:
@@ -110,29 +80,46 @@ class WorkerPool:
             self._starting.cancel()
         for worker in list(self._workers):
             self._retire(worker)
-        await asyncio.gather(*self._exits)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _attempt(self, turn: Turn, message: bytes) -> Any:
         async with self._turns.take(turn):
             worker = await self._acquire()
-            reply = asyncio.create_task(worker.exchange(message))
+            turn.began = time.monotonic()
+            work = asyncio.create_task(self._work(worker, turn, message))
+            self._keep(work)
             try:
-                await self._watch(worker, reply, turn)
-                result, error = reply.result()
-            except BaseException as failure:
-                reply.cancel()
-                self._retire(worker, has_died=isinstance(failure, WorkerLost))
+                result, error = await asyncio.shield(work)
+            except asyncio.CancelledError:
+                asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, work.cancel)
                 raise
-            # Memory that one schema leaves behind must not count against the next.
-            if self._measure(worker) > self._caps.memory_bytes // 2:
-                self._retire(worker)
-            else:
-                self._idle.put_nowait(worker)
         if error is not None:
             raise error
         return result
 
-    async def _acquire(self) -> _Worker:
+    async def _work(self, worker: WorkerHandle, turn: Turn, message: bytes) -> tuple[Any, Exception | None]:
+        reply = asyncio.create_task(worker.exchange(message))
+        try:
+            await self._watch(worker, reply, turn)
+            outcome: tuple[Any, Exception | None] = reply.result()
+        except BaseException as failure:
+            reply.cancel()
+            self._retire(worker, has_died=isinstance(failure, WorkerLost))
+            if isinstance(failure, Exception):
+                return None, failure
+            raise
+        # Memory that one schema leaves behind must not count against the next.
+        if self._measure(worker) > self._caps.memory_bytes // 2:
+            self._retire(worker)
+        else:
+            self._idle.put_nowait(worker)
+        return outcome
+
+    def _keep(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _acquire(self) -> WorkerHandle:
         while True:
             if not self._workers:
                 self._grow()
@@ -147,8 +134,7 @@ class WorkerPool:
                 return worker
             self._retire(worker, has_died=True)
 
-    async def _watch(self, worker: _Worker, reply: asyncio.Task[Any], turn: Turn) -> None:
-        turn.began = time.monotonic()
+    async def _watch(self, worker: WorkerHandle, reply: asyncio.Task[Any], turn: Turn) -> None:
         deadline = turn.began + self._caps.seconds
         while not (await asyncio.wait([reply], timeout=_POLL_SECONDS))[0]:
             if self._measure(worker) > self._caps.memory_bytes:
@@ -158,12 +144,12 @@ class WorkerPool:
             if self._turns.must_give_way(turn):
                 raise _GaveWay
 
-    def _measure(self, worker: _Worker) -> int:
+    def _measure(self, worker: WorkerHandle) -> int:
         resident = worker.resident_bytes()
         self.peak_memory_bytes = max(self.peak_memory_bytes, resident)
         return resident
 
-    def _retire(self, worker: _Worker, has_died: bool = False) -> None:
+    def _retire(self, worker: WorkerHandle, has_died: bool = False) -> None:
         if worker not in self._workers:
             return
         if has_died:
@@ -189,11 +175,10 @@ class WorkerPool:
             pipe = asyncio.subprocess.PIPE
             # The name is there for `ps`.
             command = (sys.executable, "-P", "-m", "strictserve.isolation.worker", self._name)
-            worker = _Worker(await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe))
+            worker = WorkerHandle(await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe))
             self._workers.add(worker)
             exited = asyncio.create_task(worker.process.wait())
-            self._exits.add(exited)
-            exited.add_done_callback(self._exits.discard)
+            self._keep(exited)
             await worker.exchange(self._setup)
             self._idle.put_nowait(worker)
             # One that dies while idle is replaced at once, and not at a caller's expense.
