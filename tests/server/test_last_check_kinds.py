@@ -8,6 +8,9 @@ from random import Random
 import pytest
 
 from strictserve.isolation.validating import AnswerValidator, template_slots
+from strictserve.isolation.validating.nodes import Preferred
+from strictserve.isolation.validating.positions import Positions
+from strictserve.isolation.validating.regexes import read_prefix
 
 POINT = {"type": "object", "properties": {"x": {"type": "integer", "maximum": 9}}, "required": ["x"]}
 CALL = {"type": "tag", "begin": "<f>", "content": {"type": "json_schema", "json_schema": POINT}, "end": "</f>"}
@@ -16,6 +19,7 @@ SEPARATED = {"type": "tags_with_separator", "tags": [CALL], "separator": "\n"}
 TEXT = {"type": "any_text"}
 ONE, BAD = '<f>{"x": 1}</f>', '<f>{"x": 10}</f>'
 LS = {"commands": {"ls": {"flags": ["-l"], "max_args": 1}}}
+QUOTES = """start: /'.*?'/ " " /[a-z]*/"""
 SUMS = 'start: NUMBER ("+" NUMBER)*\n%import common.NUMBER\n%import common.WS -> GAP\n%ignore GAP'
 
 
@@ -41,9 +45,11 @@ CASES = [
     ("grammar", '# a: b\nroot ::= "a" # c\n  | [^\\x00-`b-\\U0010ffff-]{2} "\\n"', ["a", "aa\n"], ["", "bb\n"]),
     ("gbnf", 'root ::= my-list\nmy-list ::= "[" my-list{0,5} "]" | ', ["", "[[][[]]]"], ["[", "[" + "[]" * 6 + "]"]),
     ("grammar", SUMS, ["1 + 2.5e3", "7"], ["1 +", "1 2", "1. 5"]),
-    ("lark", '?start: "go"i ["a".."c"] x~2..3 -> go\n  // or\n  | /^z+$/\nx.1: "!"', ["GOb!!", "zz"], ["go!", "god!!"]),
+    ("lark", '?start: "go"i ["a".."c"] x~2..3 -> go\n  // or\n  | /z+/\nx.1: "!"', ["GOb!!", "zz"], ["go!", "god!!"]),
     ("lark", "start: ESCAPED_STRING\n%import common (ESCAPED_STRING, WS)", [r'"a\"b"'], ['"a"b"']),
-    ("lark", 'start: NAME "=" %json {"type": "integer"}\nNAME: /[a-z]+/ & ~("if")', ["i=1", "iff=2"], ["if=1", "a=x"]),
+    ("lark", 'start: NAME NAME | "<" /(.*)/\nNAME: /[a-z]+/\n%ignore " "', ["a b", "<", "<a"], ["ab"]),
+    ("lark", QUOTES, ["'a' b", "'' "], ["'a'b' c"]),
+    tag(then({"type": "grammar", "grammar": QUOTES}, {"type": "const_string", "value": "z"}), ["'a' bz"], ["'a'b' z"]),
     ("template", {"text": "{{{a}}} {b}0", "slots": {"a": {"regex": r"^\bx+$"}, "b": {"json": {"maximum": 5}}}},
      ["{xx} 50"], ["{xx} 60", "xx 50", "{} 50"]),
     ("structural_tag", {"structures": [{"begin": "<f>", "schema": POINT, "end": "</f>"}], "triggers": ["<f"]},
@@ -79,6 +85,7 @@ LONG = [
     ("gbnf", 'root ::= sentence+\nsentence ::= word+\nword ::= [a-z]+ " "?', "lorem ipsum " * 400),
     ("gbnf", "root ::= r0\n" + "".join(f"r{n} ::= r{n + 1} r{n + 1}\n" for n in range(20)) + 'r20 ::= "a"?', "a" * 99),
     ("lark", SUMS, "12 + " * 1000 + "3"),
+    ("lark", "start: (/(a+)+b|a+/ | /a*c/)+", "a" * 5000),
     ("structural_tag", {"format": TRIGGERED}, f"some text {ONE}" * 300),
 ]
 
@@ -112,6 +119,16 @@ def test_regexes_agree_with_python():
             assert passes("template", template, f"a{text}b") == expected, (pattern, text)
             matched += expected
     assert matched > 100
+
+
+def test_a_lark_terminal_ends_where_python_ends_it():
+    random = Random(0)
+    for _ in range(400):
+        pattern = random_pattern(random, 3)
+        tree = Preferred(read_prefix(pattern), or_sooner=False)
+        for text in random.sample(texts("ab ", 4), 8):
+            found = re.match(pattern, text)
+            assert Positions(text).ends(tree, 1) == (1 << found.end() if found else 0), (pattern, text)
 
 
 def derivable(rules, longest):

@@ -29,7 +29,7 @@ class AnswerValidator:
             return schema_fault(source, answer)
         if kind == "shell":
             return command_fault(json.loads(source), answer)
-        if Positions(answer).matches(language(kind, json.loads(source))):
+        if Positions(answer).matches(language(kind, json.loads(source), is_whole=True)):
             return None
         return _MISMATCHES.get(kind, "the grammar does not derive it")
 

@@ -13,7 +13,8 @@ from strictserve.isolation.validating.shell import command_line
 _COUNTS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 
 
-def language(kind: str, value: Any) -> Node:
+def language(kind: str, value: Any, is_whole: bool = False) -> Node:
+    """`is_whole` says that it describes all of the answer."""
     match kind:
         case "json" | "json_schema":
             return json_value(value)
@@ -22,11 +23,11 @@ def language(kind: str, value: Any) -> Node:
         case "choice":
             return Span(lambda text, start: sum({1 << start + len(c) for c in value if text.startswith(c, start)}))
         case "grammar":
-            return read_gbnf(value) if is_gbnf(value) else read_lark(value)
+            return read_gbnf(value) if is_gbnf(value) else read_lark(value, is_whole)
         case "gbnf":
             return read_gbnf(value)
         case "lark":
-            return read_lark(value)
+            return read_lark(value, is_whole)
         case "template":
             return Sequence(read_template(value)[1])
         case "shell":

@@ -29,6 +29,7 @@ class Repeat:
     body: "Node"
     least: int = 0
     most: int | None = None
+    lazy: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +57,11 @@ class Enclosed:
 
 
 @dataclass(frozen=True, eq=False)
-class Both:
-    parts: list["Node"]
-
-
-@dataclass(frozen=True, eq=False)
-class Except:
-    """Any text that the body does not match."""
+class Preferred:
+    """Ends where a backtracking matcher would end the body."""
 
     body: "Node"
+    or_sooner: bool
 
 
 @dataclass(eq=False)
@@ -81,7 +78,7 @@ class Grammar:
     root: Rule
 
 
-Node = Literal | Character | Sequence | Choice | Repeat | Span | Look | Enclosed | Both | Except | Rule | Grammar
+Node = Literal | Character | Sequence | Choice | Repeat | Span | Look | Enclosed | Preferred | Rule | Grammar
 
 EMPTY = Literal("")
 ANY_CHARACTER = Character(lambda _: True)
@@ -91,8 +88,8 @@ def rules_in(node: Node) -> set[Rule]:
     match node:
         case Rule():
             return {node}
-        case Sequence(parts) | Choice(parts) | Both(parts):
+        case Sequence(parts) | Choice(parts):
             return {rule for part in parts for rule in rules_in(part)}
-        case Repeat(body) | Except(body):
+        case Repeat(body):
             return rules_in(body)
     return set()

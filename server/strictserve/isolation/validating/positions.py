@@ -7,20 +7,20 @@ from typing import Any
 
 from strictserve.isolation.validating.earley import Earley, bits
 from strictserve.isolation.validating.nodes import (
-    Both,
     Character,
     Choice,
     Enclosed,
-    Except,
     Grammar,
     Literal,
     Look,
     Node,
+    Preferred,
     Repeat,
     Rule,
     Sequence,
     Span,
 )
+from strictserve.isolation.validating.preferred import preferred_end
 
 # For each place in the tree, the starts that a loop there has already followed. Their ends have been passed on, so they
 # need no second visit, which keeps nested loops linear.
@@ -96,7 +96,7 @@ class Positions:
                     found |= self._ends_from(node, start)
         return found
 
-    def _ends_from(self, node: Span | Look | Enclosed | Both | Except, start: int) -> int:
+    def _ends_from(self, node: Span | Look | Enclosed | Preferred, start: int) -> int:
         here = 1 << start
         match node:
             case Span(ends):
@@ -108,13 +108,11 @@ class Positions:
             case Enclosed(body, outline):
                 candidates = bits(self.ends(outline, here))
                 return sum(1 << end for end in candidates if Positions(self._text[start:end]).matches(body))
-            case Except(body):
-                return self._everywhere >> start << start & ~self.ends(body, here)
-            case Both(parts):
-                found = self._everywhere
-                for part in parts:
-                    found &= self.ends(part, here)
-                return found
+            case Preferred(body, or_sooner):
+                end = preferred_end(body, self._text, start, lambda look, at: bool(self.ends(look, 1 << at)))
+                if end is None:
+                    return 0
+                return self.ends(body, here) & (2 << end) - 1 if or_sooner else 1 << end
 
     def _repeat(self, node: Repeat, starts: int, visits: Visits) -> int:
         body, most = node.body, node.most

@@ -1,4 +1,4 @@
-"""What the readers of regexes, GBNF and Lark have in common: alternatives, sequences, counts and named rules."""
+"""What the readers have in common: alternatives, sequences, counts and named rules."""
 
 import contextlib
 import graphlib
@@ -18,7 +18,6 @@ class Reader:
 
     SPACE = ""
     END = r"[|)]|\Z"
-    BAR = r"\|"
     COUNT = r"(?P<sign>[?*+])|\{\s*(?=[\d,])(?P<least>\d*)\s*(?P<comma>,)?\s*(?P<most>\d*)\s*\}"
 
     def __init__(self, text: str) -> None:
@@ -39,7 +38,7 @@ class Reader:
 
     def choice(self) -> Node:
         parts = [self.alternative()]
-        while self.take(self.BAR):
+        while self.take(r"\|"):
             parts.append(self.alternative())
         return parts[0] if len(parts) == 1 else Choice(parts)
 
@@ -51,11 +50,12 @@ class Reader:
 
     def counted(self, node: Node) -> Node:
         while count := self.take(self.COUNT):
+            lazy = bool(count.groupdict().get("lazy"))
             if count["sign"]:
-                node = Repeat(node, *_SIGNS[count["sign"]])
+                node = Repeat(node, *_SIGNS[count["sign"]], lazy)
                 continue
             most = count["most"] if count["comma"] else count["least"]
-            node = Repeat(node, int(count["least"] or 0), int(most) if most else None)
+            node = Repeat(node, int(count["least"] or 0), int(most) if most else None, lazy)
         return node
 
     def group(self, closer: str = r"\)") -> Node:

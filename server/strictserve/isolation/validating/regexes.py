@@ -18,23 +18,28 @@ _LINE_ANCHORS = {"^": "(?m:^)", "$": "(?m:$)"}
 _EMPTY_CLASSES = {"[]": r"[^\s\S]", "[^]": r"[\s\S]"}
 
 
-def read_regex(pattern: str, flags: str = "") -> Node:
+def read_regex(pattern: str) -> Node:
     """For text that the pattern matches from end to end, which may stand inside other text."""
-    reader = _RegexReader(pattern, flags)
+    reader = _RegexReader(pattern)
     body = reader.trimmed(reader.trimmed(reader.group(r"\Z"), 0), -1)
     if not reader.assertions:
         return body
-    return Enclosed(body, _RegexReader(pattern, flags, asserting=False).group(r"\Z"))
+    return Enclosed(body, _RegexReader(pattern, asserting=False).group(r"\Z"))
+
+
+def read_prefix(pattern: str) -> Node:
+    """For a match whose assertions see the text around it."""
+    return _RegexReader(pattern).group(r"\Z")
 
 
 class _RegexReader(Reader):
-    COUNT = r"(?:(?P<sign>[?*+])|\{(?=[\d,])(?P<least>\d*)(?P<comma>,)?(?P<most>\d*)\})\??"
+    COUNT = r"(?:(?P<sign>[?*+])|\{(?=[\d,])(?P<least>\d*)(?P<comma>,)?(?P<most>\d*)\})(?P<lazy>\?)?"
 
-    def __init__(self, text: str, flags: str, asserting: bool = True) -> None:
+    def __init__(self, text: str, asserting: bool = True) -> None:
         super().__init__(text)
         self._asserting = asserting
         self.assertions: dict[Node, str] = {}
-        self._set_flags(flags)
+        self._flags = ""
 
     def trimmed(self, node: Node, side: int) -> Node:
         """Drops the anchors at one end of the pattern, where they always hold."""
