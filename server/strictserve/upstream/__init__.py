@@ -1,0 +1,1 @@
+"""Models behind another OpenAI-compatible API, whose drafts the local model repairs."""

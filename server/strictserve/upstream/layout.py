@@ -1,0 +1,59 @@
+"""Sends the upstream's choices as a chat completion, whole or as a stream."""
+
+import time
+import uuid
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from fastapi.responses import JSONResponse, Response
+
+from strictserve.api.bodies import ChatBody
+from strictserve.api.failures import as_api_error
+from strictserve.api.layouts import ChatLayout, Json
+from strictserve.api.replies import EventStream, encode_event
+from strictserve.upstream.choices import Choice
+from strictserve.upstream.drafts import Usage
+from strictserve.upstream.service import Upstream
+
+
+async def upstream_reply(upstream: Upstream, body: ChatBody) -> Response:
+    usage = Usage()
+    pieces: AsyncGenerator[tuple[int, Any]] = await upstream.answer(body, usage)
+    layout = ChatLayout(lambda _: b"", with_logprobs=False, with_reasoning=body.include_reasoning)
+    head = {"id": f"{layout.id_prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": body.model}
+    if not body.stream:
+        choices = [_with_ours(layout.whole(index, each.delta), "message", each) async for index, each in pieces]
+        return JSONResponse({**head, "object": layout.whole_object, "choices": choices, "usage": usage.as_json()})
+
+    # The status line waits for the first piece, so that a fault is never inside a 200 if we can help it.
+    first = await anext(pieces)
+    head |= {"object": layout.chunk_object, **({"usage": None} if body.stream_options.include_usage else {})}
+
+    async def events() -> AsyncGenerator[bytes]:
+        for opening in layout.openings(body.n):
+            yield encode_event({**head, "choices": [opening]})
+        piece: tuple[int, Choice] | None = first
+        try:
+            while piece:
+                index, choice = piece
+                yield encode_event(
+                    {**head, "choices": [_with_ours(layout.chunk(index, choice.delta), "delta", choice)]}
+                )
+                piece = await anext(pieces, None)
+            if body.stream_options.include_usage:
+                yield encode_event({**head, "choices": [], "usage": usage.as_json()})
+        except Exception as error:
+            yield encode_event(as_api_error(error).body())
+        yield b"data: [DONE]\n\n"
+
+    return EventStream(events(), pieces)
+
+
+def _with_ours(laid_out: Json, part: str, choice: Choice) -> Json:
+    if choice.refusal:
+        laid_out[part] |= {"refusal": choice.refusal, "content": choice.delta.text or None}
+    if choice.is_filtered:
+        laid_out["finish_reason"] = "content_filter"
+    if choice.delta.finish_reason:
+        laid_out |= {"repaired": bool(choice.changes), "changes": choice.changes}
+    return laid_out
