@@ -16,6 +16,10 @@ def make_handler():
     def handle(action, amount=0):
         if action == "sleep":
             time.sleep(amount)
+        if action == "spin":
+            until = time.process_time() + amount
+            while time.process_time() < until:
+                pass
         if action == "allocate":
             held = b"x" * amount
             time.sleep(len(held))
@@ -72,6 +76,15 @@ def test_a_worker_that_fails_is_replaced(call, seconds, error, cause):
         assert (pool.peak_memory_bytes > 200 << 20) == (call[0] == "allocate")
 
     with_pool(scenario, seconds)
+
+
+def test_time_without_a_processor_counts_for_less():
+    async def scenario(pool):
+        assert await pool.call("sleep", 1.2)
+        with pytest.raises(Overrun, match="more than 1 s"):
+            await pool.call("spin", 1.3)
+
+    with_pool(scenario, seconds=1)
 
 
 def test_an_exception_reaches_the_caller_and_the_worker_stays():

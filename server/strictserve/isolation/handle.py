@@ -36,6 +36,13 @@ class WorkerHandle:
         except psutil.NoSuchProcess:
             return 0
 
+    def processor_seconds(self) -> float:
+        try:
+            times = self.usage.cpu_times()
+        except psutil.NoSuchProcess:
+            return 0
+        return times.user + times.system
+
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             self.process.kill()

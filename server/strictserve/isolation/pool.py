@@ -25,6 +25,7 @@ _POLL_SECONDS = 0.02
 _GROW_AFTER_SECONDS = 0.2
 # And when their caller hangs up, it is cheaper to let them finish than to start a worker again.
 _ABANDONED_SECONDS = 1
+_CLOCK_FACTOR = 3
 _MOST_WORKERS = max(4, (os.cpu_count() or 1) // 8)
 
 
@@ -135,11 +136,13 @@ class WorkerPool:
             self._retire(worker, has_died=True)
 
     async def _watch(self, worker: WorkerHandle, reply: asyncio.Task[Any], turn: Turn) -> None:
-        deadline = turn.began + self._caps.seconds
+        # Processor time, so that a busy machine does not get a cheap schema refused.
+        most_seconds = worker.processor_seconds() + self._caps.seconds
+        deadline = turn.began + _CLOCK_FACTOR * self._caps.seconds
         while not (await asyncio.wait([reply], timeout=_POLL_SECONDS))[0]:
             if self._measure(worker) > self._caps.memory_bytes:
                 raise Overrun(f"needs more than {self._caps.memory_bytes >> 20} MiB of memory")
-            if time.monotonic() > deadline:
+            if worker.processor_seconds() > most_seconds or time.monotonic() > deadline:
                 raise Overrun(f"takes more than {self._caps.seconds:g} s")
             if self._turns.must_give_way(turn):
                 raise _GaveWay
