@@ -24,6 +24,7 @@ async def warm_up(app: FastAPI, settings: Settings) -> None:
         for field, n in (({"type": "boolean"}, 1), ({"type": "string", "maxLength": 100}, 2)):
             fields = {"json_schema": _record(field), "max_tokens": 12, "close_on_limit": True, "n": n}
             await ask("the warm-up request", fields | _SAMPLING)
+        await ask("the warm-up of scoring", {"json_schema": _record({"type": "boolean"}), "score_fields": True})
         for name, constraint in settings.precompile:
             # One token is enough to have it compiled and cached.
             await ask(f"compiling {name}", constraint | {"max_tokens": 1}, harmless="limit_too_small")
