@@ -14,7 +14,7 @@ endif
 
 INSTALLED := .venv/installed-$(DEVICE)
 
-.PHONY: install serve test lint bench bench-kernels lock clean
+.PHONY: install serve test lint bench bench-kernels bench-operation lock clean
 
 install: $(INSTALLED)
 
@@ -34,6 +34,9 @@ bench: install
 
 bench-kernels: install
 	.venv/bin/python kernels/benchmark.py $(ARGS)
+
+bench-operation: install
+	.venv/bin/python -m loadtests.operation $(ARGS)
 
 lock: | .venv/bin/python
 	scripts/lock.sh $(ARGS)

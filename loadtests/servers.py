@@ -38,13 +38,16 @@ class Server:
         root = psutil.Process(self.process.pid)
         return [root, *root.children(recursive=True)]
 
-    def memory_bytes(self) -> int:
-        """Of all its processes, with shared pages counted once."""
-        total = 0
+    def memory_shares(self) -> list[int]:
+        """Each process's bytes, with shared pages divided among them."""
+        shares = []
         for process in self.processes():
             with suppress(psutil.NoSuchProcess):
-                total += process.memory_full_info().pss
-        return total
+                shares.append(process.memory_full_info().pss)
+        return shares
+
+    def memory_bytes(self) -> int:
+        return sum(self.memory_shares())
 
     def wait_until_up(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
