@@ -1,0 +1,155 @@
+// Connects the form to the server, and the server's replies to their places on the page.
+
+import { Answer, clearAnswer } from "./answer.js";
+import { BASE_URL, checkSchema, listModels, streamChat } from "./api.js";
+import { byId, element } from "./dom.js";
+import { currentKind, linkToPlace, requestBody, setUpForm, showSourceError, sourceText } from "./form.js";
+import { schemaIn } from "./kinds.js";
+import { showNoReport, showReport } from "./report.js";
+import { asCurl, asPythonProgram, copy } from "./snippets.js";
+
+const TYPING_PAUSE_MS = 400;
+const CONSTRAINT_PARAM = /^(schema|response_format|structured_outputs)\b/;
+
+const key = () => byId("key").value.trim();
+
+/** Makes a function that starts the task after a delay, and aborts the one that it started before. */
+function latestOnly(task) {
+  let controller;
+  return (delay = 0) => {
+    controller?.abort();
+    const { signal } = (controller = new AbortController());
+    setTimeout(() => signal.aborted || task(signal), delay);
+  };
+}
+
+function showConnection(error) {
+  byId("connection").textContent = error?.message ?? "";
+  byId("key").ariaInvalid = String(error?.code === "invalid_api_key");
+}
+
+const connect = latestOnly(async (signal) => {
+  try {
+    const chosen = byId("model").value;
+    const names = await listModels(key(), signal);
+    byId("model").replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
+    byId("model").disabled = false;
+    showConnection(null);
+  } catch (error) {
+    if (!signal.aborted) showConnection(error);
+  }
+});
+
+const check = latestOnly(async (signal) => {
+  byId("report").hidden = currentKind() !== "schema";
+  if (byId("report").hidden) return;
+  if (!sourceText().trim()) return showNoReport("Paste a schema to see its report.");
+  byId("report-body").ariaBusy = "true";
+  const { schema, placeOf } = schemaIn(sourceText());
+  function linkTo(pointer) {
+    const [name, place] = [pointer || "the root", placeOf(pointer)];
+    return place ? linkToPlace(name, place) : element("code", {}, name);
+  }
+  try {
+    showReport(await checkSchema(schema, key(), signal), linkTo);
+  } catch (error) {
+    if (signal.aborted) return;
+    const isInSource = CONSTRAINT_PARAM.test(error.param);
+    if (isInSource) showSourceError(error.message);
+    showNoReport(isInSource ? "The schema cannot be read. The cause is under the editor." : error.message);
+  }
+});
+
+let running = null;
+
+async function run() {
+  stop();
+  const { signal } = (running = new AbortController());
+  const body = requestBody();
+  const answer = new Answer(Boolean(body.score_fields));
+  signal.addEventListener("abort", () => answer.end("Stopped"));
+  byId("answer-error").textContent = "";
+  byId("run").textContent = "Stop";
+  byId("result").scrollIntoView({ block: "nearest" });
+  try {
+    for await (const choice of streamChat(body, key(), signal)) answer.add(choice);
+    if (byId("connection").textContent) recheck();
+  } catch (error) {
+    if (signal.aborted) return;
+    answer.end("Failed", "error");
+    showFailure(error);
+  }
+  running = null;
+  stop();
+}
+
+function stop() {
+  running?.abort();
+  running = null;
+  byId("run").textContent = "Run";
+}
+
+function showFailure(error) {
+  if (error.code === "invalid_api_key") {
+    showConnection(error);
+    byId("key").focus();
+  } else if (CONSTRAINT_PARAM.test(error.param)) {
+    showSourceError(error.message);
+    byId("answer-note").textContent = "The constraint was refused. The cause is under the editor.";
+    byId("source-error").scrollIntoView({ block: "nearest" });
+  } else {
+    byId("answer-error").textContent = error.message;
+  }
+}
+
+function recheck(delay) {
+  connect(delay);
+  check(delay);
+}
+
+function hideSnippet() {
+  byId("snippet").hidden = true;
+  byId("copied").textContent = "";
+}
+
+setUpForm(() => {
+  stop();
+  clearAnswer();
+  hideSnippet();
+  showSourceError("");
+  byId("answer-error").textContent = "";
+  check();
+});
+connect();
+
+byId("key").addEventListener("input", () => recheck(TYPING_PAUSE_MS));
+byId("source").addEventListener("input", () => {
+  showSourceError("");
+  check(TYPING_PAUSE_MS);
+});
+document.addEventListener("input", hideSnippet);
+
+byId("request").addEventListener("submit", (event) => {
+  event.preventDefault();
+  showSourceError("");
+  run();
+});
+byId("run").addEventListener("click", (event) => {
+  if (!running) return;
+  event.preventDefault();
+  stop();
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") stop();
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    event.preventDefault();
+    byId("request").requestSubmit();
+  }
+});
+
+for (const [id, write] of [["copy-curl", asCurl], ["copy-python", asPythonProgram]]) {
+  byId(id).addEventListener("click", async () => {
+    const isCopied = await copy(write(BASE_URL, requestBody()), byId("snippet"));
+    byId("copied").textContent = isCopied ? "Copied" : "Selected. Copy it with Ctrl+C.";
+  });
+}
