@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from strictserve.upstream.target import Target
+
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
@@ -15,6 +17,7 @@ class Settings:
     jump_forward: bool = True
     grammar_cache_bytes: int = 128 << 20
     reasoning_parser: str | None = None
+    upstream: Target | None = None
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     max_queue: int = 1024
     request_seconds: float = 900

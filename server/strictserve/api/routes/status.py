@@ -15,23 +15,20 @@ def routes(service: Service) -> APIRouter:
     router = APIRouter()
     engine = service.engine
     started = int(time.time())
+    upstream = [service.settings.upstream.model] if service.settings.upstream else []
 
     def describe(name: str) -> Json:
-        return {
-            "id": name,
-            "object": "model",
-            "created": started,
-            "owned_by": "strictserve",
-            "max_model_len": engine.context_tokens,
-        }
+        model = {"id": name, "object": "model", "created": started, "owned_by": "strictserve"}
+        return model if name in upstream else {**model, "max_model_len": engine.context_tokens}
 
     @router.get("/v1/models")
     async def list_models() -> Json:
-        return {"object": "list", "data": [describe(name) for name in engine.model_names]}
+        return {"object": "list", "data": [describe(name) for name in dict.fromkeys([*engine.model_names, *upstream])]}
 
     @router.get("/v1/models/{name:path}")
     async def retrieve_model(name: str) -> Json:
-        require_model(service, name)
+        if name not in upstream:
+            require_model(service, name)
         return describe(name)
 
     # The port opens only after the warm-up, and the gate fails /ready once the server is stopping.
