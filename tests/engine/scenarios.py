@@ -93,7 +93,7 @@ class Bench:
 
     def constrained(self, prompt, max_tokens=60, **sampling):
         ending = GrammarEnding(self.compiled.grammar, self.compiled.opening)
-        return Job(prompt, max_tokens, Sampling(temperature=0, logprobs=20, **sampling), ending)
+        return Job(prompt, max_tokens, Sampling(**{"temperature": 0, "logprobs": 20, **sampling}), ending)
 
     def branch(self, *branches, trunk=False, salt=None):
         """Each is a prompt and the tokens to weigh after it."""
@@ -164,6 +164,15 @@ def score(bench):
     return bench.branch(*branches) + bench.branch(branches[0], salt="other")
 
 
+def seeded(bench):
+    """The same seeded request alone, and then in chunks beside an unseeded one."""
+    job = bench.constrained(prompt_of("Any animal.", 30), max_tokens=20, temperature=1.5, seed=7)
+    unseeded = Job(job.prompt[:5], 6, Sampling(temperature=1, logprobs=1), FreeEnding(ignore_eos=True))
+    alone = bench.run(job)
+    bench.scheduler.max_num_scheduled_tokens = 8
+    return [run["requests"][-1]["tokens"] for run in (alone, bench.run(unseeded, job))]
+
+
 def run_path(output_file, flags):
     bench = Bench(flags)
     cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
@@ -175,6 +184,7 @@ def run_path(output_file, flags):
         "preempted": bench.run(*map(bench.constrained, rivals)),
         "cut_in_a_jump": bench.run(bench.constrained(cat, max_tokens=len(bench.compiled.opening) + 4)),
         "branches": score(bench),
+        "seeded": seeded(bench) if flags == [SYNC] and not bench.scheduler.use_v2_model_runner else None,
         "scheduler": [kind.__name__ for kind in type(bench.scheduler).__mro__],
         "drafted": bench.drafted,
         "runner_is_v2": bench.scheduler.use_v2_model_runner,

@@ -130,6 +130,11 @@ def test_branches_share_their_trunk_to_its_last_token_and_match_transformers(rep
         assert branch["logits"] == pytest.approx(expected.tolist(), abs=TOLERANCE)
 
 
+def test_a_seed_gives_the_same_tokens_however_the_prompt_is_chunked_or_batched(reports):
+    whole, chunked = json.loads((reports / "v1-sync").read_text())["seeded"]
+    assert whole == chunked
+
+
 def test_every_block_is_freed(report):
     assert report["free_blocks"] == BLOCKS - 1  # vLLM keeps one as its null block.
 

@@ -1,6 +1,7 @@
 """The worker for CPUs. It has a module of its own because importing vLLM's CPU worker disables torch.cuda."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from vllm.v1.core.sched.output import SchedulerOutput
@@ -37,7 +38,19 @@ class MaskingCpuWorker(MaskingWorker, CPUWorker):
             masks = grammar_output.grammar_bitmask if self._masks_every_sample(grammar_output) else None
             logits = self._narrow_head.logits(state.sample_hidden_states, masks)
             runner.execute_model_state = state._replace(logits=logits)
-        return super().sample_tokens(grammar_output)
+        with self._idle_seeds_set_aside():
+            return super().sample_tokens(grammar_output)
+
+    @contextmanager
+    def _idle_seeds_set_aside(self) -> Iterator[None]:
+        """vLLM rewinds the generator of a row whose sample it throws away. A CPU's cannot, and the engine would die."""
+        runner = self.model_runner
+        generators = {} if self.use_v2_model_runner else runner.input_batch.generators
+        idle = {row: generators.pop(row) for row in list(generators) if runner.discard_request_mask.np[row]}
+        try:
+            yield
+        finally:
+            generators.update(idle)
 
     def _masks_every_sample(self, grammar_output: Any) -> bool:
         if grammar_output is None:

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from strictserve.scoring.values import as_text, constants_of
-from strictserve_grammar.form import ROOT, Form
+from strictserve_grammar.form import ROOT, Form, ObjectShape
 
 Path = tuple[str, ...]
 
@@ -44,27 +44,31 @@ class _Search:
         self._schema = schema
         self._form = form
 
-    def fields(self, path: Path, places: list[int], stated: list[Any], above: frozenset[int]) -> Iterator[Field]:
+    def fields(
+        self, path: Path, places: list[int], stated: list[Any], above: frozenset[ObjectShape]
+    ) -> Iterator[Field]:
         """`places` are the nodes that the path may lead to, and `stated` the subschemas that speak of it."""
         nodes = [self._form[place] for place in places]
+        shapes = [shape for node in nodes for shape in node.objects]
+        if not above.isdisjoint(shapes):
+            return  # A recursive value is generated.
         stated = list(self._unfolded(stated))
         # The form cannot tell an enum of objects from nested fields, but the schema can.
         is_listed = any("enum" in each or "const" in each for each in stated)
-        if is_listed or not any(node.objects for node in nodes):
+        if is_listed or not shapes:
             values = [constants_of(self._form, place) for place in places]
             if None not in values:
                 yield Field(path, tuple(dict.fromkeys(as_text(value) for each in values for value in each or ())))
                 return
 
         members: dict[str, dict[int, None]] = {}
-        for shape in (shape for node in nodes for shape in node.objects):
+        for shape in shapes:
             for member in shape.properties:
                 members.setdefault(member.name, {})[member.value] = None
-        above |= set(places)
+        above |= set(shapes)
         for name, children in members.items():
-            if above.isdisjoint(children):  # A recursive value is generated.
-                inner = [each["properties"].get(name) for each in stated if isinstance(each.get("properties"), dict)]
-                yield from self.fields((*path, name), list(children), inner, above)
+            inner = [each["properties"].get(name) for each in stated if isinstance(each.get("properties"), dict)]
+            yield from self.fields((*path, name), list(children), inner, above)
 
     def _unfolded(self, schemas: list[Any]) -> Iterator[dict[str, Any]]:
         seen: set[int] = set()

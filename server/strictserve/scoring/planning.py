@@ -61,6 +61,6 @@ class Planner:
     def rest(self, schema: str, logprobs: Logprobs, closing: bool, wants_grammar: bool) -> Rest:
         form = narrowed(self._form(schema), logprobs)
         documents = constants_of(form, ROOT)
-        if documents and not wants_grammar and all(as_text(each) == as_text(documents[0]) for each in documents):
+        if documents and len(documents) == 1 and not wants_grammar:
             return Rest(answer=as_text(documents[0]))
         return Rest(compiled=Compiled.of(self._compiler.from_form(form), closing))

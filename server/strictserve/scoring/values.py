@@ -50,7 +50,7 @@ def constants_of(form: Form, index: int, depth: int = 0) -> list[Any] | None:
             values.append(parts)
         else:
             values.append({member.name: part for member, part in zip(shape.properties, parts, strict=True)})
-    return values
+    return list({as_text(value): value for value in values}.values())  # Alternatives may overlap.
 
 
 def _fixed_children(shape: ArrayShape | ObjectShape) -> list[int] | None:
