@@ -17,8 +17,10 @@ from strictserve.grammar_service import GrammarService
 from strictserve.isolation.compiling import Compiled
 from strictserve.last_check import LastCheck
 from strictserve.prompts import Prompter, prompt_too_long
+from strictserve.report.checker import Checker
 from strictserve.scoring.service import Scoring
 from strictserve.settings import Settings
+from strictserve.upstream.service import Upstream
 
 if TYPE_CHECKING:
     from strictserve.engine.client import Engine
@@ -52,13 +54,17 @@ class Service:
         self.grammars = GrammarService(engine.vocabulary, settings.grammar_cache_bytes)
         self.last_check = LastCheck()
         self.scoring = Scoring(self)
+        self.checker = Checker(engine.vocabulary)
+        self.upstream = Upstream(self, settings.upstream) if settings.upstream else None
 
     def answer(self, order: Order) -> AsyncGenerator[tuple[int, Delta]]:
         """Each choice's index and next piece. Every refusal comes before the first."""
         return self.scoring.answer(order) if order.score_fields else self._generate(order)
 
     async def close(self) -> None:
-        await asyncio.gather(self.grammars.close(), self.last_check.close(), self.scoring.close())
+        await asyncio.gather(self.grammars.close(), self.last_check.close(), self.scoring.close(), self.checker.close())
+        if self.upstream:
+            await self.upstream.close()
 
     async def _generate(self, order: Order) -> AsyncGenerator[tuple[int, Delta]]:
         jobs = await self._plan(order)

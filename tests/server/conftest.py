@@ -4,16 +4,23 @@ import httpx
 import openai
 import pytest
 
+from loadtests.mock_upstream import mock_upstream
 from loadtests.servers import launch, strictserve_command
 from tests.models import MODEL
 from tests.server.calls import CONTEXT_TOKENS, TEMPLATE
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def upstream():
+    with mock_upstream() as mock:
+        yield mock
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, upstream):
     flags = f"--dtype float32 --max-model-len {CONTEXT_TOKENS} {MODEL} --gpu-memory-utilization 0.3"
-    command = strictserve_command(*flags.split(), "--chat-template", str(TEMPLATE))
-    with launch(command, tmp_path_factory.mktemp("server") / "log") as server:
+    command = strictserve_command(*flags.split(), "--chat-template", str(TEMPLATE), *upstream.flags)
+    with launch(command, tmp_path_factory.mktemp("server") / "log", upstream.variables) as server:
         server.wait_until_up()
         yield server
 

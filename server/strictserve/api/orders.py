@@ -64,6 +64,9 @@ async def completion_order(service: Service, body: CompletionBody) -> Order:
 def require_model(service: Service, name: str | None) -> None:
     names = service.engine.model_names
     if name is not None and name not in names:
+        if service.upstream and name == service.upstream.model:
+            message = f"The upstream model {name!r} is served at /v1/chat/completions only."
+            raise ApiError(message, param="model", code="unsupported_parameter")
         message = f"The model {name!r} does not exist. This server has {', '.join(map(repr, names))}."
         raise ApiError(message, param="model", code="model_not_found", status=404)
 

@@ -8,6 +8,7 @@ from strictserve.api.layouts import ChatLayout, CompletionLayout
 from strictserve.api.orders import chat_order, completion_order
 from strictserve.api.replies import reply
 from strictserve.service import Service
+from strictserve.upstream.layout import upstream_reply
 
 
 def routes(service: Service) -> APIRouter:
@@ -16,6 +17,8 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/v1/chat/completions")
     async def create_chat_completion(body: ChatBody) -> Response:
+        if service.upstream and body.model == service.upstream.model:
+            return await upstream_reply(service.upstream, body)
         order = await chat_order(service, body)
         return await reply(service, body, order, ChatLayout(engine.spelling, body.logprobs, body.include_reasoning))
 
