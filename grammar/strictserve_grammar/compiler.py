@@ -114,7 +114,7 @@ class Compiler:
         reader = ConstraintReader(self.vocabulary, add_schema)
         try:
             rules = reader.builder.finish(reader.read(kind, value))
-        except RecursionError:
+        except (RecursionError, OverflowError):
             raise TextError("The constraint is nested too deeply", way_out="Flatten it.") from None
         grammar = RuleGrammar(RuleProgram(rules, tuple(programs)), self._engines, schemas)
         grammar.matcher().mask()  # A grammar that is too costly from its first token is refused now.

@@ -33,8 +33,9 @@ class RuleGrammar(Grammar):
         """`schemas` are the program's, where they have been embedded already."""
         schemas = schemas or [embed(index, schema, engines) for index, schema in enumerate(program.schemas)]
         symbols = [symbol for rule in program.rules for alternative in rule for symbol in alternative]
-        size = sum(map(_estimate_bytes, symbols)) + sum(estimate_bytes(schema.lark) for schema in program.schemas)
-        super().__init__(program, engines, 10_000 + size)
+        size = 10_000 + sum(map(_estimate_bytes, symbols))
+        super().__init__(program, engines, size + sum(estimate_bytes(schema.lark) for schema in program.schemas))
+        engines.scanner.admit(size)
         self._setting = Setting(engines.scanner, schemas)
         with refusing_costly_terms():
             self._state = states.start(

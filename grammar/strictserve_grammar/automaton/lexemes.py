@@ -12,6 +12,7 @@ from strictserve_grammar.scalars.ranges import Ranges
 from strictserve_grammar.scalars.terms import Kind, Term
 
 from . import utf8
+from .merging import merged
 
 _COMPARED_WORDS = 256
 
@@ -65,7 +66,7 @@ def moves(lexeme: Lexeme) -> Moves:
             return ((1 << lexeme[0], lexeme[1:]),) if lexeme else ()
         case Term():
             live = (move for move in derivatives.moves(lexeme) if not derivatives.is_empty(move[2]))
-            return _on_bytes((points, of_term(rest)) for _, points, rest in live)
+            return _on_bytes((points, of_term(merged(rest))) for _, points, rest in live)
         case MachineState(machine, state):
             return _on_bytes((points, MachineState(machine, target)) for points, target in machine.moves[state])
         case Partial(owed, spans, targets):

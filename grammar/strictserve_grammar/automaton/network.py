@@ -95,7 +95,7 @@ def link(table: Rules, calls: Sequence[Call], speller: Speller) -> Rule:
         (rule, [slot for symbol in symbols for slot in _slots(rule, symbol, rules, calls)])
         for rule, alternatives in zip(rules, table, strict=False)
         for symbols in alternatives
-        if not any(isinstance(symbol, Term) and _is_empty(symbol) for symbol in symbols)
+        if not any(isinstance(symbol, Term) and derivatives.is_empty(symbol) for symbol in symbols)
     ]
     top = rules[-1]
     sources.append((top, [Slot(top, top.end, callee=rules[-2]), Slot(top, top.end, Special.END)]))
@@ -104,19 +104,8 @@ def link(table: Rules, calls: Sequence[Call], speller: Speller) -> Rule:
         way_out = "Check that each recursive rule has a way out, and that each terminal can match."
         raise TextError("The grammar matches nothing", way_out=way_out)
     if top.weight > limits.SHORTEST_TEXT:
-        raise _too_long()
+        raise limits.too_long()
     return top
-
-
-def _is_empty(term: Term) -> bool:
-    if limits.SHORTEST_TEXT < term.shortest < math.inf:
-        raise _too_long()
-    return derivatives.is_empty(term)
-
-
-def _too_long() -> TextError:
-    cause = f"The shortest text that matches is longer than {limits.SHORTEST_TEXT:,} characters"
-    return TextError(cause, way_out="Lower the counts.")
 
 
 def _slots(rule: Rule, symbol: Symbol, rules: list[Rule], calls: Sequence[Call]) -> list[Slot]:

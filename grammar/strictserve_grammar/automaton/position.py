@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from strictserve_grammar.rules.symbols import Marker
 from . import states
 from .deadline import Deadline
 from .embedded import OpenDocument, Schema
-from .lexemes import Call, Special
+from .lexemes import Special
 from .meters import Meters
 from .plans import Branch, Plan
 from .scanner import Scanner
@@ -91,11 +91,18 @@ class Position:
             raise TextError(cause, way_out="Put a fixed text before each schema.")
         return state, documents
 
-    def forced_bytes(self) -> bytes:
+    def is_forced(self, token: int) -> bool:
+        """True only if the token's text is sure to come next."""
+        piece = self._scanner.lexicon.pieces[token]
+        return bool(piece) and self.forced_bytes(len(piece)).startswith(piece)
+
+    def forced_bytes(self, enough: int = _LONGEST_FORCED_TEXT) -> bytes:
         text, position, deadline = b"", self, Deadline()
-        while len(text) < _LONGEST_FORCED_TEXT and (more := position._next_forced_bytes()):
+        while more := position._next_forced_bytes():
             deadline.check()
             text += more
+            if len(text) >= enough:
+                break
             position = Position(self._setting, *position._read(more), self._meters)
         return text
 
@@ -166,20 +173,8 @@ class Position:
 def _open_documents(setting: Setting, state: State) -> tuple[State, list[OpenDocument]]:
     if not setting.schemas:
         return state, []
-    state, calls = _split_calls(state)
+    state, calls = states.split_calls(state)
     return state, [setting.schemas[schema].open(then, setting.scanner) for schema, then in calls]
-
-
-@lru_cache(maxsize=1 << 10)
-def _split_calls(state: State) -> tuple[State, list[tuple[int, State]]]:
-    callers = defaultdict(list)
-    for item in state:
-        if isinstance(item[0], Call):
-            callers[item[0].schema].append(item)
-    if not callers:
-        return state, []
-    rest = frozenset(item for item in state if item[1] is not PROBE and not isinstance(item[0], Call))
-    return rest, [(schema, states.past(items)) for schema, items in callers.items()]
 
 
 def _forced_by(state: State) -> bytes:

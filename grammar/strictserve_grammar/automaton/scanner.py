@@ -18,9 +18,10 @@ from .spelling import Speller
 from .states import DEAD, PROBE, State
 from .trie import Trie, json_exits
 
-# Past either, all that was learned is forgotten. A state's moves take 1 KiB.
+# Past any of these, all that was learned is forgotten. A state's moves take 1 KiB.
 _MOST_STATES = 30_000
-_MOST_ITEMS = 1_000_000
+_MOST_ITEMS = 500_000
+_MOST_GRAMMAR_BYTES = 64 * 2**20
 
 
 class Survey(NamedTuple):
@@ -48,6 +49,13 @@ class Scanner:
         self.plan = lru_cache(maxsize=1 << 14)(self._plan)
         self.leaving = lru_cache(maxsize=1 << 9)(self._leaving)
         self._forget()
+
+    def admit(self, grammar_bytes: int) -> None:
+        """Counts a new grammar: its states will keep it in memory, even once its cache has dropped it."""
+        with self._lock:
+            if self._grammar_bytes > _MOST_GRAMMAR_BYTES:
+                self._forget()
+            self._grammar_bytes += grammar_bytes
 
     def _plan(self, state: State) -> Plan:
         return Plan.of((item for item in state if item[1] is not PROBE), self.speller)
@@ -127,10 +135,11 @@ class Scanner:
 
     def _forget(self) -> None:
         self._states, self._numbers, self._items = [DEAD], {DEAD: 0}, 0
+        self._grammar_bytes: int = 0
         self._moves = np.zeros((1024, 256), np.int32)
         self._is_known = np.zeros(1024, np.bool_)
         states.forget()
-        for remembered in (self.survey, self.by_target, self.heaviest, self.plan, self.leaving):
+        for remembered in (self.survey, self.by_target, self.heaviest, self.plan, self.leaving, self.speller.ending):
             remembered.cache_clear()
 
 

@@ -9,8 +9,12 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
+from strictserve_grammar.scalars import derivatives
+from strictserve_grammar.scalars.terms import Term, either
+
 from . import lexemes
 from .lexemes import Call, Lexeme, Special
+from .merging import merged
 from .network import Rule, Slot, cheapest_pieces
 from .spelling import Piece, Speller
 
@@ -99,7 +103,20 @@ def _closed(items: list[Item]) -> State:
     if not ended:
         return frozenset(items)
     state, going_on = past(ended), [item for item in items if not lexemes.can_end(item[0]) or lexemes.moves(item[0])]
-    return state.union(going_on) if going_on else state
+    return _united(state.union(going_on)) if going_on else state
+
+
+def _united(state: State) -> State:
+    """A terminal that has begun at several places in the text becomes one item."""
+    found: dict[Place, Term] = {}
+    others, has_changed = [], False
+    for item in state:
+        lexeme, place = item[0], item[1:]
+        if not isinstance(lexeme, Term):
+            others.append(item)
+        elif found.setdefault(place, lexeme) is not lexeme:
+            found[place], has_changed = merged(either(found[place], lexeme)), True
+    return frozenset([*others, *((term, *place) for place, term in found.items())]) if has_changed else state
 
 
 @lru_cache(maxsize=1 << 12)
@@ -132,6 +149,19 @@ def steps(state: State) -> Iterator[tuple[int, State]]:
     return ((block, _closed(items)) for block, items in blocks)
 
 
+@lru_cache(maxsize=1 << 10)
+def split_calls(state: State) -> tuple[State, list[tuple[int, State]]]:
+    """The state without its calls, and each schema that is called with the state after its document."""
+    callers = defaultdict(list)
+    for item in state:
+        if isinstance(item[0], Call):
+            callers[item[0].schema].append(item)
+    if not callers:
+        return state, []
+    rest = frozenset(item for item in state if item[1] is not PROBE and not isinstance(item[0], Call))
+    return rest, [(schema, past(items)) for schema, items in callers.items()]
+
+
 def next_bytes(state: State) -> int:
     """As a bit set."""
     taken = 0
@@ -159,5 +189,6 @@ def finishing_pieces(item: Item, speller: Speller) -> Iterator[Piece]:
 
 
 def forget() -> None:
-    opened.cache_clear()
-    step.cache_clear()
+    for remembered in (opened, step, split_calls, lexemes.moves, merged):
+        remembered.cache_clear()
+    derivatives.forget()

@@ -55,18 +55,22 @@ class RuleMatcher:
         out[:] = self._current_step().mask
 
     def advance(self, token: int) -> bool:
-        if token in self._scanner.lexicon.end_tokens:
-            return self._position.can_end
-        step = self._current_step() if self._left < math.inf else self._step
-        if step and not allows(step.mask, token):
-            return False
         with refusing_costly_terms():
+            if token in self._scanner.lexicon.end_tokens:
+                if self._position.can_end and self._left < math.inf:
+                    self._note_steering(self._current_step(), ())
+                return self._position.can_end
+            if self._left < math.inf and not self._step and self._takes_forced(token):
+                return True
+            step = self._current_step() if self._left < math.inf else self._step
+            if step and not allows(step.mask, token):
+                return False
             if not (position := self._position.after(token, is_allowed=step is not None)):
                 return False
-            self._plan = self._plan_after(token, step.fitting if step else ())
-        if step and step.mask is not self._position.mask and not self.closed_early:
-            self.closed_early = self._rules_out_other_text(self._position.mask & ~step.mask, token)
-        self._position, self._step, self._left = position, None, self._left - 1
+            plan = self._plan_after(token, step.fitting if step else ())
+        if step:
+            self._note_steering(step, (token, *(plan or ())))
+        self._move(position, plan)
         return True
 
     def forced_tokens(self) -> list[int]:
@@ -74,7 +78,7 @@ class RuleMatcher:
         with refusing_costly_terms():
             while len(run) < _LONGEST_FORCED_RUN:
                 lexeme = trial.matcher._position.only_lexeme
-                if lexeme is Special.END:
+                if lexeme is Special.END or not trial.matcher._left:
                     return [*run, self._scanner.lexicon.end_tokens[0]]
                 tokens = [lexeme.token] if isinstance(lexeme, Marker) else self._forcing.advance_over(trial)
                 if not tokens or (isinstance(lexeme, Marker) and not trial.advance(lexeme.token)):
@@ -86,6 +90,19 @@ class RuleMatcher:
         twin = copy.copy(self)
         twin._position = self._position.copy()
         return twin
+
+    def _move(self, position: Position, plan: tuple[int, ...] | None) -> None:
+        self._position, self._plan, self._step, self._left = position, plan, None, self._left - 1
+
+    def _takes_forced(self, token: int) -> bool:
+        """Forced text that plainly fits needs no mask."""
+        if not self._position.is_forced(token) or not (position := self._position.after(token, is_allowed=True)):
+            return False
+        held = self._plan_after(token, ())
+        if held is None and not ((plan := position.plan()) and self._fits(plan)):
+            return False
+        self._move(position, held)
+        return True
 
     def _current_step(self) -> _Step:
         if not self._step:
@@ -119,11 +136,14 @@ class RuleMatcher:
         plans += [branch.plan.tokens(self._scanner.speller) for branch in fitting if token in branch.tokens]
         return min(plans, key=len, default=None)
 
-    def _rules_out_other_text(self, too_costly: Mask, token: int) -> bool:
-        """To forbid a longer spelling of the very text that is written steers nothing."""
+    def _note_steering(self, step: _Step, written: Sequence[int]) -> None:
+        """To forbid another spelling of the very text that is written steers nothing."""
+        if self.closed_early or step.mask is self._position.mask:
+            return
         pieces = self._scanner.lexicon.pieces
-        text = b"".join(pieces[planned] for planned in (token, *(self._plan or ())))
-        return not all(pieces[other] and text.startswith(pieces[other]) for other in np.flatnonzero(unpack(too_costly)))
+        text = b"".join(pieces[token] for token in written)
+        too_costly = np.flatnonzero(unpack(self._position.mask & ~step.mask))
+        self.closed_early = not all(pieces[other] and text.startswith(pieces[other]) for other in too_costly)
 
 
 class _Trial:

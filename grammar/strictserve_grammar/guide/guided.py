@@ -14,7 +14,7 @@ from .levels import Level
 from .masks import allows, forbid, pack, unpack
 from .outlook import Branch, Outlook
 from .planner import Effort
-from .reader import IN_STRING, State
+from .reader import IN_BARE, IN_STRING, State
 from .seen import starting_with
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class GuidedMatcher:
 
     def advance(self, token: int) -> bool:
         if token in self._lexicon.end_tokens:
-            return self._engine.advance(token)
+            return self._end(token)
         is_cleared = self._cleared[:1] == [token]
         if not is_cleared and not self._step:
             self.fill(np.empty(self._lexicon.words, np.int32))
@@ -118,6 +118,15 @@ class GuidedMatcher:
         engine_mask = np.empty(self._lexicon.words, np.int32)
         self._engine.fill(engine_mask)
         return [branch for _, branch in self._surveyed(engine_mask, whole=True).branches]
+
+    def _end(self, token: int) -> bool:
+        """A number could have gone on, had there been room."""
+        if self._state.phase is IN_BARE and self._state.level.parent is None and self._is_near_limit():
+            self.fill(np.empty(self._lexicon.words, np.int32))
+        too_costly = self._step.too_costly if self._step else None
+        accepted = self._engine.advance(token)
+        self.closed_early |= accepted and too_costly is not None and bool(too_costly.any())
+        return accepted
 
     def _is_near_limit(self, ahead: Sequence[int] = ()) -> bool:
         if self._left == math.inf:

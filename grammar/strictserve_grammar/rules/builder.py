@@ -87,10 +87,20 @@ class Builder:
                     return terms.repeat(narrowed(term.parts[0]), *term.data)
             return (terms.concat if term.kind is Kind.CONCAT else terms.either)(*map(narrowed, term.parts))
 
+        @cache
+        def check_length(term: Term) -> None:
+            if limits.SHORTEST_TEXT < term.shortest < math.inf:
+                raise limits.too_long()
+            for part in term.parts:
+                check_length(part)
+
         def written(symbol: Symbol) -> Symbol:
             if isinstance(symbol, Metered):
                 return Metered(narrowed(symbol.term), symbol.max_tokens)
-            return narrowed(symbol) if isinstance(symbol, Term) else symbol
+            if not isinstance(symbol, Term):
+                return symbol
+            check_length(symbol)
+            return narrowed(symbol)
 
         return tuple(tuple(tuple(map(written, symbols)) for symbols in rule) for rule in self._rules)
 

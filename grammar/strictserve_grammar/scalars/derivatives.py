@@ -188,3 +188,9 @@ def in_order(points: Ranges) -> Iterator[str]:
         yield from (chr(point) for low, high in points for point in range(low, high + 1) if chr(point) not in _RANK)
     else:
         yield chr(points[0][0])
+
+
+def forget() -> None:
+    """Lets go of the terms that the caches hold."""
+    for remembered in (derive, leading_classes, moves, shortest):
+        remembered.cache_clear()
