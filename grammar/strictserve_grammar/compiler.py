@@ -114,9 +114,11 @@ class Compiler:
         reader = ConstraintReader(self.vocabulary, add_schema)
         try:
             rules = reader.builder.finish(reader.read(kind, value))
+            grammar = RuleGrammar(RuleProgram(rules, tuple(programs)), self._engines, schemas)
         except (RecursionError, OverflowError):
             raise TextError("The constraint is nested too deeply", way_out="Flatten it.") from None
-        grammar = RuleGrammar(RuleProgram(rules, tuple(programs)), self._engines, schemas)
+        except ScalarError as error:
+            raise TextError(f"A pattern is too complex to follow: {error}", way_out="Simplify it.") from None
         grammar.matcher().mask()  # A grammar that is too costly from its first token is refused now.
         return grammar
 

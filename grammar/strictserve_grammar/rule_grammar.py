@@ -9,7 +9,7 @@ from strictserve_grammar.automaton.embedded import Schema
 from strictserve_grammar.automaton.meters import Meters
 from strictserve_grammar.automaton.network import link
 from strictserve_grammar.automaton.position import Position, Setting
-from strictserve_grammar.automaton.steering import RuleMatcher, refusing_costly_terms
+from strictserve_grammar.automaton.steering import RuleMatcher, bounded_work
 from strictserve_grammar.engines.llg import LlguidanceGrammar, estimate_bytes
 from strictserve_grammar.errors import TextError
 from strictserve_grammar.grammar import Engines, Grammar, Program
@@ -37,10 +37,9 @@ class RuleGrammar(Grammar):
         super().__init__(program, engines, size + sum(estimate_bytes(schema.lark) for schema in program.schemas))
         engines.scanner.admit(size)
         self._setting = Setting(engines.scanner, schemas)
-        with refusing_costly_terms():
-            self._state = states.start(
-                link(program.rules, [schema.call for schema in schemas], engines.scanner.speller)
-            )
+        top = link(program.rules, [schema.call for schema in schemas], engines.scanner.speller)
+        with bounded_work():
+            self._state = states.start(top)
         least_limit = min((symbol.max_tokens for symbol in symbols if isinstance(symbol, Metered)), default=math.inf)
         self._meters = Meters({}, least_limit).spend(self._state, engines.scanner.speller)[1]
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 
+from strictserve_grammar import deadline
 from strictserve_grammar.scalars import terms
 from strictserve_grammar.scalars.terms import Kind, Term
 
@@ -23,6 +24,7 @@ def merged(term: Term) -> Term:
         return term
     alike: defaultdict[Parts, list[Parts]] = defaultdict(list)
     for parts in options:
+        deadline.check()
         kept = alike[tuple(part.parts[0] if part.kind is Kind.REPEAT else part for part in parts)]
         for index, other in enumerate(kept):
             if united := _united(parts, other):

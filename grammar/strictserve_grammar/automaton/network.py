@@ -3,11 +3,12 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 
+from strictserve_grammar import deadline
 from strictserve_grammar.errors import TextError
 from strictserve_grammar.rules import limits
 from strictserve_grammar.rules.symbols import Document, Metered, Rules, Symbol
@@ -35,26 +36,21 @@ class Slot:
 
 
 class Corner:
-    """All that a rule may begin with, so that predicting it takes no search, and left recursion needs no care."""
+    """All that some rules may begin with, so that predicting them takes no search, and left recursion no care."""
 
-    def __init__(self, top: "Rule") -> None:
+    def __init__(self, tops: Iterable["Rule"]) -> None:
         self.terminals: list[Slot] = []
-        self.waiting: defaultdict[Rule, list[Slot]] = defaultdict(list)
-        self.climbs: dict[Rule, tuple[float, Slot | None]] = {}
-        """From the end of each rule to the end of the top one: the weight, and the slot to go on from."""
-        order = count()
-        queue: list[tuple[float, int, Rule, Slot | None]] = [(0, next(order), top, None)]
-        while queue:
-            weight, _, rule, onward = heapq.heappop(queue)
-            if rule in self.climbs:
-                continue
-            self.climbs[rule] = weight, onward
+        self.waiting: dict[Rule, list[Slot]] = {top: [] for top in tops}
+        """For each rule, the slots that its callers go on from."""
+        rules = list(self.waiting)
+        for rule in rules:
             for slot in rule.leading_slots():
-                if slot.callee:
-                    self.waiting[slot.callee].append(slot)
-                    heapq.heappush(queue, (weight + slot.next.weight, next(order), slot.callee, slot.next))
-                else:
+                if not slot.callee:
                     self.terminals.append(slot)
+                    continue
+                if slot.callee not in self.waiting:
+                    rules.append(slot.callee)
+                self.waiting.setdefault(slot.callee, []).append(slot.next)
 
 
 class Rule:
@@ -65,8 +61,20 @@ class Rule:
         self.weight = math.inf
 
     @cached_property
-    def corner(self) -> Corner:
-        return Corner(self)
+    def climbs(self) -> dict["Rule", tuple[float, Slot | None]]:
+        """From the end of each rule that this one may begin with to its own: the weight, and the slot to go on from."""
+        climbs: dict[Rule, tuple[float, Slot | None]] = {}
+        order = count()
+        queue: list[tuple[float, int, Rule, Slot | None]] = [(0, next(order), self, None)]
+        while queue:
+            weight, _, rule, onward = heapq.heappop(queue)
+            if rule not in climbs:
+                deadline.check()
+                climbs[rule] = weight, onward
+                for slot in rule.leading_slots():
+                    if slot.callee:
+                        heapq.heappush(queue, (weight + slot.next.weight, next(order), slot.callee, slot.next))
+        return climbs
 
     def leading_slots(self) -> Iterator[Slot]:
         for slot in self.alternatives:

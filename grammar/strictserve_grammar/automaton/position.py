@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from strictserve_grammar import deadline
 from strictserve_grammar.engines.protocol import Mask
 from strictserve_grammar.errors import TextError
 from strictserve_grammar.guide.masks import allow, allows
 from strictserve_grammar.rules.symbols import Marker
 
 from . import states
-from .deadline import Deadline
 from .embedded import OpenDocument, Schema
 from .lexemes import Special
 from .meters import Meters
@@ -97,7 +97,7 @@ class Position:
         return bool(piece) and self.forced_bytes(len(piece)).startswith(piece)
 
     def forced_bytes(self, enough: int = _LONGEST_FORCED_TEXT) -> bytes:
-        text, position, deadline = b"", self, Deadline()
+        text, position = b"", self
         while more := position._next_forced_bytes():
             deadline.check()
             text += more
@@ -129,7 +129,7 @@ class Position:
         """Markers, and the tokens that reach into a document or out of one. They are few, and tried one by one."""
         tokens = {lexeme.token for lexeme, _, _ in self._state if isinstance(lexeme, Marker)}
         tokens.update(self._scanner.survey(self._state).entering, *map(OpenDocument.leaving_tokens, self._documents))
-        found, deadline = {}, Deadline()
+        found = {}
         for token in tokens:
             deadline.check()
             if not allows(self._inner_mask, token) and (position := self.after(token)):

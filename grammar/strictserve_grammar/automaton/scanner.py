@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from strictserve_grammar import deadline
 from strictserve_grammar.engines.protocol import Mask
 from strictserve_grammar.guide import Lexicon
 from strictserve_grammar.guide.masks import Tokens, pack
 
 from . import states
-from .deadline import Deadline
 from .plans import Plan
 from .spelling import Speller
 from .states import DEAD, PROBE, State
@@ -94,7 +94,7 @@ class Scanner:
 
     def _scan(self, start: State) -> tuple[NDArray[np.int32], dict[int, State]]:
         """The number of the state that each token leads to, and those states by rising number."""
-        trie, deadline = self._trie, Deadline()
+        trie = self._trie
         at_node = np.zeros(trie.size, np.int32)
         with self._lock:
             if len(self._states) > _MOST_STATES or self._items > _MOST_ITEMS:
@@ -105,7 +105,7 @@ class Scanner:
                 sources = np.repeat(numbers, counts)
                 if not (known := self._is_known[sources]).all():
                     for number in np.unique(sources[~known]).tolist():
-                        self._learn(number, deadline)
+                        self._learn(number)
                 children = np.repeat(trie.first_children[nodes] - counts.cumsum() + counts, counts)
                 children += np.arange(len(children))
                 numbers = self._moves.take(sources * 256 + trie.last_bytes[children])
@@ -116,7 +116,7 @@ class Scanner:
             used = np.flatnonzero(np.bincount(reached)).tolist()
             return reached, {number: self._states[number] for number in used if number}
 
-    def _learn(self, number: int, deadline: Deadline) -> None:
+    def _learn(self, number: int) -> None:
         for byte_set, target in states.steps(self._states[number]):
             deadline.check()
             target_number = self._number(target)  # May move the table.

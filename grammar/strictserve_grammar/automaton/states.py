@@ -7,51 +7,33 @@ round, and equal states can share their masks.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from weakref import WeakValueDictionary
 
+from strictserve_grammar import deadline
 from strictserve_grammar.scalars import derivatives
 from strictserve_grammar.scalars.terms import Term, either
 
 from . import lexemes
+from .frames import Frame, Place, corner_of, frame_of, slots_to_end, weight_from
 from .lexemes import Call, Lexeme, Special
 from .merging import merged
 from .network import Rule, Slot, cheapest_pieces
 from .spelling import Piece, Speller
 
-Place = tuple[Slot, "Frame"]
-Item = tuple[Lexeme, Slot, "Frame"]
+Item = tuple[Lexeme, Slot, Frame]
 State = frozenset[Item]
 """Every terminal that may take the next byte, with the slot that it fills."""
 
 DEAD: State = frozenset()
 
 
-class Frame:
-    """A call of a rule, with the places where its callers go on."""
-
-    __slots__ = ("__weakref__", "cheapest", "returns", "rule", "weight")
-
-    def __init__(self, rule: Rule, returns: frozenset[Place]) -> None:
-        self.rule, self.returns = rule, returns
-        self.cheapest = min(returns, key=_weight_from, default=None)
-        self.weight: float = _weight_from(self.cheapest) if self.cheapest else 0
-
-
-def _weight_from(place: Place) -> float:
-    slot, frame = place
-    return slot.weight + frame.rule.corner.climbs[slot.rule][0] + frame.weight
-
-
-_frames: WeakValueDictionary[tuple[Rule, frozenset[Place]], Frame] = WeakValueDictionary()
-
 # A probe takes whatever starts like a JSON document. It finds the tokens that may reach into one.
 PROBE = Slot(Rule(), None, Special.ANY_BYTES)  # type: ignore[arg-type]
 PROBE.next = PROBE
-_PROBE_FRAME = Frame(PROBE.rule, frozenset())
+_PROBE_FRAME = Frame(frozenset())
 
 
 def start(top: Rule) -> State:
-    return opened(frozenset([(top.cheapest, Frame(top, frozenset()))]))
+    return opened(frozenset([(top.cheapest, Frame(frozenset([(top, frozenset())])))]))
 
 
 @lru_cache(maxsize=1 << 12)
@@ -64,10 +46,9 @@ def opened(places: frozenset[Place]) -> State:
             callers[slot.callee].append((slot.next, frame))
         elif slot.lexeme is not None:
             items.add((slot.lexeme, slot, frame))
-    for rule, onward in callers.items():
-        key = rule, _waiting(onward)
-        frame = _frames.get(key) or _frames.setdefault(key, Frame(*key))
-        items.update((slot.lexeme, slot, frame) for slot in rule.corner.terminals if slot.lexeme is not None)
+    if callers:
+        frame = frame_of(frozenset((rule, _waiting(onward)) for rule, onward in callers.items()))
+        items.update((slot.lexeme, slot, frame) for slot in frame.corner.terminals if slot.lexeme is not None)
     probes = [(lexeme.starts, PROBE, _PROBE_FRAME) for lexeme, _, _ in items if isinstance(lexeme, Call)]
     return frozenset(items.union(probes))
 
@@ -87,9 +68,9 @@ def _waiting(places: Iterable[Place]) -> frozenset[Place]:
             if slot.is_skippable:
                 stack.append((slot.next, frame))
             continue
-        stack += [(caller.next, frame) for caller in frame.rule.corner.waiting.get(slot.rule, ())]
-        if slot.rule is frame.rule:
-            found |= frame.returns
+        deadline.check()
+        stack += [(onward, frame) for onward in frame.corner.waiting[slot.rule]]
+        found.update(frame.returns.get(slot.rule, ()))
     return frozenset(found)
 
 
@@ -173,22 +154,18 @@ def next_bytes(state: State) -> int:
 
 def weigh(item: Item, speller: Speller) -> float:
     lexeme, slot, frame = item
-    return speller.ending(lexeme)[0] + _weight_from((slot.next, frame))
+    return speller.ending(lexeme)[0] + weight_from((slot.next, frame))
 
 
 def finishing_pieces(item: Item, speller: Speller) -> Iterator[Piece]:
     """The text whose weight `weigh` gives."""
     lexeme, slot, frame = item
     yield speller.ending(lexeme)[1]
-    place: Place | None = slot.next, frame
-    while place:
-        slot, frame = place
-        yield from cheapest_pieces(slot, speller)
-        onward = frame.rule.corner.climbs[slot.rule][1]
-        place = (onward, frame) if onward else frame.cheapest
+    for rest in slots_to_end((slot.next, frame)):
+        yield from cheapest_pieces(rest, speller)
 
 
 def forget() -> None:
-    for remembered in (opened, step, split_calls, lexemes.moves, merged):
+    for remembered in (opened, step, split_calls, corner_of, lexemes.moves, merged):
         remembered.cache_clear()
     derivatives.forget()

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from strictserve_grammar import deadline
 from strictserve_grammar.engines.forcing import Forcing
 from strictserve_grammar.engines.protocol import Mask
 from strictserve_grammar.errors import TextError
@@ -15,7 +16,6 @@ from strictserve_grammar.guide.masks import allow, allows, unpack
 from strictserve_grammar.rules.symbols import Marker
 from strictserve_grammar.scalars import ScalarError
 
-from .deadline import Deadline
 from .lexemes import Special
 from .plans import Branch, Plan
 from .position import Position
@@ -32,9 +32,10 @@ class _Step(NamedTuple):
 
 
 @contextmanager
-def refusing_costly_terms() -> Iterator[None]:
+def bounded_work() -> Iterator[None]:
     try:
-        yield
+        with deadline.running():
+            yield
     except (ScalarError, RecursionError) as error:
         raise TextError(f"A pattern is too complex to follow: {error}", way_out="Simplify it.") from None
 
@@ -52,10 +53,11 @@ class RuleMatcher:
         self.closed_early = False
 
     def fill(self, out: Mask) -> None:
-        out[:] = self._current_step().mask
+        with bounded_work():
+            out[:] = self._current_step().mask
 
     def advance(self, token: int) -> bool:
-        with refusing_costly_terms():
+        with bounded_work():
             if token in self._scanner.lexicon.end_tokens:
                 if self._position.can_end and self._left < math.inf:
                     self._note_steering(self._current_step(), ())
@@ -75,7 +77,7 @@ class RuleMatcher:
 
     def forced_tokens(self) -> list[int]:
         trial, run = _Trial(copy.copy(self)), list[int]()
-        with refusing_costly_terms():
+        with bounded_work():
             while len(run) < _LONGEST_FORCED_RUN:
                 lexeme = trial.matcher._position.only_lexeme
                 if lexeme is Special.END or not trial.matcher._left:
@@ -106,14 +108,13 @@ class RuleMatcher:
 
     def _current_step(self) -> _Step:
         if not self._step:
-            with refusing_costly_terms():
-                mask = self._position.mask
-                is_far = self._left == math.inf or self._position.heaviest() < self._left
-                self._step = _Step(mask) if is_far else self._steered_step()
+            mask = self._position.mask
+            is_far = self._left == math.inf or self._position.heaviest() < self._left
+            self._step = _Step(mask) if is_far else self._steered_step()
         return self._step
 
     def _steered_step(self) -> _Step:
-        lexicon, deadline, fitting = self._scanner.lexicon, Deadline(), []
+        lexicon, fitting = self._scanner.lexicon, []
         if self._plan is None and (plan := self._position.plan()):
             self._plan = plan.tokens(self._scanner.speller)
         bits = np.zeros(32 * lexicon.words, np.bool_)

@@ -5,9 +5,10 @@ from collections import defaultdict
 from typing import Any
 
 from lark.exceptions import LarkError, UnexpectedToken
-from lark.grammar import Rule
+from lark.grammar import NonTerminal, Rule, RuleOptions
 from lark.lexer import TerminalDef
 from lark.load_grammar import TERMINALS, GrammarBuilder
+from lark.tree import Tree
 
 from strictserve_grammar.errors import TextError
 from strictserve_grammar.scalars import ScalarError
@@ -63,7 +64,9 @@ def _load(text: str) -> tuple[list[TerminalDef], list[Rule], list[str]]:
     loader = _CommonOnly()
     try:
         loader.load_grammar(text, "the grammar")
-        return loader.build().compile(["start"], set())
+        grammar = loader.build()
+        _name_groups(grammar.rule_defs)
+        return grammar.compile(["start"], set())
     except UnexpectedToken as error:
         found = f"`{error.token}`" if error.token.strip() else "the end of the line"
         raise _invalid(text, min(error.pos_in_stream or 0, len(text)), f"{found} is not expected") from None
@@ -71,6 +74,17 @@ def _load(text: str) -> tuple[list[TerminalDef], list[Rule], list[str]]:
         raise
     except Exception as error:  # Lark meets some faults with an assertion, or with an error of `re`.
         raise _explained(text, str(error)) from None
+
+
+def _name_groups(definitions: list[Any]) -> None:
+    """Lark writes out every combination of a rule's optional parts, unless each is a rule of its own."""
+    for _, parameters, tree, _ in definitions.copy():
+        for sequence in [] if parameters or tree is None else list(tree.find_data("expansion")):
+            for index, part in enumerate(sequence.children):
+                if part.data in ("expr", "maybe", "expansions") and len(sequence.children) > 1:
+                    name = f"__group{len(definitions)}"
+                    definitions.append((name, (), Tree("expansions", [Tree("expansion", [part])]), RuleOptions()))
+                    sequence.children[index] = Tree("value", [NonTerminal(name)])
 
 
 def _explained(text: str, message: str) -> TextError:

@@ -1,27 +1,47 @@
 """Regular expressions and lists of choices."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from strictserve_grammar.errors import TextError
 from strictserve_grammar.scalars import ScalarError, terms
 from strictserve_grammar.scalars.derivatives import is_empty
 from strictserve_grammar.scalars.patterns import whole_term
+from strictserve_grammar.scalars.terms import Kind, Term
 
 from .builder import Builder
 from .symbols import Symbols
+
+_LONG_LITERAL = 16
 
 
 def read_regex(pattern: Any) -> Symbols:
     if not isinstance(pattern, str):
         raise TextError("A regex must be a string")
     try:
-        term = whole_term(pattern)
+        term = whole_term(pattern, is_exact=True)
         if is_empty(term):
             raise TextError("The regex matches nothing", way_out="Check its anchors, lookarounds and classes.")
     except ScalarError as error:
         cause = error.cause[0].upper() + error.cause[1:]
         raise TextError.at(pattern, error.position, cause) from None
-    return (term,)
+    return tuple(_with_long_literals(term)) if term.kind is Kind.CONCAT else (term,)
+
+
+def _with_long_literals(term: Term) -> Iterator[Term]:
+    """Stepping through one long term would take time in the square of its length."""
+    before: list[Term] = []
+    for is_literal, group in groupby(
+        term.parts, lambda part: part.kind is Kind.CHARS and part.data[0][0] == part.data[-1][1]
+    ):
+        run = list(group)
+        if is_literal and len(run) >= _LONG_LITERAL:
+            yield from (terms.concat(*before), terms.literal("".join(chr(part.data[0][0]) for part in run)))
+            before = []
+        else:
+            before += run
+    yield terms.concat(*before)
 
 
 def read_choice(builder: Builder, values: Any) -> Symbols:

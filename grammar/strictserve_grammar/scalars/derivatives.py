@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count, pairwise
 
+from strictserve_grammar import deadline
+
 from . import ranges
 from .errors import ScalarError
 from .ranges import Ranges
@@ -22,6 +24,7 @@ _RANK = {character: rank for rank, character in enumerate(_PREFERRED)}
 @lru_cache(maxsize=1 << 16)
 def derive(term: Term, character: str) -> Term:
     """What may follow `character`."""
+    deadline.check()
     match term.kind:
         case Kind.CHARS:
             return BLANK if ranges.contains(term.data, ord(character)) else NOTHING

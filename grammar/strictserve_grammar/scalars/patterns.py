@@ -43,9 +43,12 @@ def search_terms(pattern: str) -> tuple[Term, Term]:
     return inner, outer
 
 
-def whole_term(pattern: str) -> Term:
-    """The inner term for the strings that the pattern matches from end to end."""
-    return _Translator().before(parse(pattern), Rest(BLANK, BLANK, BLANK, BLANK), True).at_start
+def whole_term(pattern: str, is_exact: bool = False) -> Term:
+    """The inner term for the strings that the pattern matches from end to end.
+
+    With `is_exact`, an assertion that the term would hold too strictly is an error.
+    """
+    return _Translator(is_exact).before(parse(pattern), Rest(BLANK, BLANK, BLANK, BLANK), True).at_start
 
 
 def _prepend(term: Term, rest: Rest) -> Rest:
@@ -72,13 +75,13 @@ def _unite(rests: list[Rest]) -> Rest:
     return Rest(*(either(*column) for column in zip(*rests, strict=True)))
 
 
-def _asserts(node: Node) -> bool:
+def _asserts(node: Node, but: str = "") -> bool:
     match node:
         case Sequence(children) | Choice(children):
-            return any(map(_asserts, children))
+            return any(_asserts(child, but) for child in children)
         case Repeat(body):
-            return _asserts(body)
-    return isinstance(node, Look | Anchor)
+            return _asserts(body, but)
+    return isinstance(node, Look) or (isinstance(node, Anchor) and node.symbol not in but)
 
 
 def plain_term(node: Node, inner: bool) -> Term:
@@ -112,8 +115,8 @@ def _anchor(symbol: str, inner: bool) -> Rest:
 
 
 class _Translator:
-    def __init__(self) -> None:
-        self.assertions = 0
+    def __init__(self, is_exact: bool = False) -> None:
+        self.assertions, self.is_exact = 0, is_exact
 
     def before(self, node: Node, rest: Rest, inner: bool) -> Rest:
         """The texts made of a match of `node` and then `rest`."""
@@ -163,8 +166,13 @@ class _Translator:
             for _ in range(int(high) - low):
                 left = _unite([rest, self.before(body, left, inner)])
             return reduce(lambda left, _: self.before(body, left, inner), range(low), left)
-        if tempered := self.tempered(node, rest, inner):
+        runs_to_end = all(left is BLANK for left in rest)
+        if (runs_to_end or not self.is_exact) and (tempered := self.tempered(node, rest, inner)):
             return tempered
+        if self.is_exact and _asserts(body, but="^$Z"):
+            raise ScalarError(
+                f"a lookaround or word boundary cannot stand in a repeat of more than {_MOST_UNROLLED} rounds"
+            )
         # Anchors can hold only in the first and the last round, so those two are exact.
         last = self.before(body, rest, inner)
         middle = repeat(plain_term(body, inner), max(low - 2, 0), high - 2)

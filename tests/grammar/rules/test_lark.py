@@ -77,7 +77,7 @@ def test_generated_grammars():
             check_same_language(source, "ab", 5)
             accepted += 1
         except ConstraintError as error:
-            assert "matches nothing" in str(error) or "defined twice" in str(error)
+            assert "matches nothing" in str(error)
     assert accepted >= 20
 
 
@@ -87,6 +87,11 @@ def test_a_query_language():
     assert all(parses(parser, text) for text in walks(grammar, 10, using))
     assert takes(grammar, 'SELECT a, b/* 晴 */FROM t where (a<=-1.5e3)or b = "x\\"y" ', using)
     assert not takes(grammar, "select afrom t", using)
+
+
+def test_optional_parts_are_not_multiplied_out():
+    grammar = compiler().cfg("start: " + " ".join(f'["{letter}"]' for letter in "abcdefghijklmnopqrstuvwxyz"))
+    assert takes(grammar, "almost") and not takes(grammar, "ba")
 
 
 def test_a_terminal_may_match_the_empty_text():

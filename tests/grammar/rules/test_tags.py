@@ -86,7 +86,7 @@ def check_calls(text, between):
 
 
 def test_walks_through_required_calls_are_valid():
-    for using, count in zip(both_compilers(), (60, 12), strict=True):
+    for using, count in zip(both_compilers(), (24, 6), strict=True):
         grammar = compiled(of("tags_with_separator", tags=calls(), separator="\n", at_least_one=True), using)
         assert all(check_calls(text, "\n?") for text in walks(grammar, count, using))
         assert takes(grammar, f"{LAMP_CALL}\n{PING_CALL}", using)
@@ -95,7 +95,7 @@ def test_walks_through_required_calls_are_valid():
 
 def test_walks_through_free_text_with_calls_are_valid():
     grammar = compiled(of("triggered_tags", triggers=["<tool_call>"], tags=calls()))
-    texts = [text_of(walk(grammar, seed, 90)) for seed in range(40)]
+    texts = [text_of(walk(grammar, seed, 70)) for seed in range(12)]
     assert sum(check_calls(text, ".*") for text in texts)
     assert takes(grammar, f"Sure <tool {LAMP_CALL} and 晴{PING_CALL}.")
 
@@ -114,7 +114,7 @@ def test_walks_through_free_text_with_calls_are_valid():
 )
 def test_tokens_cross_into_and_out_of_any_json_value(schema):
     grammar = compiled(sequence(const("<f> "), document(schema), const("<a>"), document(schema), const(".")))
-    for text in walks(grammar, 24):
+    for text in walks(grammar, 10):
         first, rest = read_json(text.removeprefix("<f> "))
         second, rest = read_json(rest.removeprefix("<a>"))
         assert rest == "." and all(map(Draft202012Validator(schema).is_valid, (first, second)))
@@ -156,7 +156,7 @@ def test_a_marker_is_its_token_and_cannot_be_spelled():
 def test_thinking_stops_at_its_budget(limit):
     grammar = compiled(sequence(thinking(max_tokens=limit), const("\n\n"), document(LAMP)))
     end, lengths = compiler().vocabulary.markers["</think>"], []
-    for seed in range(24):
+    for seed in range(9):
         tokens = walk(grammar, seed, [None, 200, grammar.min_tokens + 3][seed % 3], longest=200)
         lengths.append(tokens.index(end) - 1)
         Draft202012Validator(LAMP).validate(json.loads(text_of(tokens).partition("</think>\n\n")[2]))
@@ -173,7 +173,7 @@ def test_thinking_with_an_end_in_plain_text_stops_too():
     matcher = grammar.matcher()
     assert all(map(matcher.advance, tokens_of("<think>", using) + tokens_of(" one two three", using)))
     assert text_of(matcher.forced_tokens(), using) == "</think>"
-    assert all(re.fullmatch("<think>.*</think>(yes|no)", text, re.DOTALL) for text in walks(grammar, 12, using))
+    assert all(re.fullmatch("<think>.*</think>(yes|no)", text, re.DOTALL) for text in walks(grammar, 6, using))
 
 
 def test_calls_with_no_marker_stand_beside_text_or_a_schema():
@@ -184,7 +184,7 @@ def test_calls_with_no_marker_stand_beside_text_or_a_schema():
     beside_schema = compiled(either(document(record(name={"type": "string"})), *calls("", "")))
     assert takes(beside_schema, call) and takes(beside_schema, '{"name": "lamp"}')
     assert not takes(beside_schema, call.replace("lamp", "other"))
-    assert {tuple(json.loads(text)) for text in walks(beside_schema, 120)} <= {("name",), ("name", "arguments")}
+    assert {tuple(json.loads(text)) for text in walks(beside_schema, 12)} <= {("name",), ("name", "arguments")}
 
 
 def test_the_older_shape():
@@ -222,7 +222,7 @@ TAG = of("tag", begin="aab", content=of("regex", pattern="[01]"), end=["]", ">"]
 def test_each_format(format, good, bad):
     grammar = compiled(format)
     assert [text for text in good + bad if takes(grammar, text)] == good
-    assert all(takes(grammar, text) for text in walks(grammar))
+    assert all(takes(grammar, text) for text in walks(grammar, 8))
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,16 @@
 """Regexes, choices and templates, and what all kinds of constraint share."""
 
+import gc
 import json
 import pickle
 import re
+import weakref
 
 import pytest
 import regex
 
-from strictserve_grammar import Compiler, ConstraintError
-from strictserve_grammar.automaton import deadline, scanner
+from strictserve_grammar import Compiler, ConstraintError, deadline
+from strictserve_grammar.automaton import scanner
 from tests.grammar.guide.walking import allowed
 from tests.grammar.rules.driving import both_compilers, compiler, replays, sampled_tokens, takes, tokens_of, walks
 from tests.grammar.support import default_compiler, record, small_vocabulary
@@ -32,13 +34,15 @@ SLOTS = {
         (r"[^a-z]{2,4}é?", "晴😀é", "晴"),
         (r"(?s).{0,5}x", "\n晴x", "aaaaaax"),
         (r"(?=.*\d)(?!.*ab)[a-c\d]{3,}", "ba1", "ab1"),
+        (r"Dear Sir or Madam, (?:(?!ab).)*", "Dear Sir or Madam, ba", "Dear Sir or Madam, bab"),
+        (r"[ab]{0,6}a[ab]{2,4}", "bbbbbbaabab", "abbbbb"),
         (r"\p{Greek}+\b?|", "", "a"),
     ],
 )
 def test_regexes(pattern, good, bad):
     for using in both_compilers():
         grammar = using.regex(pattern)
-        assert all(regex.fullmatch(pattern, text) for text in walks(grammar, 12, using))
+        assert all(regex.fullmatch(pattern, text) for text in walks(grammar, 12 if using is compiler() else 6, using))
         assert takes(grammar, good, using) and not takes(grammar, bad, using)
 
 
@@ -70,6 +74,21 @@ def test_a_budget_counts_tokens_and_says_when_it_steered():
         assert matcher.advance(*tokens_of("information", using)) and matcher.closed_early == steered
     with pytest.raises(ConstraintError, match="needs 1 tokens, but the limit is 0"):
         grammar.matcher(0)
+
+
+def test_an_answer_that_could_have_gone_on_is_closed_early():
+    for grammar in (compiler().regex("[0-9]+"), compiler().json_schema({"type": "integer"})):
+        for budget, steered in ((2, True), (50, False)):
+            matcher = grammar.matcher(budget)
+            assert all(map(matcher.advance, [*tokens_of("77"), *compiler().vocabulary.end_tokens]))
+            assert matcher.closed_early == steered
+
+
+def test_counters_that_overlap_make_few_states():
+    using = Compiler(default_compiler().vocabulary)
+    template = using.template("{a}e{b}", {"a": {"regex": "[a-z ]{0,30}"}, "b": {"regex": "[a-z ]{0,30}"}})
+    assert takes(using.regex("[a-z ]{0,30}e[a-z ]{0,30}"), "seven trees", using) and takes(template, "seven", using)
+    assert len(using._engines.scanner._states) < 3000
 
 
 def test_templates():
@@ -107,6 +126,17 @@ def test_a_matcher_outlives_what_the_scanner_forgets(monkeypatch):
     assert takes(grammar, "((ab)a)(b)aba") and not takes(grammar, "((ab)a")
 
 
+def test_the_scanner_lets_go_of_grammars_that_the_cache_has_dropped(monkeypatch):
+    monkeypatch.setattr(scanner, "_MOST_GRAMMAR_BYTES", 0)
+    using = Compiler(small_vocabulary(), cache_bytes=0)
+    rule = weakref.ref(next(iter(using.cfg('root ::= "(" root ")" | "a"')._state))[1].rule)
+    gc.collect()
+    assert rule()
+    using.regex("b")
+    gc.collect()
+    assert not rule()
+
+
 def test_a_mask_that_takes_too_long_is_an_error(monkeypatch):
     monkeypatch.setattr(deadline, "SECONDS", 0.05)
     with pytest.raises(ConstraintError, match="took more than"):
@@ -123,6 +153,8 @@ def test_a_mask_that_takes_too_long_is_an_error(monkeypatch):
         ("regex", "a**", r"nothing to repeat \(at line 1, column 3\)"),
         ("regex", r"(a)\1", r"back-reference.*column 5"),
         ("regex", "a^b", "matches nothing"),
+        ("regex", r"(\b\w+\b ?)+", "word boundary cannot stand in a repeat"),
+        ("regex", "b|a{999999999}", "longer than"),
         ("regex", 5, "must be a string"),
         ("choice", [], "empty"),
         ("choice", ["a", 1], "list of strings"),

@@ -1,0 +1,39 @@
+"""Bounds the work of one call to a matcher, so that no grammar can stall its caller."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import local
+
+from strictserve_grammar.errors import TextError
+
+# Processor time, so that a busy machine does not fail honest grammars.
+SECONDS = 0.9
+
+
+class _Ends(local):
+    processor = math.inf
+    wall = math.inf
+    """It comes no later than the other, and its clock is quicker to read."""
+
+
+_ends = _Ends()
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """Within another deadline, that one holds."""
+    outer = _ends.processor, _ends.wall
+    if _ends.processor == math.inf:
+        _ends.processor, _ends.wall = time.thread_time() + SECONDS, time.monotonic() + SECONDS
+    try:
+        yield
+    finally:
+        _ends.processor, _ends.wall = outer
+
+
+def check() -> None:
+    if time.monotonic() > _ends.wall and time.thread_time() > _ends.processor:
+        cause = f"Finding the tokens that may come next took more than {SECONDS:g} s"
+        raise TextError(cause, way_out="Make the grammar less ambiguous, or lower its counts.")
