@@ -31,6 +31,21 @@ def reference_logits(prompt, answer):
         return _model()(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].numpy()
 
 
+def reference_probabilities(prompt, texts):
+    """Wherever the texts' tokens part, the softmax over those that they go on with, multiplied along each text."""
+    import numpy as np
+
+    paths = [tokenizer().encode(text, add_special_tokens=False) for text in texts]
+    probabilities = []
+    for path in paths:
+        logits, probability = reference_logits(prompt, path), 1.0
+        for place, token in enumerate(path):
+            rivals = list({other[place] for other in paths if other[:place] == path[:place]})
+            probability /= np.exp(logits[place, rivals] - logits[place, token]).sum()
+        probabilities.append(probability)
+    return probabilities
+
+
 def chat_tokens(messages):
     text = tokenizer().apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     return tokenizer().encode(text, add_special_tokens=False)

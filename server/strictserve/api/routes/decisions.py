@@ -1,0 +1,48 @@
+"""`/v1/decisions`."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field
+
+from strictserve.api.bodies import Body
+from strictserve.api.intake import JsonRoute
+from strictserve.api.orders import require_model
+from strictserve.decisions.deciding import decide
+from strictserve.decisions.evidence import Evidence, as_messages
+from strictserve.decisions.questions import AnyQuestion
+from strictserve.scoring.limits import MOST_FIELDS
+from strictserve.service import Service
+
+
+class DecisionBody(Body):
+    model: str | None = None
+    input: Evidence
+    questions: list[AnyQuestion] = Field(min_length=1, max_length=MOST_FIELDS)
+    cache_salt: str | None = Field(None, min_length=1)
+
+    # For OpenAI's own bookkeeping: clients send them, and they cannot change an answer.
+    prompt_cache_key: str | None = None
+    prompt_cache_options: dict[str, Any] | None = None
+    safety_identifier: str | None = None
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(route_class=JsonRoute)
+
+    @router.post("/v1/decisions")
+    async def create_decision(body: DecisionBody) -> Response:
+        require_model(service, body.model)
+        decision = await decide(service, as_messages(body.input), body.questions, body.cache_salt)
+        usage = {
+            "input_tokens": decision.input_tokens,
+            "input_tokens_details": {"cached_tokens": decision.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": 0,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": decision.input_tokens,
+        }
+        model = body.model or service.engine.model_names[0]
+        return JSONResponse({"model": model, "answers": decision.answers, "usage": usage})
+
+    return router

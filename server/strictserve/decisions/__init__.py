@@ -1,0 +1,1 @@
+"""OpenAI's Decisions API, on the field scorer."""
