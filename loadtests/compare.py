@@ -12,14 +12,19 @@ from itertools import count, islice
 from pathlib import Path
 
 from loadtests import report
-from loadtests.contenders import LLAMA, Contender, shared_engine_flags, start_llama, start_ours, start_stock
+from loadtests.contenders import (
+    LLAMA,
+    SETTLE_SECONDS,
+    Contender,
+    shared_engine_flags,
+    start_llama,
+    start_ours,
+    start_stock,
+)
 from loadtests.driver import Target, drive
 from loadtests.report import Key, Tally
 from loadtests.servers import unwind_on_sigterm
 from loadtests.workloads import WORKLOADS
-
-# Stock vLLM's processes spin for a second after their last step, which would be charged to the next server.
-_SETTLE_SECONDS = 1.1
 
 
 def main() -> None:
@@ -69,7 +74,7 @@ def _measure(contenders: list[Contender], options: argparse.Namespace) -> dict[K
                 for contender in entrants(workload)[:: -1 if round_number % 2 else 1]:
                     tally = tallies[workload, concurrency, contender.target.name]
                     before = contender.read_counters()
-                    time.sleep(_SETTLE_SECONDS)
+                    time.sleep(SETTLE_SECONDS)
                     outcomes, seconds = drive(contender.target, cases, concurrency)
                     step = f"{workload}, {concurrency} at a time, {contender.target.name}"
                     print(f"Round {round_number + 1}: {step}: {size} in {seconds:.1f} s", file=sys.stderr)

@@ -17,6 +17,9 @@ from strictserve.engine.machine import Machine
 
 OURS, STOCK, LLAMA = "strictserve", "stock vLLM", "llama-server"
 
+# Stock vLLM's processes spin for a second after their last step, which would be charged to the next server.
+SETTLE_SECONDS = 1.1
+
 _OUR_COUNTERS = {
     "passes": "strictserve_forward_passes_total",
     "masks": "strictserve_masks_total",

@@ -79,13 +79,15 @@ async def _drive(target: Target, cases: Sequence[Case], concurrency: int) -> tup
 
 
 def request_body(model: str, case: Case) -> Json:
+    return whole_request_body(model, case) | {"stream": True, "stream_options": {"include_usage": True}}
+
+
+def whole_request_body(model: str, case: Case) -> Json:
     body: Json = {
         "model": model,
         "messages": [{"role": "system", "content": case.instructions}, {"role": "user", "content": case.text}],
         "temperature": 0,
         "max_tokens": case.max_tokens,
-        "stream": True,
-        "stream_options": {"include_usage": True},
         # The instructions already show the fields. Other servers ignore this, and all get the same prompt.
         "schema_in_prompt": False,
     }

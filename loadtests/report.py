@@ -81,7 +81,7 @@ def _figures(tallies: dict[Key, Tally], hourly_price: float) -> str:
             ]
         )
     header = ["Workload", "At a time", "Server", "Valid", "Documents/s", "Tokens/s", "Passes a request"]
-    return _table([*header, "First token, s", "p50, s", "p99, s", "Cost/M tokens", "Cost/k documents"], rows)
+    return table([*header, "First token, s", "p50, s", "p99, s", "Cost/M tokens", "Cost/k documents"], rows)
 
 
 def _ratios(tallies: dict[Key, Tally]) -> str:
@@ -97,7 +97,7 @@ def _ratios(tallies: dict[Key, Tally]) -> str:
             target = ratio.targets.get(concurrency)
             verdict = "-" if target is None else f"{target:g}x, {'met' if value >= target else 'MISSED'}"
             rows.append([ratio.title, str(concurrency), f"{value:.2f}x", verdict])
-    return _table(["Ratio", "At a time", "Measured", "Target"], rows)
+    return table(["Ratio", "At a time", "Measured", "Target"], rows)
 
 
 def _totals(tallies: dict[Key, Tally]) -> str:
@@ -115,10 +115,10 @@ def _totals(tallies: dict[Key, Tally]) -> str:
                 f"{1 - late / masks:.2%} of {masks:.0f} (target 99%)" if masks else "-",
             ]
         )
-    return _table(["Server", "Fields right", "Peak memory, GiB", "Masks ready before their pass ended"], rows)
+    return table(["Server", "Fields right", "Peak memory, GiB", "Masks ready before their pass ended"], rows)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 

@@ -29,6 +29,12 @@ _BOOLEAN = {"type": "boolean"}
 _NAMES = ("Ana", "Ben", "Chloe", "Dev", "Emil", "Farah", "Gus", "Hana", "Ivo", "Jun", "Kofi", "Lena")
 _CITIES = ("Paris", "Tokyo", "Berlin", "Madrid")
 
+_RATINGS = ("good", "fair", "poor")
+_TOPICS = (
+    *("room", "bed", "view", "breakfast", "dinner", "staff", "parking", "pool", "gym", "wifi"),
+    *("price", "location", "noise", "shower", "lobby", "bar", "garden", "lift", "heating", "checkout"),
+)
+
 _TICKET = _record(
     department=_one_of("billing", "shipping", "technical", "sales"),
     priority=_one_of("low", "medium", "high"),
@@ -98,6 +104,22 @@ def fresh(number: int) -> Case:
     assert case.truth is not None
     schema = _record(**_TICKET["properties"], ticket={"type": "integer", "enum": [number]})
     return Case(case.instructions, case.text, schema, case.max_tokens, {**case.truth, "ticket": number})
+
+
+def survey(number: int, fields: int = 20) -> Case:
+    """Booleans and enums in turn, with a short note."""
+    topics = _TOPICS[:fields]
+    schema = _record(**{topic: _one_of(*_RATINGS) if place % 2 else _BOOLEAN for place, topic in enumerate(topics)})
+    dice = random.Random(number)
+    text = f"Review {number}: {dice.choice(_NAMES)} liked the {dice.choice(topics)} but not the {dice.choice(topics)}."
+    return Case(f"Read the note and answer in JSON of this form: {_outline(schema)}", text, schema, 400)
+
+
+def routing(number: int) -> Case:
+    """A ticket's four enums, as a tool's arguments."""
+    case = flat(number)
+    schema = _record(**{name: field for name, field in _TICKET["properties"].items() if "enum" in field})
+    return Case(f"Route the ticket with arguments of this form: {_outline(schema)}", case.text, schema, 200)
 
 
 def _story(number: int, schema: Json | None) -> Case:
