@@ -33,6 +33,16 @@ def running() -> Iterator[None]:
         _ends.processor, _ends.wall = outer
 
 
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """For work that has a bound of its own, and that an error would leave half done."""
+    wall, _ends.wall = _ends.wall, math.inf
+    try:
+        yield
+    finally:
+        _ends.wall = wall
+
+
 def check() -> None:
     if time.monotonic() > _ends.wall and time.thread_time() > _ends.processor:
         cause = f"Finding the tokens that may come next took more than {SECONDS:g} s"

@@ -55,6 +55,8 @@ class RuleGrammar(Grammar):
         if max_tokens is not None and max_tokens < self.min_tokens:
             cause = f"The shortest answer needs {self.min_tokens} tokens, but the limit is {max_tokens}"
             raise TextError(cause, way_out=f"Allow at least {self.min_tokens} tokens.")
+        if max_tokens is not None and self._setting.schemas:
+            _ = self._engines.lexicon.classes  # Built now, not within the time of some mask.
         position = Position.enter(self._setting, self._state, self._meters)
         plan = () if max_tokens is None else self._opening_plan
         return RuleMatcher(position, self._setting.scanner, self._engines.forcing, max_tokens, plan)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from strictserve_grammar import deadline
 from strictserve_grammar.engines.llg import LlguidanceGrammar, LlguidanceMatcher
 from strictserve_grammar.engines.protocol import Mask
 from strictserve_grammar.form import ROOT, Form
@@ -68,10 +69,12 @@ class OpenDocument:
         state = None if engine.must_end() else reader.read(start, data)
         return state and replace(self, engine=engine, guided=self.guided.moved(engine, state)), ends
 
+    @deadline.unchecked()
     def is_live(self) -> bool:
         guide = self.schema.guide
         return guide.plan(self.guided.state, guide.is_delicate, Effort()) is not None
 
+    @deadline.unchecked()
     def mask(self) -> Mask:
         """The tokens that stay inside the document."""
         mask = np.empty(self.scanner.lexicon.words, np.int32)
@@ -87,15 +90,18 @@ class OpenDocument:
             if closes_all and self.engine.allows([byte_tokens[byte] for byte in text]):
                 yield from tokens
 
+    @deadline.unchecked()
     def heaviest(self) -> float:
         """The most that finishing the answer weighs after any token of `mask`."""
         depth = self.guided.state.level.depth + self.scanner.lexicon.most_opened
         return self.schema.guide.ceiling.down_to(depth) + self.scanner.plan(self.then).weight
 
+    @deadline.unchecked()
     def plan(self) -> Plan | None:
         text = self.schema.guide.plan(self.guided.state, True, Effort())
         return None if text is None else self._with_rest(text)
 
+    @deadline.unchecked()
     def branches(self) -> list[Branch]:
         return [Branch(tokens, self._with_rest(text)) for tokens, text in self.guided.branches()]
 
