@@ -1,6 +1,5 @@
 """A compiled constraint of any kind but a lone JSON Schema."""
 
-import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from strictserve_grammar.engines.llg import LlguidanceGrammar, estimate_bytes
 from strictserve_grammar.errors import TextError
 from strictserve_grammar.grammar import Engines, Grammar, Program
 from strictserve_grammar.guide import Guide
-from strictserve_grammar.rules.symbols import MachineState, Metered, Rules, Symbol
+from strictserve_grammar.rules.symbols import MachineState, Rules, Symbol
 from strictserve_grammar.scalars.terms import Term
 
 
@@ -40,8 +39,7 @@ class RuleGrammar(Grammar):
         top = link(program.rules, [schema.call for schema in schemas], engines.scanner.speller)
         with bounded_work():
             self._state = states.start(top)
-        least_limit = min((symbol.max_tokens for symbol in symbols if isinstance(symbol, Metered)), default=math.inf)
-        self._meters = Meters({}, least_limit).spend(self._state, engines.scanner.speller)[1]
+        self._meters = Meters({}).spend(self._state, engines.scanner.speller)[1]
 
     @property
     def min_tokens(self) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from strictserve_grammar import deadline
 from strictserve_grammar.engines.protocol import Mask
 from strictserve_grammar.errors import TextError
-from strictserve_grammar.guide.masks import allow, allows
+from strictserve_grammar.guide.masks import allow, allows, pack
 from strictserve_grammar.rules.symbols import Marker
 
 from . import states
@@ -112,14 +112,19 @@ class Position:
             texts.append(_forced_by(self._state))
         return _common_start(texts)
 
+    @property
+    def _meters_are_low(self) -> bool:
+        return self._meters.are_low(self._scanner.survey(self._state).metered)
+
     @cached_property
     def _inner_mask(self) -> Mask:
         """The tokens that stay in the automaton, or in one document."""
         mask = self._scanner.survey(self._state).mask.copy()
-        if self._meters.is_low:
-            mask[:] = 0
+        if self._meters_are_low:
+            bits = np.zeros(32 * len(mask), np.bool_)
             for _, tokens in self._targets():
-                allow(mask, tokens)
+                bits[tokens] = True
+            mask = pack(bits)
         for document in self._documents:
             mask |= document.mask()
         return mask
@@ -150,7 +155,7 @@ class Position:
     def heaviest(self) -> float:
         """The most that finishing weighs after any allowed token."""
         weights = [document.heaviest() for document in self._documents]
-        weights += [math.inf if self._meters.is_low else self._scanner.heaviest(self._state)]
+        weights += [math.inf if self._meters_are_low else self._scanner.heaviest(self._state)]
         return max(weights + [branch.plan.weight for branch in self._crossing_branches()])
 
     def branches(self) -> Iterator[Branch]:

@@ -13,6 +13,7 @@ from strictserve_grammar.guide import Lexicon
 from strictserve_grammar.guide.masks import Tokens, pack
 
 from . import states
+from .network import Slot
 from .plans import Plan
 from .spelling import Speller
 from .states import DEAD, PROBE, State
@@ -29,6 +30,8 @@ class Survey(NamedTuple):
     entering: list[int]
     """Other tokens, which fit if a JSON document can start with their last bytes."""
     targets: list[State]
+    metered: set[Slot]
+    """The texts with a limit of their own that some token leads into."""
 
 
 class Scanner:
@@ -83,7 +86,8 @@ class Scanner:
         probing = list(targets.keys() - real)
         entering: list[int] = np.flatnonzero(np.isin(reached, probing)).tolist() if probing else []
         bits[entering] = False
-        return Survey(pack(bits), entering, list(real.values()))
+        metered = {slot for target in real.values() for _, slot, _ in target if slot.max_tokens}
+        return Survey(pack(bits), entering, list(real.values()), metered)
 
     def _by_target(self, state: State) -> list[tuple[State, Tokens]]:
         reached, targets = self._scan(state)

@@ -12,7 +12,7 @@ from strictserve_grammar import deadline
 from strictserve_grammar.engines.forcing import Forcing
 from strictserve_grammar.engines.protocol import Mask
 from strictserve_grammar.errors import TextError
-from strictserve_grammar.guide.masks import allow, allows, unpack
+from strictserve_grammar.guide.masks import allow, allows, pack, unpack
 from strictserve_grammar.rules.symbols import Marker
 from strictserve_grammar.scalars import ScalarError
 
@@ -123,7 +123,7 @@ class RuleMatcher:
             if self._fits(branch.plan):
                 fitting.append(branch)
                 bits[branch.tokens] = True
-        mask = np.packbits(bits, bitorder="little").view(np.int32) & self._position.mask
+        mask = pack(bits) & self._position.mask
         allow(mask, [*(self._plan or ())[:1], *lexicon.end_tokens * self._position.can_end])
         return _Step(mask, fitting)
 
