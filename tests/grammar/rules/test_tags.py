@@ -167,6 +167,13 @@ def test_thinking_stops_at_its_budget(limit):
     assert not matcher.closed_early
 
 
+def test_masks_after_thinking_pay_nothing_for_its_budget(monkeypatch):
+    matcher = compiled(sequence(thinking(max_tokens=5), of("any_text"))).matcher()
+    assert all(map(matcher.advance, tokens_of("<think>z</think>")))
+    monkeypatch.delattr(compiler()._engines.scanner, "by_target")
+    assert allowed(matcher) == allowed(compiled(of("any_text")).matcher())
+
+
 def test_thinking_with_an_end_in_plain_text_stops_too():
     using = default_compiler()
     grammar = compiled(sequence(thinking(max_tokens=3), of("constraint", kind="choice", value=["yes", "no"])), using)
