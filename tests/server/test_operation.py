@@ -13,7 +13,7 @@ from tests.server.calls import CHAT, CONTEXT_TOKENS, STORY, answer, chat_body, c
 
 def test_status_routes(http, sdk):
     assert [http.get(path).status_code for path in ("/health", "/ready")] == [200, 200]
-    assert [model.id for model in sdk.models.list()] == [MODEL]
+    assert [model.id for model in sdk.models.list()] == [MODEL, "black-box"]
     assert sdk.models.retrieve(MODEL).max_model_len == CONTEXT_TOKENS
     assert CHAT in http.get("/openapi.json").json()["paths"]
 
