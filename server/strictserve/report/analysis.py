@@ -91,6 +91,7 @@ def _structure(schema: Any, form: Form) -> Result:
         (len(fields) > limits.MOST_FIELDS, f"{limits.MOST_FIELDS:,} closed fields"),
         (max(sizes, default=0) > limits.MOST_CANDIDATES, f"{limits.MOST_CANDIDATES:,} candidates in one field"),
         (sum(sizes) > limits.MOST_TOTAL_CANDIDATES, f"{limits.MOST_TOTAL_CANDIDATES:,} candidates in all"),
+        (sum(field.characters for field in fields) > limits.MOST_CHARACTERS, f"{limits.MOST_CHARACTERS:,} characters"),
     ):
         if is_over:
             findings.append(Finding("note", "too_many_to_score", "", f"`score_fields` takes at most {what}.", _SPLIT))

@@ -10,7 +10,6 @@ from strictserve.api.intake import JsonRoute
 from strictserve.api.orders import require_model
 from strictserve.errors import ApiError
 from strictserve.isolation.pool import WorkerLost
-from strictserve.report.checker import Checker
 from strictserve.report.model import Report
 from strictserve.schema_wrappers import schema_text
 from strictserve.service import Service
@@ -26,7 +25,6 @@ class CheckBody(BaseModel):
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter(route_class=JsonRoute)
-    checker = Checker(service.engine.vocabulary)  # Its workers start on first use, and end when this process does.
 
     @router.post("/v1/schemas/check")
     async def check_schema(body: CheckBody) -> Report:
@@ -37,7 +35,7 @@ def routes(service: Service) -> APIRouter:
         except (ValueError, RecursionError) as error:
             raise ApiError(f"schema cannot be read: {error}.", param="schema", code="invalid_schema") from None
         try:
-            return await checker.check(schema, body.graph)
+            return await service.checker.check(schema, body.graph)
         except WorkerLost as lost:
             raise ApiError(f"The schema was not checked: {lost}.", param="schema", status=503) from None
 
