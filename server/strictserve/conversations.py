@@ -64,8 +64,7 @@ def _own_format(prompter: Prompter, talk: Conversation) -> CallFormat | None:
 
 
 def _calling(offer: Offer, own: CallFormat | None) -> Calling:
-    is_one_call = offer.required and len(offer.callable) == 1 and (not offer.parallel or offer.callable[0].is_custom)
-    return Calling(offer, own or (BARE if is_one_call else PLAIN))
+    return Calling(offer, own or (BARE if offer.required and len(offer.callable) == 1 else PLAIN))
 
 
 def _marks(prompter: Prompter, talk: Conversation) -> Marks | None:

@@ -39,7 +39,8 @@ def for_tools(calling: Calling, quote: Quote) -> str:
     if calling.spelling is BARE:
         (tool,) = offer.callable
         demand = _demand(tool.input, quote) if tool.input else "its input."
-        return f"Call the tool {_title(tool, quote)}\nAnswer with {demand}"
+        each_call = ", on one line for each call," if calling.may_repeat else ""
+        return f"Call the tool {_title(tool, quote)}\nAnswer{each_call} with {demand}"
 
     lines = ["You have these tools."]
     for tool in offer.tools:

@@ -35,6 +35,10 @@ SPELLINGS = {
         {"structured_outputs": {"structural_tag": json.dumps({"type": "structural_tag", "format": TAG})}},
         "<n>[0-9]</n>",
     ),
+    "tag with a special token": (
+        {"response_format": {"type": "structural_tag", "format": {**TAG, "end": "<repo_name>"}}},
+        "<n>[0-9]<repo_name>",
+    ),
     "older tag": (
         {
             "messages": copying("<b>Hello</b>"),

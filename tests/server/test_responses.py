@@ -11,6 +11,10 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
+from strictserve.errors import ApiError
+from strictserve.generation import Delta
+from strictserve.responses.body import ResponsesBody
+from strictserve.responses.progress import ResponseInProgress
 from tests.models import MODEL, tokenizer
 from tests.server.calls import LAMP, PET, RESPONSES, STORY, all_at_once, answer, closed, copying, refusal
 
@@ -40,7 +44,7 @@ EARLIER = [
     {"type": "function_call", "call_id": "call_1", "name": "look_up", "arguments": "{}"},
     {"type": "function_call_output", "call_id": "call_1", "output": "The door code is 4729."},
 ]
-NO_END = {"logit_bias": {tokenizer().eos_token_id: -100}, "close_on_limit": True}
+NO_END = {"logit_bias": {tokenizer().eos_token_id: -100}, "close_on_limit": True, "max_output_tokens": 29}
 
 # Each body, and the events between the opening two and the last.
 CASES = {
@@ -134,6 +138,15 @@ def test_earlier_items_reach_the_model(replies):
 def test_a_cut_response_and_its_last_item_are_incomplete(replies, name):
     response = whole(replies, name)
     assert (response.incomplete_details.reason, response.output[-1].status) == ("max_output_tokens", "incomplete")
+
+
+def test_a_failure_midway_completes_nothing():
+    response = ResponseInProgress(ResponsesBody(input="Hi"), MODEL, 1, bytes)
+    found = [*response.add(Delta("{")), *response.fail(ApiError("It broke.", code="last_check_failed", status=500))]
+    *earlier, error, last = (EVENT.validate_python({**event, "sequence_number": 0}) for event in found)
+    assert not any(event.type.endswith(".done") for event in earlier)
+    assert (error.type, error.code, error.message) == ("error", "last_check_failed", "It broke.")
+    assert (last.type, last.response.output[0].status) == ("response.failed", "incomplete")
 
 
 def test_the_sdk_parses_a_pydantic_model_whole_and_streamed(sdk):

@@ -13,6 +13,11 @@ class Calling:
     offer: Offer
     spelling: CallFormat
 
+    @property
+    def may_repeat(self) -> bool:
+        has_functions = not all(tool.is_custom for tool in self.offer.callable)
+        return self.offer.parallel and self.spelling.separator is not None and has_functions
+
     def head(self, tool: Tool) -> str:
         return self.spelling.head_of(tool.name, tool.is_custom)
 
@@ -37,8 +42,8 @@ class Calling:
         spelling, tools = self.spelling, self.offer.callable
         functions = [tag(self.head(tool), held_to(tool.input), spelling.tail) for tool in tools if not tool.is_custom]
         customs = [sequence(text(self.head(tool)), held_to(tool.input)) for tool in tools if tool.is_custom]
-        if functions and self.offer.parallel and spelling.separator is not None:
+        if self.may_repeat:
             run = {"type": "tags_with_separator", "tags": functions, "separator": spelling.separator}
-            last = optional(sequence(text(spelling.separator), one_of(*customs))) if customs else text("")
+            last = optional(sequence(text(spelling.separator or ""), one_of(*customs))) if customs else text("")
             functions = [sequence({**run, "at_least_one": True}, last)]
         return sequence(text(opening), one_of(*functions, *customs), text(spelling.closing))

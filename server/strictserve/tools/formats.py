@@ -68,8 +68,8 @@ MISTRAL = CallFormat(
 )
 # What we teach a model that has no format of its own: the one most often seen in training text.
 PLAIN = HERMES
-# Where one call to one tool is all that may come, the arguments are the whole answer.
-BARE = CallFormat(head="")
+# Where nothing but calls to one tool may come, their arguments are the whole answer, a line each.
+BARE = CallFormat(head="", separator="\n")
 
 _ID, _ARGUMENTS = "a1b2c3d4e", {"x": 1}
 _PROBE = Tool("probe", "Tells a template's format", None)
