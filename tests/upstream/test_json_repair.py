@@ -52,6 +52,7 @@ def mended(schema, draft, **options):
         '{"name": "Tom", // his name\n "age": 17 /* years */}',
         '{"name": "Tom", "age": 17',
         '{"name": "Tom", "age": 17}}',
+        '{"name": ["Tom", "age": 17}',
         '{{"name": "Tom", "age": 17}}',
         '{"name": "Tom", "age": "17"}',
         '{"name": "Tom", "age": " 17.0"}',

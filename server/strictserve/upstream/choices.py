@@ -114,7 +114,8 @@ class ChoiceMaker:
                 mended = await self._mend(tool.input, "{}", False, may_refuse=False)
                 return Mended(mended.text, [Change("converted", was=call.input), *mended.changes])
             is_last = not self._draft.calls or call is self._draft.calls[-1]
-            return await self._mend(tool.input, call.input, self._draft.is_cut and is_last, not self._draft.calls)
+            is_prose = not (self._draft.calls and (tool.is_custom or "{" in call.input))
+            return await self._mend(tool.input, call.input, self._draft.is_cut and is_last, may_refuse=is_prose)
 
         inputs = await all_or_none(mend(call, tool) for call, tool in calls)
         whole = list(zip(calls, inputs, strict=True))

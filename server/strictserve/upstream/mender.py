@@ -28,7 +28,7 @@ _TASKS_AT_ONCE = 8
 class Mended:
     text: str
     changes: list[Change] = field(default_factory=list)
-    """None at all for a draft that was valid."""
+    """Empty for a draft that was valid."""
     closed_early: bool = False
     slots: dict[str, str] | None = None
 

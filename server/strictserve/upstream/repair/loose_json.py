@@ -27,7 +27,7 @@ _ENDS = rf"\s*(?:[}}\]]|\Z|{_COMMENT}|```)"
 _AFTER_MEMBER = re.compile(
     rf"""{_ENDS}|\s*,[\s,]*(?:["'“‘}}\]]|\.\.\.|…|\w*\Z|{_COMMENT}|```|{_KEY_AHEAD})|[\s;]+{_KEY_AHEAD}"""
 )
-_AFTER_ITEM = re.compile(rf"""{_ENDS}|\s*[,)]|\s+["'](?![,\]])""")
+_AFTER_ITEM = re.compile(rf"""{_ENDS}|\s*[,):]|\s+["'](?![,\]])""")
 _AFTER_KEY = re.compile("")
 
 
