@@ -85,6 +85,8 @@ def test_what_has_one_reading_needs_no_model(draft):
         ({"type": ["integer", "string"]}, '"17"', "17"),
         ({"enum": ["in_progress", "done"]}, '"In Progress"', "in_progress"),
         ({"enum": ["Straße", "Weg"]}, '"STRASSE"', "Straße"),
+        ({"format": "date"}, '"2024/5/01"', "2024-05-01"),
+        ({"format": "date-time"}, '"2024-05-01 10:00:00Z"', "2024-05-01T10:00:00Z"),
         ({"const": "v2"}, '"anything"', "v2"),
         (list_of(INT), "(1, '2', 3,)", [1, 2, 3]),
         (list_of(INT), "[1, null, 2, ...]", [1, 2]),

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse, Response
 
 from strictserve.api.bodies import ChatBody
 from strictserve.api.failures import as_api_error
-from strictserve.api.layouts import ChatLayout, Json
+from strictserve.api.layouts import ChatLayout, Json, our_fields
 from strictserve.api.replies import EventStream, encode_event
 from strictserve.upstream.choices import Choice
 from strictserve.upstream.drafts import Usage
@@ -30,12 +30,14 @@ async def upstream_reply(upstream: Upstream, body: ChatBody) -> Response:
     head |= {"object": layout.chunk_object, **({"usage": None} if body.stream_options.include_usage else {})}
 
     async def events() -> AsyncGenerator[bytes]:
-        for opening in layout.openings(body.n):
-            yield encode_event({**head, "choices": [opening]})
+        openings = dict(enumerate(layout.openings(body.n)))
         piece: tuple[int, Choice] | None = first
         try:
             while piece:
                 index, choice = piece
+                if opening := openings.pop(index, None):
+                    # The SDK's stream helper keeps a choice's unknown fields from its first chunk only.
+                    yield encode_event({**head, "choices": [opening | our_fields(choice.delta) | _verdict(choice)]})
                 yield encode_event(
                     {**head, "choices": [_with_ours(layout.chunk(index, choice.delta), "delta", choice)]}
                 )
@@ -54,6 +56,8 @@ def _with_ours(laid_out: Json, part: str, choice: Choice) -> Json:
         laid_out[part] |= {"refusal": choice.refusal, "content": choice.delta.text or None}
     if choice.is_filtered:
         laid_out["finish_reason"] = "content_filter"
-    if choice.delta.finish_reason:
-        laid_out |= {"repaired": bool(choice.changes), "changes": choice.changes}
-    return laid_out
+    return laid_out | _verdict(choice)
+
+
+def _verdict(choice: Choice) -> Json:
+    return {"repaired": bool(choice.changes), "changes": choice.changes} if choice.delta.finish_reason else {}

@@ -1,5 +1,6 @@
 """Which scalars a node takes as they are, and what else a scalar that it does not take can mean."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from strictserve_grammar.scalars.derivatives import matches
 from strictserve_grammar.scalars.terms import ANYTHING, Kind
 
 _LITERALS = {"true": True, "false": False, "null": None}
+_YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:([ T])(?=\d\d:)|\Z)")
 
 
 def takes(node: Node, value: Any, rejected: Collection[str] | None = None) -> bool:
@@ -48,6 +50,8 @@ def _respelled(node: Node, value: Any) -> Iterator[Any]:
             yield _LITERALS[text.lower()]
         same_letters = [word for word in listed if word.casefold() == text.casefold()]
         yield from same_letters or (word for word in listed if folded(word) == folded(text))
+        # With the year first, a date has one reading.
+        yield _YEAR_FIRST.sub(lambda date: f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}{'T' if date[4] else ''}", text)
         yield text
     elif value is None or isinstance(value, bool):
         yield from (word for word in listed if word.lower() == spell(value))
