@@ -118,7 +118,7 @@ def _kind(stated: Any, param: str) -> str:
         raise _invalid(param, "must be an object")
     kind: str = stated.get("type") or "function"
     if kind not in ("function", "custom"):
-        message = f"{param} has the type {kind!r}, but this server runs no tools itself. Use 'function' or 'custom'."
+        message = f"{param} must have the type 'function' or 'custom', not {kind!r}: this server hosts no tools."
         raise ApiError(message, param=f"{param}.type", code="unsupported_parameter")
     return kind
 
