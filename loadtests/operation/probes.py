@@ -53,7 +53,18 @@ def _tool(tag: str) -> tuple[Json, str]:
 
 def _responses(tag: str) -> tuple[Json, str]:
     schema, valid = _sizes(tag)
-    return {"text": {"format": {"type": "json_schema", "name": "form", "schema": schema}}}, valid
+    text = {"format": {"type": "json_schema", "name": "form", "schema": schema}}
+    return {"input": _MESSAGES, "text": text, "max_output_tokens": 100, "schema_in_prompt": False}, valid
+
+
+def _extractions(tag: str) -> tuple[Json, str]:
+    schema, valid = _sizes(tag)
+    return {"inputs": ["One", "Two"], "schema": schema, "schema_in_prompt": False}, f"{valid}\n{valid}"
+
+
+def _decisions(tag: str) -> tuple[Json, str]:
+    question = {"type": "choice", "instructions": "Which?", "choices": [{"value": f"{tag} {end}"} for end in "ab"]}
+    return {"input": "Pick one.", "questions": [question]}, f"{tag} [ab]"
 
 
 def _outputs(valid: str, **constraint: Any) -> tuple[Json, str]:
@@ -66,6 +77,8 @@ KINDS: dict[str, Callable[[str], tuple[Json, str]]] = {
     "scored": _scored,
     "tool": _tool,
     "responses": _responses,
+    "extractions": _extractions,
+    "decisions": _decisions,
     "regex": lambda tag: _outputs(rf"\d{{4}}-{tag}", regex=f"[0-9]{{4}}-{tag}"),
     "choice": lambda tag: _outputs(f"(yes|no) {tag}", choice=[f"yes {tag}", f"no {tag}"]),
     "gbnf": lambda tag: _outputs(rf"\d[+*]\d={tag}", grammar=f'root ::= [0-9] ("+" | "*") [0-9] "={tag}"'),
@@ -93,8 +106,7 @@ KINDS: dict[str, Callable[[str], tuple[Json, str]]] = {
 
 def probe(kind: str, number: int, stream: bool = True) -> Probe:
     fields, valid = KINDS[kind](f"form{number}")
-    if kind == "responses":
-        body = {"input": _MESSAGES, "max_output_tokens": 100, "schema_in_prompt": False, **fields}
-        return Probe(kind, body, re.compile(valid), "/v1/responses")
+    if kind in ("responses", "extractions", "decisions"):
+        return Probe(kind, fields, re.compile(valid), f"/v1/{kind}")
     body = {"messages": _MESSAGES, "max_tokens": 100, "stream": stream, "schema_in_prompt": False, **fields}
     return Probe(kind, body, re.compile(valid))

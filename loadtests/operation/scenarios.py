@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import random
 import statistics
 import subprocess
@@ -75,12 +76,13 @@ async def schemathesis(server: Server, options: Namespace) -> Result:
     flags = f"--checks not_a_server_error --max-examples {options.examples} --seed 0 --request-timeout 240 --no-color"
     command = [str(Path(sys.executable).with_name("schemathesis")), "run", f"{server.url}/openapi.json", *flags.split()]
     before = server.metric("strictserve_failures_total")
+    variables = {**os.environ, "SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py"))}
     with (options.out / "schemathesis.log").open("w") as log:
-        ran = await asyncio.to_thread(subprocess.run, command, stdout=log, stderr=log, cwd=options.out)
+        ran = await asyncio.to_thread(subprocess.run, command, stdout=log, stderr=log, cwd=options.out, env=variables)
     # This also sees an error inside a stream, whose status is 200.
     failures = server.metric("strictserve_failures_total") - before
     lines = (options.out / "schemathesis.log").read_text().splitlines()
-    summary = "; ".join(line.strip() for line in lines if " generated" in line or "Tested:" in line)
+    summary = "; ".join(line.strip() for line in lines if " generated, " in line or line.strip().startswith("Tested:"))
     return ran.returncode == 0 and not failures, f"{summary}. The server counted {failures:.0f} failures"
 
 

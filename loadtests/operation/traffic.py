@@ -77,7 +77,7 @@ class Traffic:
             return f"status {response.status}"
         if error := next((reply["error"] for reply in replies if reply.get("error")), None):
             return f"error {error['code']}"
-        text, ending = _chat_answer(replies) if probe.path == CHAT else _response_answer(replies[0])
+        text, ending = _chat_answer(replies) if probe.path == CHAT else _other_answer(probe.kind, replies[0])
         if ending not in ("stop", "tool_calls", "completed"):
             return f"ended with {ending}"
         if probe.valid.fullmatch(text):
@@ -96,7 +96,12 @@ def _chat_answer(replies: list[Json]) -> tuple[str, str | None]:
     return text, ending
 
 
-def _response_answer(reply: Json) -> tuple[str, str | None]:
+def _other_answer(kind: str, reply: Json) -> tuple[str, str | None]:
+    if kind == "decisions":
+        return reply["answers"][0]["choice"], "stop"
+    if kind == "extractions":
+        ending = next((item["error"]["code"] for item in reply["data"] if "error" in item), "stop")
+        return "\n".join(json.dumps(item.get("value")) for item in reply["data"]), ending
     return "".join(part["text"] for item in reply["output"] for part in item["content"]), reply["status"]
 
 

@@ -17,8 +17,6 @@ _FORMAT_VARIABLE = "STRICTSERVE_LOG_FORMAT"
 def set_up_logs(log_format: str) -> None:
     os.environ[_FORMAT_VARIABLE] = log_format
     os.environ.setdefault("VLLM_LOGGING_CONFIG_PATH", str(Path(__file__).with_name("vllm_logging.json")))
-    if log_format == "json":
-        os.environ.setdefault("TQDM_DISABLE", "1")
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter())
     logging.basicConfig(handlers=[handler], force=True)

@@ -1,0 +1,23 @@
+"""Schemathesis loads this. It keeps generated requests short, and lets most of them past the first check."""
+
+from typing import Any
+
+import schemathesis
+
+_MOST_TOKENS = 4
+_LIMIT_FIELD = {"/v1/responses": "max_output_tokens", "/v1/decisions": None, "/v1/schemas/check": None}
+
+
+@schemathesis.hook
+def before_call(context: schemathesis.HookContext, case: schemathesis.Case[Any], kwargs: dict[str, Any]) -> None:
+    body = case.body
+    if not isinstance(body, dict):
+        return
+    # A made-up name is a 404 before anything else is looked at.
+    if isinstance(body.get("model"), str):
+        del body["model"]
+    if field := _LIMIT_FIELD.get(case.path, "max_tokens"):
+        body[field] = _MOST_TOKENS if body.get(field) is None else body[field]
+    for field in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
+        if isinstance(body.get(field), int | float) and body[field] > _MOST_TOKENS:
+            body[field] = _MOST_TOKENS
