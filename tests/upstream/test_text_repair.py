@@ -11,6 +11,8 @@ MOOD = ("choice", ["positive", "negative", "not sure"])
 SUM = ("grammar", 'root ::= term (" " [-+*] " " term)*\nterm ::= [0-9]+ | "(" root ")"')
 ROWS = ("grammar", 'root ::= ([a-z]+ "," [0-9]+ "\\n")+')
 AGE = ("template", {"text": "Age: {age} years.", "slots": {"age": {"regex": "[0-9]{1,2}"}}})
+AGE_TAG = {"begin": "<f>", "schema": {"properties": {"age": {"type": "integer"}}, "type": "object"}, "end": "</f>"}
+TAGGED = ("structural_tag", {"structures": [AGE_TAG], "triggers": ["<f"]})
 SHELL = ("shell", {"commands": {"ls": {"flags": ["-l"], "max_args": 1}}})
 
 
@@ -53,6 +55,8 @@ def test_an_answer_inside_other_text_needs_no_model(constraint, draft, meant):
         (ROWS, "a,1\nb,2\nc,x\nd,4\n", "a,1\nb,2\nc,"),
         (MOOD, "It is not positive.", ""),
         (MOOD, "negligible", ""),
+        (TAGGED, 'Ok `so` <f>{"age": "31"}</f>', 'Ok `so` <f>{"age":'),
+        (("regex", r'[a-z" ]+(=\d)?'), 'let "a" be=x', 'let "a" be='),
         (AGE, "Age: seventeen years.", "Age:"),
     ],
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from strictserve import instructions
 from strictserve.api.bodies import ChatBody
-from strictserve.constraints import Constraint
+from strictserve.constraints import ANY_OBJECT, Constraint
 from strictserve.tools.offer import Offer, Tool
 
 Json = dict[str, Any]
@@ -50,6 +50,8 @@ def upstream_request(body: ChatBody, messages: list[Json], content: Constraint |
 
 def demand_for(constraint: Constraint, quote: instructions.Quote) -> str:
     """A model that is not held to a structural tag has to be told of that too."""
+    if constraint.schema == json.dumps(ANY_OBJECT):  # A small model would copy so short a schema as its answer.
+        return "Answer with a JSON object."
     told = instructions.for_constraint(constraint, quote)
     return told or f"Answer with text that follows this structural tag:\n{quote(constraint.schema, constraint.param)}"
 

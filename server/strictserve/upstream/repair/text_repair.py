@@ -38,6 +38,8 @@ class TextRepair:
         outside = f"{text[first : fences[0][0]]}\n{text[fences[-1][1] :]}" if fences else text[first:]
         if may_refuse and prose.is_refusal(outside, has_answer=bool(fences)):
             raise prose.Refusal(text)
+        if self._kind == "structural_tag":  # Prose and fences may be a part of it, and so would pass by themselves.
+            return self._continued(self._follower.run(text, *whole), is_cut)
         if not fences:
             return self._from_prose(*whole, is_cut)
         bodies = [prose.trimmed(text, *span) for span in fences]
@@ -49,11 +51,13 @@ class TextRepair:
 
     def _from_prose(self, start: int, end: int, is_cut: bool) -> Repair:
         text = self._text
-        marked = [match.span(match.lastindex or 0) for match in _MARKED.finditer(text, start)]
-        if repair := self._among([span for span in marked if not self._is_denied(span[0])]):
-            return repair
         runs = [run for run in self._follower.runs(text, start, end) if not self._is_denied(run.start)]
         longest = _longest([Run(start, start), *runs])
+        # Quotes that the constraint itself takes set nothing apart.
+        marks = (match for match in _MARKED.finditer(text, start) if not longest.start <= match.start() < longest.end)
+        marked = [match.span(match.lastindex or 0) for match in marks]
+        if repair := self._among([span for span in marked if not self._is_denied(span[0])]):
+            return repair
         answers = [(run.start, run.whole_end) for run in runs if run.whole_end]
         if self._kind == "choice":
             answers += [word.span() for word in re.finditer(r"\w+", text) if self._respelled(word[0])]
