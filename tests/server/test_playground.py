@@ -19,12 +19,14 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from playwright.sync_api import expect, sync_playwright
 
+from loadtests.mock_upstream import MODEL as UPSTREAM_MODEL
+from loadtests.mock_upstream import completion
 from strictserve.admission import Admission
 from strictserve.api.gate import Gate
 from strictserve.api.routes import playground
 from strictserve_grammar import Compiler
 from tests.models import MODEL
-from tests.server.calls import CHAT, PET, STORY, closed, events, response_format, wait_for
+from tests.server.calls import CHAT, PET, closed, events, response_format, wait_for
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 KEY = "sk-playground-5f1c"
@@ -169,7 +171,7 @@ def test_the_tokens_marked_as_forced_are_those_that_the_matcher_forces(page):
 
 
 def test_the_answer_streams_and_can_be_stopped_or_cut(page):
-    enter(page, "Schema", STORY)
+    enter(page, "Regex", "Story: [a-z ]{900}")
     page.uncheck("#close")
     page.fill("#limit", "400")
     page.click("#run")
@@ -177,7 +179,7 @@ def test_the_answer_streams_and_can_be_stopped_or_cut(page):
     assert (page.text_content("#status"), page.text_content("#run")) == ("Running", "Stop")
     with page.expect_event("requestfailed", lambda request: request.url.endswith(CHAT)):
         page.keyboard.press("Escape")
-    assert outcome(page, "Stopped").startswith('{"story":')
+    assert outcome(page, "Stopped").startswith("Story: ")
     page.fill("#limit", "4")
     run(page, "Cut off")
 
@@ -244,6 +246,23 @@ def test_a_broken_stream_is_never_called_valid(page):
         page.route(f"**{CHAT}", reply)
         run(page, "Failed")
         assert (page.text_content("#answer-error"), page.text_content("#run")) == (message, "Run")
+
+
+def test_an_upstream_answer_lists_its_repairs_and_a_refusal_is_never_called_valid(page, upstream):
+    script = upstream.script(
+        completion(f'{MARKUP} {{"cat": true}}'),
+        completion({"content": None, "refusal": "No."}),
+    )
+    page.route(
+        f"**{CHAT}", lambda route: route.continue_(post_data={**route.request.post_data_json, "user": script.name})
+    )
+    page.select_option("#model", UPSTREAM_MODEL)
+    enter(page, "Schema", closed(cat={"type": "boolean"}))
+    assert run(page, "Valid, repaired") == '{"cat": true}'
+    assert [text.strip() for text in texts(page, "#changes :is(dt, dd)")] == ["stripped", f"was {MARKUP}"]
+    assert page.text_content("#saved") == "–"
+    assert run(page, "Failed") == ""
+    assert "No." in page.text_content("#answer-error")
 
 
 def test_markup_stays_text_and_characters_stay_whole(page):

@@ -36,7 +36,8 @@ export class Answer {
     if (!this.#tokens && choice.delta.content) box.append(choice.delta.content);
     if (isAtEnd) box.scrollTop = box.scrollHeight;
     this.#showCounts();
-    if (choice.slots) showSlots(choice.slots);
+    if (choice.slots) showPairs("slots", Object.entries(choice.slots));
+    if (choice.changes) showPairs("changes", choice.changes.map(describeChange));
     if (choice.field_scores) showScores(choice.field_scores);
     if (choice.finish_reason) this.#finish(choice);
   }
@@ -67,7 +68,7 @@ export class Answer {
 
   #finish(choice) {
     const isCut = choice.finish_reason === "length";
-    if (isCut) this.end("Cut off", "warning");
+    if (choice.finish_reason !== "stop") this.end("Cut off", "warning");
     else if (choice.closed_early) this.end("Valid, closed early", "warning");
     else this.end(choice.repaired ? "Valid, repaired" : "Valid", "good");
     const notes = [
@@ -75,7 +76,7 @@ export class Answer {
       choice.closed_early && "The token limit steered the answer to its end, so a value may have been cut short.",
       this.#isScored && "Scoring takes passes of its own, which are not counted here.",
       !JUMPS_FORWARD && "Jump-forward is off on this server, so a forced token takes a pass too.",
-      !this.#tokens && byId("answer").textContent && "This answer came without logprobs, so its tokens are not marked.",
+      !this.#tokens && byId("answer").textContent && "This answer has no logprobs, so its tokens are not marked.",
     ];
     byId("answer-note").textContent = notes.filter(Boolean).join(" ");
   }
@@ -87,7 +88,7 @@ export function clearAnswer() {
   byId("answer").ariaBusy = "false";
   byId("forced-name").textContent = "forced";
   byId("saved-name").textContent = "forward passes saved";
-  byId("slots").hidden = byId("scores").hidden = true;
+  for (const id of ["slots", "changes", "scores"]) byId(id).hidden = true;
 }
 
 // Logprob 0 is not enough: a model that is sure of a token can round to it.
@@ -100,8 +101,11 @@ function describe(token) {
   return `Sampled at ${chance(token)}${rival ? `, against ${quote(rival.token)} at ${chance(rival)}` : ""}`;
 }
 
-function showSlots(slots) {
-  const pair = ([name, text]) => [element("dt", { className: "code" }, name), element("dd", { className: "code" }, text)];
-  byId("slot-list").replaceChildren(...Object.entries(slots).flatMap(pair));
-  byId("slots").hidden = !Object.keys(slots).length;
+const describeChange = ({ action, pointer, was }) => [`${action} ${pointer}`.trim(), was ? `was ${was}` : ""];
+
+function showPairs(id, pairs) {
+  const code = { className: "code" };
+  const pair = ([name, text]) => [element("dt", code, name), element("dd", code, text)];
+  byId(id).querySelector("dl").replaceChildren(...pairs.flatMap(pair));
+  byId(id).hidden = !pairs.length;
 }

@@ -63,7 +63,7 @@ async function call(path, body, key, signal) {
   if (/[^ -~]/.test(key)) {
     throw new ApiError({ message: "The API key holds a character that is not plain ASCII.", code: "invalid_api_key" });
   }
-  const headers = { ...(key && { Authorization: `Bearer ${key}` }), ...(body && { "Content-Type": "application/json" }) };
+  const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const request = { method: body ? "POST" : "GET", body: body && asJson(body), headers, signal };
   const response = await fetch(`${BASE_URL}/${path}`, request).catch(() => {
     signal.throwIfAborted();

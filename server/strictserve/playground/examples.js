@@ -68,7 +68,7 @@ table  ::= "users" | "orders"`,
   {
     name: "Fill in a sentence",
     kind: "template",
-    prompt: "Tom is a black cat of 3 years. Describe him.",
+    prompt: "Describe Tom, my cat. He is a cat of 3 years.",
     source: `{
   "text": "{name} is a {animal}, and is {age} years old.",
   "slots": {
@@ -79,10 +79,10 @@ table  ::= "users" | "orders"`,
 }`,
   },
   {
-    name: "Sentiment",
+    name: "A capital",
     kind: "choice",
-    prompt: "How does this review feel? I loved every minute of it.",
-    source: "positive\nnegative\nneutral",
+    prompt: "What is the capital of Japan?",
+    source: "Kyoto\nOsaka\nTokyo",
   },
   {
     name: "A safe command",

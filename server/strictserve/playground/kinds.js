@@ -51,7 +51,7 @@ export const KINDS = {
   },
 };
 
-/** The schema without the wrappers that /v1/schemas/check also takes off, and where in the text a pointer into it is. */
+/** Takes off the wrappers that /v1/schemas/check does. `placeOf` finds a pointer into the schema in the text. */
 export function schemaIn(text) {
   const parsed = parse(text);
   let schema = parsed?.value ?? text;

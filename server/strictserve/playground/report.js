@@ -18,7 +18,7 @@ export function showReport(report, linkTo) {
     ["forced", report.forced_share, percent],
     [report.shapes === 1 ? "shape" : "shapes", report.shapes, large],
   ].filter(([, value]) => value !== null);
-  const figure = ([name, value, format]) => element("div", {}, element("dt", {}, name), element("dd", {}, format(value)));
+  const figure = ([name, value, write]) => element("div", {}, element("dt", {}, name), element("dd", {}, write(value)));
   const scored = report.scored_fields.map((field) => field.pointer || "the whole answer");
   show(
     VERDICTS[report.enforcement],
