@@ -81,8 +81,8 @@ table  ::= "users" | "orders"`,
   {
     name: "A capital",
     kind: "choice",
-    prompt: "What is the capital of Japan?",
-    source: "Kyoto\nOsaka\nTokyo",
+    prompt: "What is the capital of France?",
+    source: "Lyon\nMarseille\nParis",
   },
   {
     name: "A safe command",
