@@ -9,6 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from strictserve.batch.inputs import read_inputs
 from tests.server.calls import CHAT, PET, answer, chat_body, closed, document, refusal
 
 EXTRACTIONS = "/v1/extractions"
@@ -80,11 +81,11 @@ def test_the_command_picks_up_where_it_stopped_and_keeps_other_results_safe(extr
     (tmp_path / "in.jsonl").write_text("\r\n".join(rows), encoding="utf-16")
     output = tmp_path / "in.results.jsonl"
     done = extract("--batch-size", "2")
-    assert (done.returncode, "4/4" in done.stderr, "3 values and 1 errors" in done.stderr) == (1, True, True)
+    assert (done.returncode, "4/4" in done.stderr, "2 values and 2 errors" in done.stderr) == (1, True, True)
     whole = output.read_text()
     results = [json.loads(row) for row in whole.splitlines()]
     shapes = [(result["line"], result.get("id"), "value" in result) for result in results]
-    assert shapes == [(1, None, True), (3, None, False), (4, "b", True), (5, None, True)]
+    assert shapes == [(1, None, True), (3, None, False), (4, "b", True), (5, None, False)]
 
     # A finished row is kept as it is, and a torn one is done again.
     marked = whole.replace('"value"', '"seen": true, "value"', 1)
@@ -104,3 +105,9 @@ def test_the_command_names_what_stops_it(extract, tmp_path):
     assert "must be JSON Lines" in extract().stderr
     (tmp_path / "in.jsonl").write_text('"A cat"\n')
     assert "does not exist" in extract("--model", "other").stderr
+
+
+def test_records_are_sent_whole_unless_some_have_a_text(tmp_path):
+    (tmp_path / "in").write_text('{"pet": "cat"}\n')
+    assert [line.text for line in read_inputs(tmp_path / "in", None)] == ['{"pet": "cat"}']
+    assert [line.text for line in read_inputs(tmp_path / "in", "pet")] == ["cat"]

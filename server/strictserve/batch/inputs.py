@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ def read_inputs(path: Path, field: str | None) -> list[Line]:
         rows = decode(path.read_bytes(), errors="surrogateescape").split("\n")
     except (OSError, UnicodeError) as error:
         raise StartError(f"cannot read {path}: {error}") from None
+    # Once some lines have a text, one without it is a fault, and not a record to send whole.
+    field = field or ("text" if any(map(_has_text, rows)) else None)
     lines = [_read_line(number, row, field) for number, row in enumerate(rows, 1) if row.strip()]
     if not lines:
         raise StartError(f"{path} has no lines.")
@@ -49,6 +52,12 @@ def batches(lines: Sequence[Line], most: int) -> Iterator[list[Line]]:
         yield batch
 
 
+def _has_text(row: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(record := json.loads(row.lstrip("\ufeff")), dict) and "text" in record
+    return False
+
+
 def _read_line(number: int, row: str, field: str | None) -> Line:
     try:
         record = json.loads(row.lstrip("\ufeff"))  # Files that were joined keep their marks.
@@ -62,7 +71,7 @@ def _read_line(number: int, row: str, field: str | None) -> Line:
         return Line(number, record)
     if not isinstance(record, dict):
         return Line(number, row, fault=f"Line {number} must be a JSON string or object.")
-    text = record.get(field) if field else record.get("text", whole)
+    text = record.get(field) if field else whole
     if not isinstance(text, str):
-        return Line(number, row, record.get("id"), f"Line {number} has no text under {field or 'text'!r}.")
+        return Line(number, row, record.get("id"), f"Line {number} has no text under {field!r}.")
     return Line(number, text, record.get("id"))
