@@ -41,6 +41,8 @@ CASES = [
     ("regex", r"(?i)(?<word>é+)\p{Lu}\u{1F600}[\x{41}-\x{43}]", ["Éé" + "Z😀b"], ["é1😀b"]),
     ("regex", r"(?=.*\d)(?!.*x)\w{3}(?<!0)", ["a1b"], ["abc", "a1x", "a10"]),
     ("regex", r"a{,2}\{b}[^]", ["{b}\n", "aa{b}c"], ["aaa{b}c"]),
+    ("lark", 'start: "1" ("+" "1")* -> sum\n  | "1"', ["1", "1+1"], ["1+"]),
+    ("lark", "start: " + " ".join(f'["{each}"]' for each in "abcdefghijklmnopqrstuvwxyz"), ["", "almost"], ["ba"]),
     ("choice", ["", "yes", "yes.", "a|b"], ["", "yes", "yes.", "a|b"], ["ye", "Yes", "a"]),
     ("grammar", '# a: b\nroot ::= "a" # c\n  | [^\\x00-`b-\\U0010ffff-]{2} "\\n"', ["a", "aa\n"], ["", "bb\n"]),
     ("gbnf", 'root ::= my-list\nmy-list ::= "[" my-list{0,5} "]" | ', ["", "[[][[]]]"], ["[", "[" + "[]" * 6 + "]"]),

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from lark import Tree
+from lark.grammar import NonTerminal, RuleOptions
 from lark.load_grammar import GrammarBuilder
 
 from strictserve.isolation.validating.nodes import Choice, Grammar, Literal, Node, Preferred, Repeat, Rule, Sequence
@@ -24,7 +26,9 @@ class _Loader(GrammarBuilder):
 def read_lark(text: str, is_whole: bool) -> Grammar:
     loader = _Loader()
     loader.load_grammar(text)
-    definitions, expansions, ignored = loader.build().compile(["start"], set())
+    grammar = loader.build()
+    grammar.rule_defs += _groups_as_rules(grammar.rule_defs)
+    definitions, expansions, ignored = grammar.compile(["start"], set())
     terminals = {each.name: _terminal(each.pattern, is_whole) for each in definitions}
     gap = [Repeat(Choice([terminals[name] for name in ignored]))] if ignored else []
     rules = Rules()
@@ -36,6 +40,19 @@ def read_lark(text: str, is_whole: bool) -> Grammar:
         assert isinstance(options, Choice)
         options.parts.append(Sequence(parts))
     return grammar_of(Rule(Sequence([rules["start"], *gap])))
+
+
+def _groups_as_rules(definitions: list[Any]) -> list[Any]:
+    """Left in place, groups and optional parts are multiplied out, which explodes, and fails where two results agree."""
+    made: list[Any] = []
+    bodies = [body for _, parameters, body, _ in definitions if body is not None and not parameters]
+    for parts in [each.children for body in bodies for each in body.find_data("expansion")]:
+        for place, part in enumerate(parts):
+            if part.data != "value" and len(parts) > 1:
+                name = f"__part{len(made)}"
+                made.append((name, (), Tree("expansions", [Tree("expansion", [part])]), RuleOptions()))
+                parts[place] = Tree("value", [NonTerminal(name)])
+    return made
 
 
 def _terminal(pattern: Any, is_whole: bool) -> Node:
