@@ -43,7 +43,7 @@ def read_lark(text: str, is_whole: bool) -> Grammar:
 
 
 def _groups_as_rules(definitions: list[Any]) -> list[Any]:
-    """Left in place, groups and optional parts are multiplied out, which explodes, and fails where two results agree."""
+    """Left in place, they are multiplied out, which explodes, and fails where two of the results are equal."""
     made: list[Any] = []
     bodies = [body for _, parameters, body, _ in definitions if body is not None and not parameters]
     for parts in [each.children for body in bodies for each in body.find_data("expansion")]:
