@@ -10,13 +10,15 @@ _LIMIT_FIELD = {"/v1/responses": "max_output_tokens", "/v1/decisions": None, "/v
 
 @schemathesis.hook
 def before_call(context: schemathesis.HookContext, case: schemathesis.Case[Any], kwargs: dict[str, Any]) -> None:
-    body = case.body
-    if not isinstance(body, dict):
-        return
+    if isinstance(case.body, dict):
+        _shorten(case.path, case.body)
+
+
+def _shorten(path: str, body: dict[str, Any]) -> None:
     # A made-up name is a 404 before anything else is looked at.
     if isinstance(body.get("model"), str):
         del body["model"]
-    if field := _LIMIT_FIELD.get(case.path, "max_tokens"):
+    if field := _LIMIT_FIELD.get(path, "max_tokens"):
         body[field] = _MOST_TOKENS if body.get(field) is None else body[field]
     for field in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
         if isinstance(body.get(field), int | float) and body[field] > _MOST_TOKENS:

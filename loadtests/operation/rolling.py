@@ -24,7 +24,7 @@ async def rolling(command: Sequence[str], options: Namespace) -> Result:
 
     def streamed() -> tuple[Probe, None]:
         probe, _ = draw()
-        return replace(probe, body=probe.body | {"stream": probe.path == CHAT}), None
+        return replace(probe, body=probe.body | {"stream": True}) if probe.path == CHAT else probe, None
 
     with ExitStack() as stack:
 
