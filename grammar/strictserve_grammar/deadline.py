@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import local
 
+from strictserve_grammar.clock import working_seconds
 from strictserve_grammar.errors import TextError
 
 # Processor time, so that a busy machine does not fail honest grammars.
@@ -26,7 +27,7 @@ def running() -> Iterator[None]:
     """Within another deadline, that one holds."""
     outer = _ends.processor, _ends.wall
     if _ends.processor == math.inf:
-        _ends.processor, _ends.wall = time.thread_time() + SECONDS, time.monotonic() + SECONDS
+        _ends.processor, _ends.wall = working_seconds() + SECONDS, time.monotonic() + SECONDS
     try:
         yield
     finally:
@@ -44,6 +45,6 @@ def unchecked() -> Iterator[None]:
 
 
 def check() -> None:
-    if time.monotonic() > _ends.wall and time.thread_time() > _ends.processor:
+    if time.monotonic() > _ends.wall and working_seconds() > _ends.processor:
         cause = f"Finding the tokens that may come next took more than {SECONDS:g} s"
         raise TextError(cause, way_out="Make the grammar less ambiguous, or lower its counts.")

@@ -1,7 +1,6 @@
 """Our matcher, behind the interface that vLLM's scheduler drives."""
 
 import logging
-import time
 from collections import deque
 from collections.abc import Callable
 from itertools import takewhile
@@ -15,6 +14,7 @@ from strictserve.engine.branches import BranchMatcher
 from strictserve.engine.messages import Outcome
 from strictserve.generation import GrammarEnding
 from strictserve_grammar import Compiler, ConstraintError, Matcher
+from strictserve_grammar.clock import working_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -88,10 +88,10 @@ class Follower(StructuredOutputGrammar):
     def _guarded(self, step: Callable[[], Result]) -> Result | None:
         if self.failed:
             return None
-        started = time.thread_time()
+        started = working_seconds()
         try:
             result = step()
-            if time.thread_time() - started <= MASK_SECONDS:
+            if working_seconds() - started <= MASK_SECONDS:
                 return result
             self._cause = f"one token's mask took more than {MASK_SECONDS:g} s"
         except ConstraintError as error:
