@@ -5,7 +5,8 @@ set -euo pipefail
 
 if [[ $(command -v chromium curl haproxy prometheus promtool | wc -l) != 5 ]]; then
     apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium curl haproxy prometheus >/dev/null
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        chromium curl fonts-dejavu-core fonts-inter fonts-jetbrains-mono haproxy prometheus >/dev/null
 fi
 if [[ ! -x .venv/tools/bin/helm ]]; then
     micromamba create --yes --quiet --prefix "$PWD/.venv/tools" --channel conda-forge \
