@@ -3,12 +3,10 @@
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-
-import psutil
 
 from loadtests.driver import Target
 from loadtests.servers import Server, launch, strictserve_command
@@ -39,12 +37,7 @@ class Contender:
         return {name: self.server.metric(metric) for name, metric in self.counters.items()} if self.server else {}
 
     def memory_bytes(self) -> int:
-        """Of all its processes, each shared page counted once."""
-        total = 0
-        for process in self.server.processes() if self.server else ():
-            with suppress(psutil.Error):
-                total += process.memory_full_info().pss
-        return total
+        return self.server.memory_bytes() if self.server else 0
 
 
 def start_ours(stack: ExitStack, model: str, flags: Sequence[str], logs: Path) -> Contender:

@@ -59,3 +59,7 @@ def escape_pointer(name: str) -> str:
 
 class TokenizerError(ValueError):
     """A tokenizer cannot be masked correctly."""
+
+
+def below(pointer: str, step: str | int) -> str:
+    return f"{pointer}/{escape_pointer(str(step))}"

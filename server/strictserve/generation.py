@@ -62,6 +62,11 @@ class TokenLogprob:
     logprob: float
     likeliest: list[tuple[int, float]]
 
+    @classmethod
+    def certain(cls, token: int, most_listed: int) -> "TokenLogprob":
+        """For a token that was not sampled, which is its own only candidate."""
+        return cls(token, 0.0, [(token, 0.0)][:most_listed])
+
 
 @dataclass(frozen=True)
 class Call:

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
+from strictserve_grammar.errors import below
+
 _DRAFTS = {"draft-03": 4, "draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
 _MAPS_OF_SCHEMAS = {"$defs", "definitions", "properties", "patternProperties", "dependencies", "dependentSchemas"}
 _HOLDERS_OF_SCHEMAS = {
@@ -32,8 +34,7 @@ class Location(NamedTuple):
 
     def child(self, step: str | int) -> "Location":
         schema = self.schema[step]
-        escaped = step if isinstance(step, int) else step.replace("~", "~0").replace("/", "~1")
-        pointer = f"{self.pointer}/{escaped}"
+        pointer = below(self.pointer, step)
         if isinstance(schema, dict) and ("$id" in schema or "id" in schema):
             uri = _identifier(schema, self.resource.draft).partition("#")[0]
             if uri:

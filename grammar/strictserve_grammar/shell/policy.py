@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from strictserve_grammar.errors import ConstraintError
+from strictserve_grammar.errors import ConstraintError, below
 
 DEFAULT_ARGUMENT = "[A-Za-z0-9_./][A-Za-z0-9_./-]*"
 MAX_COUNT = 1000
@@ -55,7 +55,7 @@ def read_policy(policy: Any) -> Policy:
         way_out = 'Write it as {"ls": {"flags": ["-l"], "max_args": 1}}.'
         raise ConstraintError("A shell policy needs an object of one or more `commands`", "/commands", None, way_out)
     return Policy(
-        [_command(name, rules, _below("/commands", name)) for name, rules in commands.items()],
+        [_command(name, rules, below("/commands", name)) for name, rules in commands.items()],
         _count(policy, "max_pipes", 0, ""),
     )
 
@@ -91,7 +91,7 @@ def _switches(rules: dict[str, Any], pointer: str) -> dict[str, Pattern | None]:
     if not isinstance(options := rules.get("options", {}), dict):
         raise ConstraintError("`options` must map each option to the pattern of its value", f"{pointer}/options")
     for option, pattern in options.items():
-        place = _below(f"{pointer}/options", option)
+        place = below(f"{pointer}/options", option)
         if not isinstance(option, str) or not OPTION.fullmatch(option):
             raise ConstraintError(f"{option!r} is not an option", place, way_out="Write it as `-n` or `--lines=`.")
         if option in switches:
@@ -125,7 +125,7 @@ def _require_keys(value: Any, known: Collection[str], pointer: str) -> None:
     for key in value:
         if key not in known:
             way_out = _suggestion(str(key), known) or f"The keys here are {', '.join(known)}."
-            raise ConstraintError(f"A shell policy has no key {key!r}", _below(pointer, key), way_out=way_out)
+            raise ConstraintError(f"A shell policy has no key {key!r}", below(pointer, key), way_out=way_out)
 
 
 def _strings(rules: dict[str, Any], key: str, pointer: str) -> list[str]:
@@ -143,7 +143,3 @@ def _count(rules: dict[str, Any], key: str, default: int, pointer: str) -> int:
 
 def _suggestion(word: str, known: Collection[str]) -> str:
     return "".join(f"Did you mean `{near}`?" for near in difflib.get_close_matches(word, known, 1))
-
-
-def _below(pointer: str, key: Any) -> str:
-    return f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from fastapi import FastAPI
-from pydantic_core import to_json
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
@@ -18,6 +17,7 @@ from strictserve import metrics
 from strictserve.admission import Admission, Ticket, current_ticket, shutting_down
 from strictserve.api.failures import as_api_error, as_response
 from strictserve.api.intake import CLIENT_CLOSED_REQUEST
+from strictserve.api.replies import LAST_EVENT, encode_event
 from strictserve.errors import ApiError
 
 logger = logging.getLogger(__name__)
@@ -117,5 +117,5 @@ class _Reply:
         if not self._ticket.has_replied:
             await as_response(failure)(scope, receive, self)
         elif self._is_event_stream:
-            event = b"data: " + to_json(failure.body(), ensure_ascii=True) + b"\n\ndata: [DONE]\n\n"
+            event = encode_event(failure.body()) + LAST_EVENT
             await self({"type": "http.response.body", "body": event})

@@ -18,6 +18,8 @@ from strictserve.service import Order, Service
 
 Pieces = AsyncGenerator[tuple[int, Delta]]
 
+LAST_EVENT = b"data: [DONE]\n\n"
+
 
 async def reply(service: Service, body: GenerationBody, order: Order, layout: Layout) -> Response:
     answers = _Answers(order, layout, body.model or service.engine.model_names[0])
@@ -73,7 +75,7 @@ class _Answers:
                 yield encode_event({**head, "choices": [], "usage": self._usage()})
         except Exception as error:
             yield encode_event(as_api_error(error).body())
-        yield b"data: [DONE]\n\n"
+        yield LAST_EVENT
 
     def _count(self, index: int, delta: Delta) -> None:
         self._completion_tokens += len(delta.tokens)

@@ -16,6 +16,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from strictserve import metrics
+from strictserve.admission import engine_dead
 from strictserve.engine.config import EngineSetup
 from strictserve.engine.messages import Outcome, as_branch_args, as_extra_args
 from strictserve.engine.outputs import OutputReader, raise_if_failed
@@ -63,7 +64,7 @@ class Engine:
         if 0 <= self._most_logprobs < (job.sampling.logprobs or 0):
             message = f"This server gives at most {self._most_logprobs} logprobs for a token."
             raise ApiError(message, param="logprobs", code="invalid_value")
-        reader = OutputReader(job, self.vocabulary, self.spelling)
+        reader = OutputReader(job, self.vocabulary)
         opening = job.ending.opening if isinstance(job.ending, GrammarEnding) else ()
         prompt = tokens_input([*job.prompt, *opening], cache_salt=job.cache_salt)
         with _as_api_errors():
@@ -121,7 +122,7 @@ def _as_api_errors() -> Iterator[None]:
     except GracefulHTTPError as error:
         raise ApiError(str(error), status=error.http_status) from None
     except EngineDeadError:
-        raise ApiError("The engine has stopped.", code="engine_dead", status=503) from None
+        raise engine_dead() from None
 
 
 def branch_params(tokens: Sequence[int], trunk: bool) -> SamplingParams:

@@ -2,7 +2,6 @@
 
 import codecs
 import math
-from collections.abc import Callable
 from typing import Any
 
 from vllm.outputs import CompletionOutput, RequestOutput
@@ -18,10 +17,9 @@ _LEAST_LOGPROB = -9999.0
 
 
 class OutputReader:
-    def __init__(self, job: Job, vocabulary: Vocabulary, spelling: Callable[[int], bytes]) -> None:
+    def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
         self._job = job
         self._vocabulary = vocabulary
-        self._spelling = spelling
         self._is_constrained = isinstance(job.ending, GrammarEnding)
         self._unsent_opening = job.ending.opening if isinstance(job.ending, GrammarEnding) else ()
         self._decoded_tokens = 0
@@ -51,14 +49,13 @@ class OutputReader:
 
     def _document_text(self, tokens: list[int]) -> str:
         """The very bytes that the matcher saw, and the names of markers. A tokenizer's decoding may tidy spaces."""
-        ends = self._vocabulary.end_tokens
-        return self._decoder.decode(b"".join(self._spelling(token) for token in tokens if token not in ends))
+        return self._decoder.decode(b"".join(map(self._vocabulary.text_bytes, tokens)))
 
     def _logprobs(self, opening: tuple[int, ...], completion: CompletionOutput) -> list[TokenLogprob]:
         wanted = self._job.sampling.logprobs
         if wanted is None:
             return []
-        rows = [TokenLogprob(token, 0.0, [(token, 0.0)][:wanted]) for token in opening]
+        rows = [TokenLogprob.certain(token, wanted) for token in opening]
         for token, candidates in zip(completion.token_ids, completion.logprobs, strict=True):
             rows.append(TokenLogprob(token, max(candidates[token].logprob, _LEAST_LOGPROB), _best(candidates, wanted)))
         if completion.finish_reason == "stop" and rows and rows[-1].token in self._vocabulary.end_tokens:

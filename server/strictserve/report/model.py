@@ -39,7 +39,3 @@ class Report:
     scored_fields: list[ScoredField] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     graph: str | None = None
-
-
-def below(pointer: str, key: str) -> str:
-    return f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"

@@ -1,6 +1,6 @@
 """Counts the ways in which a document's keys can be present or absent."""
 
-from strictserve.report.model import below
+from strictserve_grammar.errors import below
 from strictserve_grammar.form import ROOT, Form
 
 MOST_SHAPES = 10**300  # Still a number to a reader of JSON that has only floats.

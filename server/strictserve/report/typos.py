@@ -4,8 +4,9 @@ import difflib
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from strictserve.report.model import Finding, below
+from strictserve.report.model import Finding
 from strictserve.report.walk import Subschema, Subschemas, types_of
+from strictserve_grammar.errors import below
 from strictserve_grammar.scalars import StringSet
 from strictserve_grammar.schema.keywords import EXPECTATIONS
 from strictserve_grammar.schema.references import Location

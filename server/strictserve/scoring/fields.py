@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 from urllib.parse import unquote
 
 from strictserve.scoring.values import as_text, constants_of
+from strictserve_grammar.errors import below
 from strictserve_grammar.form import ROOT, Form, ObjectShape
 
 Path = tuple[str, ...]
@@ -19,7 +21,7 @@ class Field:
 
     @property
     def pointer(self) -> str:
-        return "".join("/" + name.replace("~", "~0").replace("/", "~1") for name in self.path)
+        return reduce(below, self.path, "")
 
     @property
     def characters(self) -> int:

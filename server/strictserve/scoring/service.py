@@ -86,7 +86,8 @@ class Scoring:
             tokens = self._service.prompter.quoter.first_tokens(rest.answer, room)
             if len(tokens) <= min(room, order.max_tokens or room):
                 await self._service.last_check.require_valid(constraint, rest.answer)
-                rows = [] if order.sampling.logprobs is None else _certain(tokens, order.sampling.logprobs)
+                wanted = order.sampling.logprobs
+                rows = [] if wanted is None else [TokenLogprob.certain(token, wanted) for token in tokens]
                 whole = Delta(rest.answer, tokens, rows, "stop", cached_tokens=scores.cached_tokens)
                 for index in range(order.n):
                     yield index, replace(whole, field_scores=field_scores)
@@ -128,7 +129,3 @@ def _scorable(order: "Order") -> Constraint:
 def _ranked(logprobs: dict[str, float]) -> list[dict[str, Any]]:
     likeliest_first = sorted(logprobs, key=lambda text: -logprobs[text])
     return [{"value": json.loads(text), "probability": math.exp(logprobs[text])} for text in likeliest_first]
-
-
-def _certain(tokens: list[int], rivals: int) -> list[TokenLogprob]:
-    return [TokenLogprob(token, 0.0, [(token, 0.0)][:rivals]) for token in tokens]

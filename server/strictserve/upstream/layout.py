@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse, Response
 from strictserve.api.bodies import ChatBody
 from strictserve.api.failures import as_api_error
 from strictserve.api.layouts import ChatLayout, Json, our_fields
-from strictserve.api.replies import EventStream, encode_event
+from strictserve.api.replies import LAST_EVENT, EventStream, encode_event
 from strictserve.upstream.choices import Choice
 from strictserve.upstream.drafts import Usage
 from strictserve.upstream.service import Upstream
@@ -46,7 +46,7 @@ async def upstream_reply(upstream: Upstream, body: ChatBody) -> Response:
                 yield encode_event({**head, "choices": [], "usage": usage.as_json()})
         except Exception as error:
             yield encode_event(as_api_error(error).body())
-        yield b"data: [DONE]\n\n"
+        yield LAST_EVENT
 
     return EventStream(events(), pieces)
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from strictserve.upstream.repair.changes import Change, below
+from strictserve.upstream.repair.changes import Change
 from strictserve.upstream.repair.fits import ArrayFit, Fit, Score, total
 from strictserve.upstream.repair.values import Unreadable, identity, spell
+from strictserve_grammar.errors import below
 from strictserve_grammar.form import ArrayShape
 
 if TYPE_CHECKING:

@@ -17,10 +17,6 @@ class Change(NamedTuple):
         return {name: text.encode(errors="backslashreplace").decode() for name, text in fields.items()}
 
 
-def below(pointer: str, step: str | int) -> str:
-    return f"{pointer}/{str(step).replace('~', '~0').replace('/', '~1')}"
-
-
 def stripped(text: str, start: int, end: int) -> list[Change]:
     """For all that lies around `text[start:end]`."""
     return [Change("stripped", was=part) for part in (text[:start], text[end:]) if part]

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from strictserve.upstream.repair.changes import Change, below
+from strictserve.upstream.repair.changes import Change
 from strictserve.upstream.repair.fits import Fit, ObjectFit, Score, total
 from strictserve.upstream.repair.values import Unreadable, folded, spell
+from strictserve_grammar.errors import below
 from strictserve_grammar.form import Extra, ObjectShape
 from strictserve_grammar.scalars import StringSet
 
