@@ -23,8 +23,8 @@ from loadtests.contenders import (
 )
 from loadtests.driver import Target, drive
 from loadtests.report import Key, Tally
-from loadtests.servers import unwind_on_sigterm
 from loadtests.workloads import WORKLOADS
+from tests.support.servers import unwind_on_sigterm
 
 
 def main() -> None:

@@ -9,9 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from loadtests.driver import Target
-from loadtests.servers import Server, launch, strictserve_command
+from strictserve.engine.cpu.machine import Machine
 from strictserve.engine.environment import prepare_environment
-from strictserve.engine.machine import Machine
+from tests.support.servers import Server, launch, strictserve_command
 
 OURS, STOCK, LLAMA = "strictserve", "stock vLLM", "llama-server"
 

@@ -23,8 +23,8 @@ from loadtests import workloads
 from loadtests.contenders import SETTLE_SECONDS, shared_engine_flags, start_ours, start_stock
 from loadtests.driver import Target, whole_request_body
 from loadtests.report import table
-from loadtests.servers import unwind_on_sigterm
 from loadtests.workloads import Case, Json
+from tests.support.servers import unwind_on_sigterm
 
 _CONTEXT_TOKENS = 1000
 _INPUTS = 10
@@ -101,7 +101,7 @@ def _steps(ours: Client, stock: Client, note: Case, numbers: Iterator[int]) -> d
         "score 20, short": lambda: ours.chat(survey, score_fields=True),
         "stock 20, short": lambda: stock.chat(survey),
         "extraction": lambda: ours.extract(tickets),
-        "stock, ten calls": lambda: [stock.chat(ticket) for ticket in tickets],
+        "stock, ten calls": lambda: [stock.chat(context) for context in tickets],
         "tool call": lambda: ours.call_tool(routing),
         "stock tool call": lambda: stock.call_tool(routing),
     }

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from loadtests.contenders import start_ours
 from loadtests.driver import drive
-from loadtests.servers import unwind_on_sigterm
 from loadtests.workloads import Case
+from tests.support.servers import unwind_on_sigterm
 
 _STAGES = 10
 _CONCURRENCY = 32

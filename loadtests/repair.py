@@ -6,41 +6,23 @@ Fails unless every answer is valid, 99% of intact values are kept, and valid dra
 """
 
 import argparse
-import json
 import sys
 import tempfile
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import httpx
-import jsonschema
 
-from loadtests import servers
-from loadtests.damage import Case, damaged_cases, leaves, valid_cases
-from loadtests.mock_upstream import MODEL, MockUpstream, completion, mock_upstream
+from tests.support import servers
+from tests.support.damage import Case, damaged_cases, judge, valid_cases
+from tests.support.mock_upstream import MODEL, MockUpstream, completion, mock_upstream
 
 _LEAST_KEPT = 0.99
 _AT_ONCE = 8
 _PASSES = "strictserve_forward_passes_total"
 _WRITTEN = {"added", "rewritten", "completed"}
-
-
-def judge(case: Case, answer: str | None) -> Counter[str]:
-    counts = Counter(drafts=1, intact=len(case.intact), mendable=len(case.mendable))
-    try:
-        value = json.loads(answer or "")
-        # As decimals, since in binary 19.99 is no multiple of 0.01.
-        exact = [json.loads(text, parse_float=Decimal) for text in (answer or "", json.dumps(case.schema))]
-        jsonschema.validate(*exact, format_checker=jsonschema.FormatChecker())
-    except (ValueError, jsonschema.ValidationError):
-        return counts
-    found = {path: json.dumps(leaf) for path, leaf in leaves(value).items()}
-    for name, known in (("kept", case.intact), ("mended", case.mendable)):
-        counts[name] = sum(found.get(path) == json.dumps(leaf) for path, leaf in known.items())
-    return counts + Counter(valid=1)
 
 
 def _ask(url: str, upstream: MockUpstream, cases: list[Case]) -> list[dict[str, Any]]:

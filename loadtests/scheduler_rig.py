@@ -18,12 +18,12 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 from loadtests.workloads import Case
+from strictserve.core.generation import EngineRequest, GrammarEnding, Sampling
+from strictserve.core.settings import Settings
 from strictserve.engine.client import sampling_params
 from strictserve.engine.config import configure
-from strictserve.engine.scheduler import MaskingScheduler
-from strictserve.generation import GrammarEnding, Job, Sampling
-from strictserve.isolation.compiling import SchemaCompiler
-from strictserve.settings import Settings
+from strictserve.engine.scheduler.schedulers import MaskingScheduler
+from strictserve.workers.compiling import SchemaCompiler
 
 _BLOCK_TOKENS = 16  # A GPU's default.
 
@@ -79,5 +79,5 @@ class OurRig(StockRig):
 
     def request(self, case: Case) -> Request:
         compiled = self._compile(json.dumps(case.schema), False)
-        job = Job([], case.max_tokens, Sampling(), GrammarEnding(compiled.grammar, compiled.opening))
+        job = EngineRequest([], case.max_tokens, Sampling(), GrammarEnding(compiled.grammar, compiled.opening))
         return self._request(sampling_params(job, {}), compiled.opening)

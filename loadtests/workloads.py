@@ -102,7 +102,7 @@ def fresh(number: int) -> Case:
     """A ticket under a schema that no server has seen."""
     case = flat(number)
     assert case.truth is not None
-    schema = _record(**_TICKET["properties"], ticket={"type": "integer", "enum": [number]})
+    schema = _record(**_TICKET["properties"], context={"type": "integer", "enum": [number]})
     return Case(case.instructions, case.text, schema, case.max_tokens, {**case.truth, "ticket": number})
 
 

@@ -1,10 +1,10 @@
 """Turns constraints into token masks. It knows nothing of any server or inference engine."""
 
+from strictserve_grammar.base.errors import ConstraintError, TokenizerError
 from strictserve_grammar.compiler import Compiler
-from strictserve_grammar.errors import ConstraintError, TokenizerError
+from strictserve_grammar.frontends.rules.gbnf import grammar_dialect
 from strictserve_grammar.grammar import Grammar
 from strictserve_grammar.matcher import Matcher
-from strictserve_grammar.rules.gbnf import grammar_dialect
-from strictserve_grammar.vocabulary import Vocabulary
+from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 __all__ = ["Compiler", "ConstraintError", "Grammar", "Matcher", "TokenizerError", "Vocabulary", "grammar_dialect"]

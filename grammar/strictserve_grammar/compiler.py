@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, Self
 
+from strictserve_grammar.backends.ebnf import to_ebnf
+from strictserve_grammar.backends.lark import to_lark
+from strictserve_grammar.base.errors import ConstraintError, TextError
 from strictserve_grammar.cache import GrammarCache
-from strictserve_grammar.engines.ebnf import to_ebnf
-from strictserve_grammar.engines.lark import to_lark
-from strictserve_grammar.errors import ConstraintError, TextError
-from strictserve_grammar.form import Form
+from strictserve_grammar.frontends.rules.reader import ConstraintReader
+from strictserve_grammar.frontends.schema import limits
+from strictserve_grammar.frontends.schema.abilities import Abilities
+from strictserve_grammar.frontends.schema.normalise import normalise
+from strictserve_grammar.frontends.schema.parse import parse
 from strictserve_grammar.grammar import Engines, Grammar, Program, SchemaGrammar
+from strictserve_grammar.ir.scalars import ScalarError
+from strictserve_grammar.ir.schema import SchemaIR
 from strictserve_grammar.rule_grammar import RuleGrammar, RuleProgram, embed
-from strictserve_grammar.rules.reader import ConstraintReader
-from strictserve_grammar.scalars import ScalarError
-from strictserve_grammar.schema import limits
-from strictserve_grammar.schema.abilities import Abilities
-from strictserve_grammar.schema.normalise import normalise
-from strictserve_grammar.schema.parse import parse
-from strictserve_grammar.vocabulary import Vocabulary
+from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 _DEFAULT_CACHE_BYTES = 256 * 2**20
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
@@ -39,7 +39,7 @@ class Compiler:
     @classmethod
     def from_pretrained(cls, name: str, cache_bytes: int = _DEFAULT_CACHE_BYTES) -> Self:
         """For a model on the Hugging Face Hub or in a directory. Only its tokenizer and configuration are loaded."""
-        from strictserve_grammar.pretrained import load_vocabulary  # Compile workers do without the Hub's client.
+        from strictserve_grammar.vocab.pretrained import load_vocabulary  # Compile workers do without the Hub's client.
 
         return cls(load_vocabulary(name), cache_bytes)
 
@@ -61,7 +61,7 @@ class Compiler:
     def cfg(self, text: str, dialect: Literal["gbnf", "lark"] | None = None) -> Grammar:
         """A context-free grammar. By default its dialect is told from its text."""
         if dialect not in ("gbnf", "lark", None):
-            raise TextError(f"There is no dialect named {dialect!r}", way_out="Use gbnf or lark.")
+            raise TextError(f"There is no dialect named {dialect!r}", hint="Use gbnf or lark.")
         return self.constraint(dialect or "grammar", text)
 
     def template(self, text: str, slots: dict[str, dict[str, Any]]) -> Grammar:
@@ -89,12 +89,12 @@ class Compiler:
         grammar.matcher()  # Starts the engine here, not in the thread that decodes.
         return grammar
 
-    def form_of(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> Form:
+    def form_of(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> SchemaIR:
         """For the server's field scoring, which narrows the form before it compiles it."""
         with _refusing_hard_schemas():
             return normalise(parse(json.loads(_serialise(schema)), self._abilities), open_objects)
 
-    def from_form(self, form: Form) -> Grammar:
+    def from_form(self, form: SchemaIR) -> Grammar:
         with _refusing_hard_schemas():
             return self._link(Program(form, to_lark(form), to_ebnf(form)))
 
@@ -116,9 +116,9 @@ class Compiler:
             rules = reader.builder.finish(reader.read(kind, value))
             grammar = RuleGrammar(RuleProgram(rules, tuple(programs)), self._engines, schemas)
         except (RecursionError, OverflowError):
-            raise TextError("The constraint is nested too deeply", way_out="Flatten it.") from None
+            raise TextError("The constraint is nested too deeply", hint="Flatten it.") from None
         except ScalarError as error:
-            raise TextError(f"A pattern is too complex to follow: {error}", way_out="Simplify it.") from None
+            raise TextError(f"A pattern is too complex to follow: {error}", hint="Simplify it.") from None
         grammar.matcher().mask()  # A grammar that is too costly from its first token is refused now.
         return grammar
 
@@ -135,7 +135,7 @@ def _refusing_hard_schemas() -> Iterator[None]:
     except RecursionError:
         raise _too_deep() from None
     except ScalarError as error:
-        raise ConstraintError(f"A value cannot be enforced: {error}", way_out="Simplify its keywords.") from None
+        raise ConstraintError(f"A value cannot be enforced: {error}", hint="Simplify its keywords.") from None
 
 
 def _serialise(value: Any, noun: str = "schema") -> str:
@@ -145,11 +145,11 @@ def _serialise(value: Any, noun: str = "schema") -> str:
     except RecursionError:
         raise _too_deep() from None
     except (TypeError, ValueError) as error:
-        raise refusal(f"The {noun} is not JSON: {error}", way_out="Pass what json.loads would give.") from None
+        raise refusal(f"The {noun} is not JSON: {error}", hint="Pass what json.loads would give.") from None
     if len(text) > limits.SCHEMA_BYTES:
-        raise refusal(f"The {noun} is larger than {limits.SCHEMA_BYTES:,} bytes", way_out="Split the request.")
+        raise refusal(f"The {noun} is larger than {limits.SCHEMA_BYTES:,} bytes", hint="Split the request.")
     return text
 
 
 def _too_deep() -> ConstraintError:
-    return ConstraintError("The schema's values or references are nested too deeply", way_out="Flatten it.")
+    return ConstraintError("The schema's values or references are nested too deeply", hint="Flatten it.")

@@ -6,23 +6,23 @@ from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
-from strictserve_grammar.automaton.scanner import Scanner
-from strictserve_grammar.engines.forcing import Forcing
-from strictserve_grammar.engines.llg import LlguidanceEngine, LlguidanceGrammar, estimate_bytes
-from strictserve_grammar.engines.protocol import EngineMatcher
-from strictserve_grammar.form import Form
-from strictserve_grammar.guide import Guide, Lexicon
+from strictserve_grammar.backends.llguidance import LlguidanceEngine, LlguidanceGrammar, estimate_bytes
+from strictserve_grammar.ir.schema import SchemaIR
 from strictserve_grammar.matcher import Matcher
-from strictserve_grammar.vocabulary import Vocabulary
+from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
+from strictserve_grammar.matchers.forcing import Forcing
+from strictserve_grammar.matchers.json import JsonChecks, TokenIndex
+from strictserve_grammar.matchers.protocol import EngineMatcher
+from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from strictserve_grammar.engines.xgr import XgrammarEngine
+    from strictserve_grammar.backends.xgrammar import XgrammarEngine
 
 
 class Program(NamedTuple):
     """All that compiling produces. Unlike an engine's own objects, it can pass between processes."""
 
-    form: Form
+    form: SchemaIR
     lark: str
     ebnf: str | None
 
@@ -32,19 +32,21 @@ class Engines:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.lexicon = Lexicon(vocabulary)
+        self.lexicon = TokenIndex(vocabulary)
         self.forcing = Forcing(vocabulary)
         self.llguidance = LlguidanceEngine(vocabulary, self.forcing)
 
     @cached_property
     def xgrammar(self) -> "XgrammarEngine":
-        from strictserve_grammar.engines.xgr import XgrammarEngine  # Takes seconds, and compiling does not need it.
+        from strictserve_grammar.backends.xgrammar import (
+            XgrammarEngine,  # Takes seconds, and compiling does not need it.
+        )
 
         return XgrammarEngine(self.vocabulary, self.forcing)
 
     @cached_property
-    def scanner(self) -> Scanner:
-        return Scanner(self.lexicon)
+    def scanner(self) -> MaskBuilder:
+        return MaskBuilder(self.lexicon)
 
 
 class Grammar(ABC):
@@ -94,7 +96,7 @@ class SchemaGrammar(Grammar):
 
     def __init__(self, program: Program, engines: Engines) -> None:
         super().__init__(program, engines, estimate_bytes(program.lark))
-        self._guide = Guide(program.form, engines.lexicon)
+        self._guide = JsonChecks(program.form, engines.lexicon)
         # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
         self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
 

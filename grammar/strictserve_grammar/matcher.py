@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from strictserve_grammar.automaton.steering import RuleMatcher
-from strictserve_grammar.engines.protocol import EngineMatcher, Mask
-from strictserve_grammar.guide import GuidedMatcher
-from strictserve_grammar.vocabulary import Vocabulary
+from strictserve_grammar.matchers.earley.steering import RuleMatcher
+from strictserve_grammar.matchers.json import CheckedMatcher
+from strictserve_grammar.matchers.protocol import EngineMatcher, Mask
+from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 
 class Matcher:
@@ -28,7 +28,7 @@ class Matcher:
     @property
     def closed_early(self) -> bool:
         """Whether the token budget steered the output."""
-        return isinstance(self._engine, GuidedMatcher | RuleMatcher) and self._engine.closed_early
+        return isinstance(self._engine, CheckedMatcher | RuleMatcher) and self._engine.closed_early
 
     def mask(self) -> Mask:
         """Token t is allowed if bit t % 32 of word t // 32 is set."""

@@ -3,18 +3,18 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from strictserve_grammar.automaton import states
-from strictserve_grammar.automaton.embedded import Schema
-from strictserve_grammar.automaton.meters import Meters
-from strictserve_grammar.automaton.network import link
-from strictserve_grammar.automaton.position import Position, Setting
-from strictserve_grammar.automaton.steering import RuleMatcher, bounded_work
-from strictserve_grammar.engines.llg import LlguidanceGrammar, estimate_bytes
-from strictserve_grammar.errors import TextError
+from strictserve_grammar.backends.llguidance import LlguidanceGrammar, estimate_bytes
+from strictserve_grammar.base.errors import TextError
 from strictserve_grammar.grammar import Engines, Grammar, Program
-from strictserve_grammar.guide import Guide
-from strictserve_grammar.rules.symbols import MachineState, Rules, Symbol
-from strictserve_grammar.scalars.terms import Term
+from strictserve_grammar.ir.scalars.terms import Term
+from strictserve_grammar.ir.symbols import MachineState, Rules, Symbol
+from strictserve_grammar.matchers.earley import states
+from strictserve_grammar.matchers.earley.embedded import Schema
+from strictserve_grammar.matchers.earley.meters import Meters
+from strictserve_grammar.matchers.earley.network import link
+from strictserve_grammar.matchers.earley.position import Position, Setting
+from strictserve_grammar.matchers.earley.steering import RuleMatcher, bounded_work
+from strictserve_grammar.matchers.json import JsonChecks
 
 
 class RuleProgram(NamedTuple):
@@ -23,7 +23,7 @@ class RuleProgram(NamedTuple):
 
 
 def embed(index: int, program: Program, engines: Engines) -> Schema:
-    guide = Guide(program.form, engines.lexicon)
+    guide = JsonChecks(program.form, engines.lexicon)
     return Schema(index, program.form, guide, LlguidanceGrammar(engines.llguidance, program.lark))
 
 
@@ -52,7 +52,7 @@ class RuleGrammar(Grammar):
     def _start(self, max_tokens: int | None) -> RuleMatcher:
         if max_tokens is not None and max_tokens < self.min_tokens:
             cause = f"The shortest answer needs {self.min_tokens} tokens, but the limit is {max_tokens}"
-            raise TextError(cause, way_out=f"Allow at least {self.min_tokens} tokens.")
+            raise TextError(cause, hint=f"Allow at least {self.min_tokens} tokens.")
         if max_tokens is not None and self._setting.schemas:
             _ = self._engines.lexicon.classes  # Built now, not within the time of some mask.
         position = Position.enter(self._setting, self._state, self._meters)

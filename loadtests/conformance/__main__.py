@@ -11,8 +11,8 @@ import numpy as np
 from loadtests.conformance import contenders, report, scaling
 from loadtests.conformance.cases import Case, bench_cases, suite_cases
 from loadtests.conformance.replay import Outcome, Replayer
-from loadtests.conformance.walks import Walker
 from strictserve_grammar import Compiler, Vocabulary
+from tests.support.walks import Walker
 
 
 def main() -> None:

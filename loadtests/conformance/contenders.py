@@ -9,8 +9,8 @@ from huggingface_hub import hf_hub_download
 from llguidance import LLMatcher, LLTokenizer
 from llguidance.numpy import fill_next_token_bitmask
 
-from loadtests.conformance.walks import Cursor, Row
 from strictserve_grammar import Compiler, ConstraintError, Vocabulary
+from tests.support.walks import Cursor, Row
 
 
 class RefusedError(Exception):

@@ -7,9 +7,9 @@ from typing import Any
 
 from loadtests.conformance.contained import Contained, CrashError
 from loadtests.conformance.contenders import Compile, RefusedError
-from loadtests.conformance.judge import fault
-from loadtests.conformance.walks import BUDGET, Cursor, Row, StuckError, Walker
 from strictserve_grammar import ConstraintError
+from tests.support.judge import fault
+from tests.support.walks import BUDGET, Cursor, Row, StuckError, Walker
 
 Tokenized = list[tuple[list[int], bool]]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from loadtests.operation import scenarios
 from loadtests.operation.probes import KINDS
 from loadtests.operation.rolling import rolling
-from loadtests.servers import launch, strictserve_command, unwind_on_sigterm
+from tests.support.servers import launch, strictserve_command, unwind_on_sigterm
 
 # They share one server, in this order.
 _ON_ONE_SERVER = {

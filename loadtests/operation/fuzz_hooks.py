@@ -4,7 +4,7 @@ from typing import Any
 
 import schemathesis
 
-_MOST_TOKENS = 4
+_MAX_TOKENS = 4
 _LIMIT_FIELD = {"/v1/responses": "max_output_tokens", "/v1/decisions": None, "/v1/schemas/check": None}
 
 
@@ -19,7 +19,7 @@ def _shorten(path: str, body: dict[str, Any]) -> None:
     if isinstance(body.get("model"), str):
         del body["model"]
     if field := _LIMIT_FIELD.get(path, "max_tokens"):
-        body[field] = _MOST_TOKENS if body.get(field) is None else body[field]
+        body[field] = _MAX_TOKENS if body.get(field) is None else body[field]
     for field in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
-        if isinstance(body.get(field), int | float) and body[field] > _MOST_TOKENS:
-            body[field] = _MOST_TOKENS
+        if isinstance(body.get(field), int | float) and body[field] > _MAX_TOKENS:
+            body[field] = _MAX_TOKENS

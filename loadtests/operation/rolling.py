@@ -10,7 +10,7 @@ from dataclasses import replace
 from loadtests.operation.probes import CHAT, Probe
 from loadtests.operation.scenarios import SLOTS, Result, mixed
 from loadtests.operation.traffic import traffic_to
-from loadtests.servers import Server, balance, free_port, launch
+from tests.support.servers import Server, balance, free_port, launch
 
 # As in the Compose file.
 _STOPPING = ["--drain-delay=4", "--grace-period=120"]

@@ -17,14 +17,14 @@ import psutil
 
 from loadtests.operation.probes import Probe, probe
 from loadtests.operation.traffic import HUNG, HUNG_UP, INVALID, REFUSED, VALID, traffic_to
-from loadtests.servers import Server
+from tests.support.servers import Server
 
 Result = tuple[bool, str]
 
 SLOTS = 8
 MAX_QUEUE = 16
 
-_MOST_GROWTH = 0.05
+_MAX_GROWTH = 0.05
 _WARM_UP_SHARE = 0.2
 _new_numbers = itertools.count(1000)
 
@@ -66,7 +66,7 @@ async def overload(server: Server, options: Namespace) -> Result:
         arrivals.result()
     refusal = statistics.median(flood.refusal_seconds or [0])
     return (
-        flood.only(REFUSED) and flood.verdicts[REFUSED] > 0 and peak < before * (1 + _MOST_GROWTH),
+        flood.only(REFUSED) and flood.verdicts[REFUSED] > 0 and peak < before * (1 + _MAX_GROWTH),
         f"{10 * capacity:.1f} requests a second for {options.seconds:g} s: {flood}. "
         f"The median 429 took {refusal * 1000:.0f} ms. Memory {_change(before, peak)} at its peak",
     )
@@ -102,7 +102,7 @@ async def soak(server: Server, options: Namespace) -> Result:
     return (
         load.only(HUNG_UP, REFUSED)
         and load.valid_kinds == set(options.kinds)
-        and max(later) < warm * (1 + _MOST_GROWTH)
+        and max(later) < warm * (1 + _MAX_GROWTH)
         and not left,
         f"{options.soak_minutes:g} minutes, {len(load.valid_kinds)} kinds: {load}. After the first fifth, memory "
         f"{_change(warm, max(later))} at its peak and {_change(warm, later[-1])} at the end. {left:.0f} left in flight",

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from loadtests.servers import free_port, run
 from tests.deploy.programs import output_of, require
-from tests.server.calls import wait_for
+from tests.support.calls import wait_for
+from tests.support.servers import free_port, run
 
 CUSTOM_KINDS = {
     "LeaderWorkerSet": "leaderworkerset.x-k8s.io",

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from loadtests.servers import DEPLOY
 from tests.deploy.programs import output_of, require
+from tests.support.servers import DEPLOY
 
 RULES = DEPLOY / "helm/strictserve/files/alerts.yaml"
 

@@ -6,9 +6,9 @@ import json
 import pytest
 import yaml
 
-from loadtests.servers import DEPLOY
-from strictserve.commands.serve import add_parser
+from strictserve.cli.commands.serve import add_parser
 from tests.deploy.programs import output_of, require
+from tests.support.servers import DEPLOY
 
 CHART = DEPLOY / "helm/strictserve"
 PROFILES = ["cpu", "h100", "8xh100", "multinode"]

@@ -8,10 +8,10 @@ import signal
 import httpx
 import pytest
 
-from loadtests.servers import DEPLOY, balance
 from tests.deploy.programs import output_of, require
-from tests.server.calls import events
-from tests.server.gated import WORK, gated, until
+from tests.server.api.gated import WORK, gated, until
+from tests.support.calls import events
+from tests.support.servers import DEPLOY, balance
 
 
 def test_both_replicas_get_the_key_and_none_starts_without():

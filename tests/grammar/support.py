@@ -8,8 +8,8 @@ import numpy as np
 import sentencepiece
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from loadtests.conformance.walks import Cursor, Walker
 from strictserve_grammar import Compiler, Vocabulary
+from tests.support.walks import Cursor, Walker
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

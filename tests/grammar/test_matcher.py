@@ -5,7 +5,8 @@ import pytest
 from llguidance import LLParserLimits
 
 from strictserve_grammar import Compiler, ConstraintError
-from strictserve_grammar.engines import llg, xgr
+from strictserve_grammar.backends import llguidance as llg
+from strictserve_grammar.backends import xgrammar as xgr
 from tests.grammar.support import accepts, allowed, decode_with_jumps, default_compiler, record, small_vocabulary
 
 FLAT = record(

@@ -6,8 +6,9 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from strictserve.api import failures, routes
-from strictserve.service import Service
+from strictserve.api import errors as failures
+from strictserve.api import routes
+from strictserve.serving.generator import Service
 
 
 def build_app(service: Service) -> FastAPI:

@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
-from strictserve.errors import ApiError
+from strictserve.core.errors import ApiError
 
 MAX_BODY_BYTES = 8 << 20
 BODY_SECONDS = 60

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from strictserve.errors import ApiError
+from strictserve.core.errors import ApiError
 
 
 class ContentPart(BaseModel):

@@ -10,18 +10,20 @@ from fastapi.responses import JSONResponse, Response, StreamingResponse
 from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
-from strictserve.api.bodies import GenerationBody
-from strictserve.api.failures import as_api_error
-from strictserve.api.layouts import Json, Layout
-from strictserve.generation import Delta
-from strictserve.service import Order, Service
+from strictserve.api.errors import as_api_error
+from strictserve.api.formatters import Json, ResponseFormatter
+from strictserve.api.protocol import SamplingRequest
+from strictserve.core.generation import Delta
+from strictserve.serving.generator import GenerationRequest, Service
 
 Pieces = AsyncGenerator[tuple[int, Delta]]
 
 LAST_EVENT = b"data: [DONE]\n\n"
 
 
-async def reply(service: Service, body: GenerationBody, order: Order, layout: Layout) -> Response:
+async def reply(
+    service: Service, body: SamplingRequest, order: GenerationRequest, layout: ResponseFormatter
+) -> Response:
     answers = _Answers(order, layout, body.model or service.engine.model_names[0])
     pieces = service.answer(order)
     if not body.stream:
@@ -44,7 +46,7 @@ class EventStream(StreamingResponse):
 
 
 class _Answers:
-    def __init__(self, order: Order, layout: Layout, model: str) -> None:
+    def __init__(self, order: GenerationRequest, layout: ResponseFormatter, model: str) -> None:
         self._order = order
         self._layout = layout
         self._head = {"id": f"{layout.id_prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}

@@ -15,13 +15,13 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from strictserve import metrics
-from strictserve.admission import engine_dead
+from strictserve.core import metrics
+from strictserve.core.admission import engine_dead
+from strictserve.core.errors import ApiError, StartError
+from strictserve.core.generation import Delta, EngineRequest, GrammarEnding
 from strictserve.engine.config import EngineSetup
 from strictserve.engine.messages import Outcome, as_branch_args, as_extra_args
 from strictserve.engine.outputs import OutputReader, raise_if_failed
-from strictserve.errors import ApiError, StartError
-from strictserve.generation import Delta, GrammarEnding, Job
 
 _SCRAPE_WAIT_SECONDS = 0.5
 _SHUTDOWN_SECONDS = 15
@@ -59,7 +59,7 @@ class Engine:
         """A token's bytes, or its name if it adds none to the text."""
         return self.vocabulary.token_bytes(token) or (self.tokenizer.convert_ids_to_tokens(token) or "").encode()
 
-    async def generate(self, job: Job) -> AsyncGenerator[Delta]:
+    async def generate(self, job: EngineRequest) -> AsyncGenerator[Delta]:
         """Closing the generator aborts the request."""
         if 0 <= self._most_logprobs < (job.sampling.logprobs or 0):
             message = f"This server gives at most {self._most_logprobs} logprobs for a token."
@@ -137,7 +137,7 @@ def branch_params(tokens: Sequence[int], trunk: bool) -> SamplingParams:
     )
 
 
-def sampling_params(job: Job, model_defaults: dict[str, Any]) -> SamplingParams:
+def sampling_params(job: EngineRequest, model_defaults: dict[str, Any]) -> SamplingParams:
     fields = model_defaults | {name: value for name, value in asdict(job.sampling).items() if value is not None}
     if "seed" in fields:
         fields["seed"] %= 2**63  # vLLM reads -1 as no seed.

@@ -11,12 +11,12 @@ from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from strictserve.engine.machine import Machine
+from strictserve.core.errors import StartError
+from strictserve.core.limits import MAX_CANDIDATES
+from strictserve.core.settings import DEFAULT_MODEL, Settings
+from strictserve.engine.cpu.machine import Machine
 from strictserve.engine.messages import HookSettings
 from strictserve.engine.vocabulary import load_vocabulary
-from strictserve.errors import StartError
-from strictserve.scoring.limits import MOST_CANDIDATES
-from strictserve.settings import DEFAULT_MODEL, Settings
 from strictserve_grammar import TokenizerError, Vocabulary
 
 _REFUSED_FLAGS = {
@@ -55,8 +55,8 @@ def configure(flags: list[str], settings: Settings) -> EngineSetup:
     if current_platform.is_cpu() and config.compilation_config.mode == CompilationMode.NONE:
         # The sampler compiles its own kernels even so: a minute's stall, and a failure without a C++ compiler.
         os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
-    if 0 <= config.model_config.max_logprobs < MOST_CANDIDATES:
-        config.model_config.max_logprobs = MOST_CANDIDATES  # For branches. Callers keep the operator's limit.
+    if 0 <= config.model_config.max_logprobs < MAX_CANDIDATES:
+        config.model_config.max_logprobs = MAX_CANDIDATES  # For branches. Callers keep the operator's limit.
     jumps_off_because = _why_no_jumps(config) if settings.jump_forward else "--no-jump-forward"
     install_hooks(config, HookSettings(jumps_off_because is None, settings.grammar_cache_bytes))
     return EngineSetup(arguments, config, tokenizer, vocabulary, jumps_off_because)
@@ -64,8 +64,8 @@ def configure(flags: list[str], settings: Settings) -> EngineSetup:
 
 def install_hooks(config: VllmConfig, settings: HookSettings) -> None:
     scheduler = "AsyncMaskingScheduler" if config.scheduler_config.async_scheduling else "MaskingScheduler"
-    config.scheduler_config.scheduler_cls = f"strictserve.engine.scheduler.{scheduler}"
-    worker = "cpu_worker.MaskingCpuWorker" if current_platform.is_cpu() else "gpu_worker.MaskingGpuWorker"
+    config.scheduler_config.scheduler_cls = f"strictserve.engine.scheduler.schedulers.{scheduler}"
+    worker = "cpu.worker.MaskingCpuWorker" if current_platform.is_cpu() else "worker.gpu.MaskingGpuWorker"
     config.parallel_config.worker_cls = f"strictserve.engine.{worker}"
     settings.store_in(config.additional_config)
 

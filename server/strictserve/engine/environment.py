@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from strictserve.errors import StartError
+from strictserve.core.errors import StartError
 
 VLLM_VERSION = "0.32.0"
 

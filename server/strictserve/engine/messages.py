@@ -8,7 +8,7 @@ from typing import Any
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import GrammarOutput
 
-from strictserve.generation import GrammarEnding
+from strictserve.core.generation import GrammarEnding
 
 _KEY = "strictserve"
 _BRANCH_KEY = "strictserve_branch"

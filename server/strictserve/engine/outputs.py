@@ -6,10 +6,10 @@ from typing import Any
 
 from vllm.outputs import CompletionOutput, RequestOutput
 
-from strictserve import metrics
+from strictserve.core import metrics
+from strictserve.core.errors import ApiError
+from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, TokenLogprob
 from strictserve.engine.messages import Outcome
-from strictserve.errors import ApiError
-from strictserve.generation import Delta, GrammarEnding, Job, TokenLogprob
 from strictserve_grammar import Vocabulary
 
 # OpenAI's stand-in for minus infinity, which JSON cannot hold.
@@ -17,7 +17,7 @@ _LEAST_LOGPROB = -9999.0
 
 
 class OutputReader:
-    def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
+    def __init__(self, job: EngineRequest, vocabulary: Vocabulary) -> None:
         self._job = job
         self._vocabulary = vocabulary
         self._is_constrained = isinstance(job.ending, GrammarEnding)

@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter, Response
 
-from strictserve.api.bodies import ChatBody, CompletionBody
+from strictserve.api.formatters import ChatFormatter, CompletionFormatter
 from strictserve.api.intake import JsonRoute
-from strictserve.api.layouts import ChatLayout, CompletionLayout
-from strictserve.api.orders import chat_order, completion_order
+from strictserve.api.protocol import ChatCompletionRequest, CompletionRequest
 from strictserve.api.replies import reply
-from strictserve.service import Service
-from strictserve.upstream.layout import upstream_reply
+from strictserve.api.requests import chat_order, completion_order
+from strictserve.api.upstream import upstream_reply
+from strictserve.serving.generator import Service
 
 
 def routes(service: Service) -> APIRouter:
@@ -16,17 +16,19 @@ def routes(service: Service) -> APIRouter:
     engine = service.engine
 
     @router.post("/v1/chat/completions")
-    async def create_chat_completion(body: ChatBody) -> Response:
+    async def create_chat_completion(body: ChatCompletionRequest) -> Response:
         if service.upstream and body.model == service.upstream.model:
             return await upstream_reply(service.upstream, body)
         order = await chat_order(service, body)
-        return await reply(service, body, order, ChatLayout(engine.spelling, body.logprobs, body.include_reasoning))
+        return await reply(service, body, order, ChatFormatter(engine.spelling, body.logprobs, body.include_reasoning))
 
     @router.post("/v1/completions")
-    async def create_completion(body: CompletionBody) -> Response:
+    async def create_completion(body: CompletionRequest) -> Response:
         order = await completion_order(service, body)
         echoes = [echo(prompt) if body.echo else "" for prompt in body.prompts() for _ in range(body.n)]
-        return await reply(service, body, order, CompletionLayout(engine.spelling, body.logprobs is not None, echoes))
+        return await reply(
+            service, body, order, CompletionFormatter(engine.spelling, body.logprobs is not None, echoes)
+        )
 
     def echo(prompt: str | list[int]) -> str:
         return prompt if isinstance(prompt, str) else engine.tokenizer.decode(prompt)

@@ -6,20 +6,20 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from strictserve.api.bodies import Body
+from strictserve.api.evidence import Evidence, as_messages
 from strictserve.api.intake import JsonRoute
-from strictserve.api.orders import require_model
-from strictserve.decisions.deciding import decide
-from strictserve.decisions.evidence import Evidence, as_messages
-from strictserve.decisions.questions import AnyQuestion
-from strictserve.scoring.limits import MOST_FIELDS
-from strictserve.service import Service
+from strictserve.api.protocol import ApiModel
+from strictserve.api.requests import require_model
+from strictserve.core.limits import MAX_FIELDS
+from strictserve.features.decisions.deciding import decide
+from strictserve.features.decisions.questions import AnyQuestion
+from strictserve.serving.generator import Service
 
 
-class DecisionBody(Body):
+class DecisionRequest(ApiModel):
     model: str | None = None
     input: Evidence
-    questions: list[AnyQuestion] = Field(min_length=1, max_length=MOST_FIELDS)
+    questions: list[AnyQuestion] = Field(min_length=1, max_length=MAX_FIELDS)
     cache_salt: str | None = Field(None, min_length=1)
 
     # For OpenAI's own bookkeeping: clients send them, and they cannot change an answer.
@@ -32,7 +32,7 @@ def routes(service: Service) -> APIRouter:
     router = APIRouter(route_class=JsonRoute)
 
     @router.post("/v1/decisions")
-    async def create_decision(body: DecisionBody) -> Response:
+    async def create_decision(body: DecisionRequest) -> Response:
         require_model(service, body.model)
         decision = await decide(service, as_messages(body.input), body.questions, body.cache_salt)
         usage = {

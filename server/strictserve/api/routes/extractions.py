@@ -6,19 +6,19 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from strictserve.api.bodies import Body, Count
 from strictserve.api.intake import JsonRoute
-from strictserve.api.orders import require_model
-from strictserve.constraints import as_constraint
-from strictserve.conversations import Conversation
-from strictserve.errors import ApiError
-from strictserve.extraction import Extraction
-from strictserve.generation import FreeEnding, Sampling
-from strictserve.scoring.limits import MOST_INPUTS
-from strictserve.service import Order, Service
+from strictserve.api.protocol import ApiModel, Count
+from strictserve.api.requests import require_model
+from strictserve.chat.conversations import Conversation
+from strictserve.core.constraints import as_constraint
+from strictserve.core.errors import ApiError
+from strictserve.core.generation import FreeEnding, Sampling
+from strictserve.core.limits import MAX_INPUTS
+from strictserve.features.extraction import Extraction
+from strictserve.serving.generator import GenerationRequest, Service
 
 
-class ExtractionBody(Body):
+class ExtractionRequest(ApiModel):
     model: str | None = None
     instructions: str = ""
     json_schema: Any = Field(alias="schema")
@@ -40,10 +40,10 @@ def routes(service: Service) -> APIRouter:
     router = APIRouter(route_class=JsonRoute)
 
     @router.post("/v1/extractions")
-    async def create_extraction(body: ExtractionBody) -> Response:
+    async def create_extraction(body: ExtractionRequest) -> Response:
         require_model(service, body.model)
-        if not 1 <= len(body.inputs) <= MOST_INPUTS:
-            message = f"An extraction takes 1 to {MOST_INPUTS} inputs, but this one has {len(body.inputs)}."
+        if not 1 <= len(body.inputs) <= MAX_INPUTS:
+            message = f"An extraction takes 1 to {MAX_INPUTS} inputs, but this one has {len(body.inputs)}."
             raise ApiError(message, param="inputs", code="too_many_inputs" if body.inputs else "invalid_value")
         extraction = _extraction(service, body)
         data = await extraction.run(body.inputs)
@@ -60,7 +60,7 @@ def routes(service: Service) -> APIRouter:
     return router
 
 
-def _extraction(service: Service, body: ExtractionBody) -> Extraction:
+def _extraction(service: Service, body: ExtractionRequest) -> Extraction:
     talk = Conversation(
         messages=[{"role": "system", "content": body.instructions}] if body.instructions else [],
         content=as_constraint("json_schema", body.json_schema, "schema"),
@@ -69,7 +69,7 @@ def _extraction(service: Service, body: ExtractionBody) -> Extraction:
         shows_whole="schema_in_prompt" in body.model_fields_set,
         thinking_budget=body.thinking_token_budget,
     )
-    order = Order(
+    order = GenerationRequest(
         prompts=[],
         prompt_param="inputs",
         constraint=talk.content,

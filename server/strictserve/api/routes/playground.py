@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from fastapi import APIRouter, HTTPException, Response
 
-from strictserve.service import Service
+from strictserve.serving.generator import Service
 
 # Not left to `mimetypes`, which reads the system's tables: a browser runs no module whose type is wrong.
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -23,7 +23,7 @@ _HEADERS = {
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter(include_in_schema=False)
-    folder = files("strictserve") / "playground"
+    folder = files("strictserve.api") / "playground"
     assets = {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _MEDIA_TYPES}
     jumps = "on" if service.engine.jumps_forward else "off"
     page = (folder / "index.html").read_text(encoding="utf-8").replace("{{jump_forward}}", jumps)

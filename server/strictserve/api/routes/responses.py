@@ -7,16 +7,16 @@ from itertools import count
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
-from strictserve.api.failures import as_api_error
+from strictserve.api.errors import as_api_error
+from strictserve.api.formatters import Json
 from strictserve.api.intake import JsonRoute
-from strictserve.api.layouts import Json
-from strictserve.api.orders import conversation_order
 from strictserve.api.replies import EventStream, Pieces, encode_event
-from strictserve.errors import ApiError
-from strictserve.generation import Delta
-from strictserve.responses.body import STORES_NOTHING, ResponsesBody
-from strictserve.responses.progress import ResponseInProgress
-from strictserve.service import Service
+from strictserve.api.requests import conversation_order
+from strictserve.api.responses.formatter import ResponseInProgress
+from strictserve.api.responses.protocol import STORES_NOTHING, ResponsesRequest
+from strictserve.core.errors import ApiError
+from strictserve.core.generation import Delta
+from strictserve.serving.generator import Service
 
 
 def routes(service: Service) -> APIRouter:
@@ -24,7 +24,7 @@ def routes(service: Service) -> APIRouter:
     posts = APIRouter(route_class=JsonRoute)
 
     @posts.post("/v1/responses")
-    async def create_response(body: ResponsesBody) -> Response:
+    async def create_response(body: ResponsesRequest) -> Response:
         body.refuse_stateful()
         order = await conversation_order(
             service, body, body.messages(), "input", body.logprobs(), body.reasoning.effort

@@ -7,15 +7,15 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from strictserve.api.intake import JsonRoute
-from strictserve.api.orders import require_model
-from strictserve.errors import ApiError
-from strictserve.isolation.pool import WorkerLost
-from strictserve.report.model import Report
-from strictserve.schema_wrappers import schema_text
-from strictserve.service import Service
+from strictserve.api.requests import require_model
+from strictserve.core.errors import ApiError
+from strictserve.features.report.model import Report
+from strictserve.features.report.wrappers import schema_text
+from strictserve.serving.generator import Service
+from strictserve.workers.pool import WorkerLost
 
 
-class CheckBody(BaseModel):
+class CheckRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     document: Any = Field(alias="schema", description="A JSON Schema or a response_format, as a value or as JSON text")
@@ -27,7 +27,7 @@ def routes(service: Service) -> APIRouter:
     router = APIRouter(route_class=JsonRoute)
 
     @router.post("/v1/schemas/check")
-    async def check_schema(body: CheckBody) -> Report:
+    async def check_schema(body: CheckRequest) -> Report:
         require_model(service, body.model)
         document = body.document
         try:

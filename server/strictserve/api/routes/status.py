@@ -5,10 +5,10 @@ import time
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from strictserve.admission import engine_dead
-from strictserve.api.layouts import Json
-from strictserve.api.orders import require_model
-from strictserve.service import Service
+from strictserve.api.formatters import Json
+from strictserve.api.requests import require_model
+from strictserve.core.admission import engine_dead
+from strictserve.serving.generator import Service
 
 
 def routes(service: Service) -> APIRouter:

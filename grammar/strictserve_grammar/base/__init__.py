@@ -1,0 +1,1 @@
+"""Errors, deadlines and bitmasks."""

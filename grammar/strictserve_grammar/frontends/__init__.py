@@ -1,0 +1,1 @@
+"""Reads a constraint's text into an intermediate form."""

@@ -1,0 +1,162 @@
+"""A Lark terminal ends where Python's `re.match` ends it, not wherever its pattern would allow.
+
+So it may end only if the text after it would not have led to a match that Python prefers. A *guard* holds those texts:
+what follows must start with none of them.
+"""
+
+import math
+from collections import defaultdict
+from functools import cache, cached_property
+
+from strictserve_grammar.frontends.rules import limits
+from strictserve_grammar.frontends.rules.machines import Moves, towards
+from strictserve_grammar.ir.scalars import ScalarError, derivatives, ranges, syntax, terms
+from strictserve_grammar.ir.scalars.classes import Readings
+from strictserve_grammar.ir.scalars.patterns import plain_term
+from strictserve_grammar.ir.scalars.ranges import Ranges
+from strictserve_grammar.ir.scalars.syntax import Choice, Node, Repeat, Sequence
+from strictserve_grammar.ir.scalars.terms import NOTHING, Kind, Term
+from strictserve_grammar.ir.symbols import Symbols
+
+Thread = tuple[Node | tuple[Repeat, int], ...]
+"""What one way of matching has left to do. A pair is a repeat with its rounds so far."""
+Threads = tuple[Thread, ...]
+"""The preferred first. Each waits for a character, but for an empty last one, which has matched."""
+
+
+class GreedyTerminal:
+    """Raises ScalarError for a pattern that is invalid or cannot be enforced."""
+
+    def __init__(self, pattern: str, writable: Ranges) -> None:
+        self._node, self._writable = syntax.parse(pattern), writable
+        self._is_lazy = _check(self._node)
+        self.term = plain_term(self._node, False)
+        self.first = first_characters(self.term)
+        self._steps = cache(self._find_steps)
+
+    def variants(self, guard: Term, followers: Ranges) -> dict[Term, Symbols]:
+        """The terminal after a guard, split by the guard that it leaves."""
+        states = [(self._start, guard)]
+        numbers = {states[0]: 0}
+        moves: list[Moves] = []
+        ends = defaultdict(list)
+        for threads, guard in states:
+            if len(states) > limits.TERMINAL_STATES:
+                raise ScalarError(f"the pattern needs more than {limits.TERMINAL_STATES:,} states")
+            if () in threads:
+                left = terms.either(guard, *(_shortened(_rest(thread)) for thread in threads[:-1]))
+                ends[relevant(left, followers)].append(len(moves))
+            moves.append([])
+            for character, points, after in self._steps(threads, derivatives.leading_classes(guard)):
+                if not (rest := derivatives.derive(guard, character)).nullable:
+                    if numbers.setdefault((after, rest), len(states)) == len(states):
+                        states.append((after, rest))
+                    moves[-1].append((points, numbers[after, rest]))
+        return {left: towards(moves, accepting) for left, accepting in ends.items()}
+
+    def shadowed_text(self) -> str | None:
+        """A text that fits the pattern, but that Python cuts short. A lazy repeat does that on purpose."""
+        waiting = [] if self._is_lazy else [(self._start, plain_term(self._node, True), "")]
+        visited = set()
+        for threads, term, text in waiting:
+            if len(waiting) > limits.TERMINAL_STATES:
+                break
+            if term.nullable and () not in threads:
+                return text
+            if not any(threads) and term.longest:
+                character, _, rest = derivatives.moves(term)[0]
+                return text + character + (derivatives.shortest(rest) or "")
+            for character, _, after in self._steps(threads, frozenset()):
+                if after not in visited:
+                    visited.add(after)
+                    waiting.append((after, derivatives.derive(term, character), text + character))
+        return None
+
+    @cached_property
+    def _start(self) -> Threads:
+        return _settled([(self._node,)])
+
+    def _find_steps(self, threads: Threads, classes: frozenset[Ranges]) -> list[tuple[str, Ranges, Threads]]:
+        """Characters on which dialects disagree are left out, as they are of a regex."""
+        heads = [(thread[0], thread[1:]) for thread in threads if thread and isinstance(thread[0], Readings)]
+        steps = []
+        for character, points in derivatives.partition(classes.union([self._writable], *(head for head, _ in heads))):
+            verdicts = [{ranges.contains(reading, ord(character)) for reading in head} for head, _ in heads]
+            going_on = [rest for (_, rest), verdict in zip(heads, verdicts, strict=True) if True in verdict]
+            if going_on and {True, False} not in verdicts and ranges.contains(self._writable, ord(character)):
+                steps.append((character, points, _settled(going_on)))
+        return steps
+
+
+def _check(node: Node) -> bool:
+    """Whether it has a lazy repeat."""
+    match node:
+        case Readings():
+            return False
+        case Sequence(children) | Choice(children):
+            return True in list(map(_check, children))
+        case Repeat():
+            return _check(node.body) or node.is_lazy
+    raise ScalarError("anchors and lookarounds are not supported in a Lark terminal")
+
+
+def _settled(threads: list[Thread]) -> Threads:
+    """Takes each thread to its next character. A match ends all threads that are less preferred."""
+    settled: list[Thread] = []
+    visited, stack = set[Thread](), threads[::-1]
+    while stack and () not in visited:
+        if (thread := stack.pop()) in visited:
+            continue
+        visited.add(thread)
+        rest = thread[1:]
+        match thread[0] if thread else None:
+            case None | Readings():
+                settled.append(thread)
+            case Sequence(items):
+                stack.append((*items, *rest))
+            case Choice(options):
+                stack += [(option, *rest) for option in reversed(options)]
+            case Repeat() as node:
+                stack.append(((node, 0), *rest))
+            case (Repeat() as node, int(done)):
+                counted = done + 1 if done < node.low or node.high < math.inf else done
+                ways: list[Thread] = [rest] * (done >= node.low)
+                ways += [(node.body, (node, counted), *rest)] * (done < node.high)
+                stack += ways[::-1] if node.is_lazy else ways
+    return tuple(settled)
+
+
+def _rest(thread: Thread) -> Term:
+    parts = []
+    for entry in thread:
+        match entry:
+            case (Repeat() as node, int(done)):
+                parts.append(terms.repeat(plain_term(node.body, False), max(node.low - done, 0), node.high - done))
+            case Readings() | Sequence() | Choice() | Repeat():
+                parts.append(plain_term(entry, False))
+    return terms.concat(*parts)
+
+
+def _shortened(term: Term) -> Term:
+    """The same guard without what need not come at its end, so that equal guards look equal."""
+    if term.nullable:
+        return terms.BLANK
+    match term.kind:
+        case Kind.CONCAT:
+            last = max(index for index, part in enumerate(term.parts) if not part.nullable)
+            return terms.concat(*term.parts[:last], _shortened(term.parts[last]))
+        case Kind.REPEAT:
+            return terms.concat(terms.repeat(term.parts[0], *[term.data[0] - 1] * 2), _shortened(term.parts[0]))
+        case Kind.EITHER:
+            return terms.either(*map(_shortened, term.parts))
+    return term
+
+
+def first_characters(term: Term) -> Ranges:
+    return ranges.merge(span for points in derivatives.leading_classes(term) for span in points)
+
+
+def relevant(guard: Term, characters: Ranges) -> Term:
+    """What is left of a guard before text that starts with one of these characters."""
+    parts = [] if guard is NOTHING else terms.alternatives(guard)
+    return terms.either(*(part for part in parts if ranges.intersect(first_characters(part), characters)))

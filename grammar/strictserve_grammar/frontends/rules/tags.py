@@ -1,0 +1,179 @@
+"""Structural tags, in xgrammar's format and in vLLM's older one."""
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+from strictserve_grammar.base.errors import TextError, inside
+from strictserve_grammar.frontends.rules.builder import Builder
+from strictserve_grammar.frontends.rules.fields import Fields
+from strictserve_grammar.frontends.rules.free_text import free_text, not_starting_with
+from strictserve_grammar.ir.scalars.terms import ANY_CHAR, both, repeat
+from strictserve_grammar.ir.symbols import Marker, Metered, Symbols
+
+Tag = tuple[str, Symbols]
+"""A tag's begin, and the whole tag."""
+
+_REPEATS = {"optional": (0, 1), "plus": (1, math.inf), "star": (0, math.inf)}
+
+
+class TagReader:
+    """`read` takes a kind of constraint and its value. `ends` are the ends of the innermost tag."""
+
+    def __init__(self, builder: Builder, read: Callable[[str, Any], Symbols]) -> None:
+        self._builder, self._read = builder, read
+
+    def read(self, spec: Any) -> Symbols:
+        fields = Fields(spec)
+        if fields.take("type", str, "structural_tag") != "structural_tag":
+            raise TextError("A structural tag's `type` must be structural_tag", hint="Put a format under `format`.")
+        if "structures" in fields:
+            symbols = self._triggered(fields, self._each(fields, "structures", self._structure), [])
+        else:
+            symbols = self._child(fields, "format", [])
+        fields.refuse_others()
+        return symbols
+
+    def _child(self, fields: Fields, name: str, ends: list[str]) -> Symbols:
+        source = fields.any(name)
+        with inside(f"/{name}"):
+            return self._format(source, ends)
+
+    def _each(self, fields: Fields, name: str, read: Callable[[Any], Any]) -> list[Any]:
+        if not (sources := fields.take(name, list)):
+            raise TextError(f"`{name}` is empty", f"/{name}", hint="Give at least one.")
+        found = []
+        for index, source in enumerate(sources):
+            with inside(f"/{name}/{index}"):
+                found.append(read(source))
+        return found
+
+    def _format(self, source: Any, ends: list[str]) -> Symbols:
+        fields = Fields(source)
+        symbols = self._of_type(fields.take("type", str), fields, ends)
+        fields.refuse_others()
+        return symbols
+
+    def _of_type(self, kind: str, fields: Fields, ends: list[str]) -> Symbols:
+        match kind:
+            case "const_string":
+                return self._literal(fields.take("value", str))
+            case "json_schema":
+                return self._json(fields)
+            case "any_text":
+                return self._any_text(fields, ends)
+            case "regex":
+                return self._embedded("regex", fields, "pattern")
+            case "grammar":
+                return self._embedded("grammar", fields, "grammar")
+            case "constraint":
+                return self._embedded(fields.take("kind", str), fields, "value")
+            case "sequence" | "or":
+                elements = self._each(fields, "elements", lambda source: self._format(source, ends))
+                return self._builder.either(elements) if kind == "or" else sum(elements, ())
+            case "optional" | "plus" | "star":
+                return self._builder.repeat(self._child(fields, "content", ends), *_REPEATS[kind])
+            case "repeat":
+                low, high = fields.take("min", int), fields.take("max", int)
+                if low < 0 or (high != -1 and high < low):
+                    raise TextError("`min` must be 0 or more, and `max` at least `min`, or -1 for no limit")
+                return self._builder.repeat(self._child(fields, "content", ends), low, math.inf if high < 0 else high)
+            case "tag":
+                return self._tag(fields)[1]
+            case "triggered_tags":
+                return self._triggered(fields, self._each(fields, "tags", self._listed_tag), ends)
+            case "tags_with_separator":
+                return self._separated(fields)
+        raise TextError(f"The format type {kind!r} is not supported", "/type")
+
+    def _embedded(self, kind: str, fields: Fields, name: str) -> Symbols:
+        value = fields.any(name)
+        with inside(f"/{name}"):
+            return self._read(kind, value)
+
+    def _literal(self, text: str) -> Symbols:
+        markers = self._builder.vocabulary.markers
+        symbols: Symbols = ()
+        for index, piece in enumerate(self._builder.vocabulary.split_at_markers(text)):
+            symbols += (Marker(markers[piece]),) if index % 2 else self._builder.literal(piece)
+        return symbols
+
+    def _json(self, fields: Fields) -> Symbols:
+        if fields.take("style", str, "json") != "json":
+            raise TextError("Only the style `json` is supported", "/style")
+        if fields.texts("excludes"):
+            raise TextError("`excludes` is not supported on a JSON schema", "/excludes", hint="Use `not`.")
+        if fields.count("max_whitespace_cnt") == 0:
+            raise TextError("JSON is written with a space after each comma and colon", "/max_whitespace_cnt")
+        fields.take("any_order", bool, False)  # The schema's own order is one of those that this allows.
+        return self._embedded("json_schema", fields, "json_schema")
+
+    def _banned(self, words: list[str]) -> list[str]:
+        """With the names of their markers, which the answer's text could not tell from the tokens."""
+        return words + [name for word in words for name in self._builder.vocabulary.split_at_markers(word)[1::2]]
+
+    def _any_text(self, fields: Fields, ends: list[str]) -> Symbols:
+        most_characters, most_tokens = fields.count("max_chars"), fields.count("max_tokens")
+        term = both(
+            free_text(fields.texts("excludes")),
+            free_text(self._banned(ends), ends),
+            not_starting_with(fields.texts("not_starting_with")),
+            repeat(ANY_CHAR, 0, math.inf if most_characters is None else most_characters),
+        )
+        return (term,) if most_tokens is None else (Metered(term, most_tokens),) * bool(most_tokens)
+
+    def _tag(self, fields: Fields) -> Tag:
+        begin, end = fields.take("begin", str), fields.any("end")
+        ends = end if isinstance(end, list) else [end]
+        if not ends or not all(isinstance(text, str) for text in ends):
+            raise TextError("`end` must be a string or a list of strings", "/end")
+        content = self._child(fields, "content", list(filter(None, ends)))
+        return begin, self._literal(begin) + content + self._builder.either(map(self._literal, ends))
+
+    def _listed_tag(self, source: Any) -> Tag:
+        fields = Fields(source)
+        if fields.take("type", str, "tag") != "tag":
+            raise TextError("Each of `tags` must be of the type `tag`", "/type")
+        tag = self._tag(fields)
+        fields.refuse_others()
+        return tag
+
+    def _structure(self, source: Any) -> Tag:
+        fields = Fields(source)
+        begin, schema, end = fields.take("begin", str), fields.any("schema"), fields.take("end", str)
+        fields.refuse_others()
+        with inside("/schema"):
+            try:
+                schema = json.loads(schema) if isinstance(schema, str) else schema
+            except ValueError as error:
+                raise TextError(f"The schema's text is not JSON: {error}") from None
+            content = self._read("json_schema", schema)
+        return begin, self._literal(begin) + content + self._literal(end)
+
+    def _triggered(self, fields: Fields, tags: list[Tag], ends: list[str]) -> Symbols:
+        builder, triggers = self._builder, list(dict.fromkeys(fields.texts("triggers")))
+        for begin, _ in tags:
+            if (count := sum(map(begin.startswith, triggers))) != 1:
+                raise TextError(f"Exactly one trigger must start the begin {begin!r}, but {count} do", "/triggers")
+        banned = fields.texts("excludes") + self._banned(triggers + ends)
+        groups = {
+            trigger: builder.either(group)
+            for trigger in triggers
+            if (group := [symbols for begin, symbols in tags if begin.startswith(trigger)])
+        }
+        at_least_one, only_one = fields.take("at_least_one", bool, False), fields.take("stop_after_first", bool, False)
+        first = builder.either(groups.values()) if at_least_one else ()
+        text_then_tag = builder.either((free_text(banned, [trigger]), *group) for trigger, group in groups.items())
+        last_text = (free_text(banned, ends),)
+        if only_one:
+            return first or builder.either([text_then_tag, last_text])
+        return first + builder.repeat(text_then_tag) + last_text
+
+    def _separated(self, fields: Fields) -> Symbols:
+        builder = self._builder
+        tags = tag = builder.either(symbols for _, symbols in self._each(fields, "tags", self._listed_tag))
+        separator = self._literal(fields.take("separator", str))
+        if not fields.take("stop_after_first", bool, False):
+            tags += builder.repeat(separator + tag)
+        return tags if fields.take("at_least_one", bool, False) else builder.repeat(tags, 0, 1)

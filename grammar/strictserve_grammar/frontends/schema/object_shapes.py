@@ -1,0 +1,149 @@
+"""Turns object rules into shapes: which keys are listed, which others may come, and what each holds."""
+
+from collections.abc import Callable, Iterator
+
+from strictserve_grammar.frontends.schema import terms as t
+from strictserve_grammar.frontends.schema.alternatives import ANY_OBJECT, ANY_STRING, ObjectRule, intersect
+from strictserve_grammar.frontends.schema.meaning import Meanings
+from strictserve_grammar.ir.scalars import StringSet
+from strictserve_grammar.ir.schema import Extra, ObjectShape, Property
+
+Region = tuple[StringSet, t.Terms]
+
+# The engine keeps one bit for each key of an object whose keys may come in any order.
+_MAX_UNORDERED_KEYS = 64
+_MAX_WITNESS_CASES = 64
+_MAX_REGIONS = 256
+
+
+class ObjectShapes:
+    def __init__(self, meanings: Meanings, node_for: Callable[[t.Terms], int], open_objects: bool) -> None:
+        self._meanings = meanings
+        self._node_for = node_for
+        self._open_objects = open_objects
+
+    def of(self, rules: tuple[ObjectRule, ...]) -> tuple[ObjectShape, ...]:
+        """A closed object takes a key that only a negation asks for as the last resort."""
+        if rules == (ANY_OBJECT,):
+            return (ObjectShape(extras=(Extra(ANY_STRING, self._node_for(())),)),)
+        cases = [case for rule in rules for case in self._choose_witnesses(rule)]
+        plain = [case for case in cases if not self._is_closed(case) or _asks_only_for_own_keys(case)]
+        return tuple(self._shape(case) for case in plain or cases)
+
+    def _choose_witnesses(self, rule: ObjectRule) -> list[ObjectRule]:
+        """Each witness is one of the listed keys, or is left to the extras, which must then all be witnesses."""
+        evidence, cases = self._meanings.evidence, [rule._replace(witnesses=()) if rule.witnesses else rule]
+        for witness in rule.witnesses:
+            few = witness.keys.values(_MAX_WITNESS_CASES)
+            names = [name for name in _listed_names(rule) if name in witness.keys] if few is None else few
+            options = [ObjectRule(required=(name,), pins=((name, witness.value),)) for name in names]
+            if few is None and not _forbids_others(rule):
+                options.append(ObjectRule(witnesses=(witness,)))
+            settled = [case for case in cases if evidence.is_witnessed(case, witness)]
+            split = [case.meet(option) for case in cases if case not in settled for option in options]
+            self._meanings.spend(10 * len(split))
+            cases = settled + [case for case in split if not evidence.is_impossible(case)]
+            most = max(_MAX_WITNESS_CASES, len(options))
+            if len(cases) > most or any(case.witnesses for case in cases):
+                self._meanings.narrowed.append(witness.origin)
+            del cases[most:]
+        return cases
+
+    def _is_closed(self, rule: ObjectRule) -> bool:
+        return (
+            not self._open_objects
+            and not rule.names
+            and any(members.properties is not None for members in rule.stated)
+            and all(members.additional is None for members in rule.stated)
+            and (not rule.least or rule.least <= len({*rule.required, *_stated_names(rule)}))
+        )
+
+    def _shape(self, rule: ObjectRule) -> ObjectShape:
+        closed = self._is_closed(rule) and not rule.witnesses
+        allowed = self._meanings.of_all(rule.names).strings if rule.names else ANY_STRING
+        required, names = set(rule.required), _listed_names(rule)
+        values = {
+            name: rule.terms_for(name) if allowed is ANY_STRING or (allowed and name in allowed) else (t.FALSE,)
+            for name in names
+            if not closed or name in required or _is_stated(rule, name)
+        }
+        extras, narrow_keys = [], rule.names or any(members.patterns for members in rule.members)
+        for keys, terms in _regions(rule, names, intersect(allowed, _stated_patterns(rule)) if closed else allowed):
+            few = keys.values(_MAX_UNORDERED_KEYS) if narrow_keys and not rule.witnesses else None
+            if few is None:
+                extras.append(Extra(keys, self._node_for(terms)))
+            else:
+                values.update(dict.fromkeys(few, terms))
+        properties = tuple(Property(name, self._node_for(terms), name in required) for name, terms in values.items())
+        counted = rule.most is not None or rule.least > max(1, len(required)) or bool(rule.witnesses)
+        any_order = self._open_objects and not counted and 0 < len(properties) <= _MAX_UNORDERED_KEYS
+        return ObjectShape(properties, tuple(extras), rule.least, rule.most, bool(rule.witnesses), any_order)
+
+
+def _listed_names(rule: ObjectRule) -> list[str]:
+    listed = (name for members in (*rule.stated, *rule.members) for name in members.properties or ())
+    return list(dict.fromkeys((*listed, *rule.required, *(name for name, _ in rule.pins))))
+
+
+def _forbids_others(rule: ObjectRule) -> bool:
+    return any(members.additional is t.FALSE and not members.patterns for members in rule.members)
+
+
+def _stated_names(rule: ObjectRule) -> Iterator[str]:
+    return (name for members in rule.stated for name in members.properties or ())
+
+
+def _is_stated(rule: ObjectRule, name: str) -> bool:
+    return any(members.terms_for(name) for members in rule.stated)
+
+
+def _asks_only_for_own_keys(rule: ObjectRule) -> bool:
+    unwanted = set(rule.required).difference(rule.wanted)
+    return not rule.witnesses and all(_is_stated(rule, name) for name in unwanted)
+
+
+def _stated_patterns(rule: ObjectRule) -> StringSet | None:
+    union = None
+    for members in rule.stated:
+        for keys, _ in members.patterns:
+            union = keys if union is None else union | keys
+    return union
+
+
+def _regions(rule: ObjectRule, names: list[str], allowed: StringSet | None) -> list[Region]:
+    """The unlisted keys, split so that the same terms apply throughout each part."""
+    if allowed is None or _forbids_others(rule):
+        return []
+    for witness in rule.witnesses:
+        allowed &= witness.keys
+    if allowed is not ANY_STRING and allowed.is_empty():
+        return []
+    regions: list[Region] = [(allowed, tuple(witness.value for witness in rule.witnesses))]
+    for members in rule.members:
+        regions = [part for region in regions for part in _split(region, members)]
+        if len(regions) > _MAX_REGIONS:
+            raise _too_many_patterns(members)
+    if not names:
+        return regions
+    unlisted = ~StringSet.of_values(names)
+    regions = [(keys & unlisted, terms) for keys, terms in regions]
+    if allowed is ANY_STRING and not any(members.patterns for members in rule.members):
+        return regions
+    return [(keys, terms) for keys, terms in regions if not keys.is_empty()]
+
+
+def _split(region: Region, members: t.Members) -> list[Region]:
+    parts: list[Region] = [(region[0], ())]
+    for pattern, value in members.patterns:
+        inside = [(keys & pattern, (*terms, value)) for keys, terms in parts]
+        outside = [(keys & ~pattern, terms) for keys, terms in parts]
+        parts = [(keys, terms) for keys, terms in inside + outside if not keys.is_empty()]
+        if len(parts) > _MAX_REGIONS:
+            raise _too_many_patterns(members)
+    additional = () if members.additional is None else (members.additional,)
+    parts = [(keys, region[1] + (terms or additional)) for keys, terms in parts]
+    return [(keys, terms) for keys, terms in parts if t.FALSE not in terms]
+
+
+def _too_many_patterns(members: t.Members) -> ValueError:
+    return members.error("The key patterns overlap in too many ways", "Anchor them, so that a key matches only one.")

@@ -1,0 +1,1 @@
+"""The intermediate forms that the front ends write and the matchers read."""

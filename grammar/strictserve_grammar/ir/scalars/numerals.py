@@ -1,0 +1,162 @@
+"""The ways in which the numbers of a span may be written.
+
+Digits are bounded, so that a model cannot run on in one number. A numeral with a point or an exponent is read as a
+float, so it must stay in the span after that rounding too.
+"""
+
+import math
+import sys
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from itertools import islice
+
+from strictserve_grammar.ir.scalars import digits
+from strictserve_grammar.ir.scalars.digits import DIGIT, POINT, ZERO
+from strictserve_grammar.ir.scalars.errors import ScalarError
+from strictserve_grammar.ir.scalars.spans import Bound, Span, exact
+from strictserve_grammar.ir.scalars.terms import (
+    NOTHING,
+    Term,
+    both,
+    concat,
+    either,
+    literal,
+    negate,
+    optional,
+    repeat,
+    words,
+)
+
+INTEGER_DIGITS = 20  # Any 64-bit integer
+WHOLE_DIGITS, PLACES, MANTISSA_PLACES = 16, 20, 16  # Whatever Python writes for a float
+FAITHFUL_DIGITS = 15  # So many digits come back unchanged from a float
+MAX_EXPONENT = 300
+MAX_DIGITS = 120
+MAX_LISTED_MULTIPLES = 2000
+MAX_REMAINDERS = 2000
+
+_MINUS = literal("-")
+_LARGEST_FLOAT = Fraction(sys.float_info.max)
+_ZERO: Bound = (Fraction(0), 0)
+_ABOVE_ZERO: Bound = (Fraction(0), 1)
+
+
+@lru_cache(maxsize=4096)
+def span_term(span: Span) -> Term:
+    positive = _unsigned(span, max(span.low, _ZERO), span.high)
+    mirrored_low, mirrored_high = (-span.high[0], -span.high[1]), (-span.low[0], -span.low[1])
+    has_minus_zero = not span.whole and span.low[0] < 0 and Fraction(0) in span
+    negative = _unsigned(span, _ZERO if has_minus_zero else max(mirrored_low, _ABOVE_ZERO), mirrored_high)
+    return concat(optional(_MINUS), positive) if negative is positive else either(positive, concat(_MINUS, negative))
+
+
+def _unsigned(span: Span, low: Bound, high: Bound) -> Term:
+    if low > high:
+        return NOTHING
+    if low[0] >= 10**MAX_DIGITS or (span.step and span.step >= 10**MAX_DIGITS):
+        raise ScalarError(f"a number cannot be asked to have more than {MAX_DIGITS} digits")
+    first = _least_integer(low)
+    length = max(INTEGER_DIGITS, len(str(max(first, int(span.step or 0)))) + 1)
+    last = -_least_integer(max((-high[0], -high[1]), (Fraction(1 - 10**length), 0)))
+    if span.whole and span.step == 1 and not span.avoided_steps:
+        return digits.integers(first, last)
+    least, most = _least_float(low), -_least_float((-high[0], -high[1]))
+    if span.step or span.avoided_steps:
+        return _stepped(span, low, first, last, least, most)
+    fractional = digits.decimals(least, min(most, 10**WHOLE_DIGITS - Fraction(1, 10**PLACES)), PLACES)
+    return either(digits.integers(first, last), fractional, _scientific(least, most))
+
+
+def _least_integer(low: Bound) -> int:
+    """The least integer that meets the bound, whether that is read as a decimal or as the float nearest to it."""
+    value, nudge = low
+    value = Fraction(value)
+    if 2**53 < abs(value) < _LARGEST_FLOAT and exact(float(value)) == value:
+        value = max(value, Fraction(float(value)))
+    return math.floor(value) + 1 if nudge else math.ceil(value)
+
+
+def _least_float(low: Bound) -> Fraction:
+    """A decimal from which on every decimal meets the bound, before rounding and after."""
+    value, nudge = low
+    if value <= -_LARGEST_FLOAT:
+        return -_LARGEST_FLOAT
+    value = Fraction(value)
+    nearest = float(min(value, _LARGEST_FLOAT))
+    if nudge or exact(nearest) < value or (abs(value) > 2**53 and nearest < value):
+        nearest = math.nextafter(nearest, sys.float_info.max)
+    return exact(nearest)
+
+
+def _scientific(low: Fraction, high: Fraction) -> Term:
+    low, high = max(low, Fraction(10, 10**MAX_EXPONENT)), min(high, Fraction(10**MAX_EXPONENT))
+    if low > high:
+        return NOTHING
+    first, last = ((Decimal(bound.numerator) / bound.denominator).adjusted() for bound in (low, high))
+    mantissa = concat(digits.digit(1, 9), optional(concat(POINT, repeat(DIGIT, 1, MANTISSA_PLACES))))
+    first_full = first + (low > Fraction(10) ** first)
+    options = [concat(mantissa, _exponents(first_full, last - 1))]
+    # A decade that the span holds only a part of is needed just where Python writes an exponent.
+    for exponent in sorted({first, last} - {first_full} | {last}):
+        if not -5 < exponent < WHOLE_DIGITS and exponent < MAX_EXPONENT:
+            scale = Fraction(10) ** exponent
+            least, most = max(low / scale, Fraction(1)), min(high / scale, 10 - Fraction(1, 10**MANTISSA_PLACES))
+            whole = digits.integers(math.ceil(least), math.floor(most))
+            part = either(whole, digits.decimals(least, most, MANTISSA_PLACES))
+            options.append(concat(part, _exponents(exponent, exponent)))
+    return either(*options)
+
+
+@lru_cache(maxsize=256)
+def _exponents(first: int, last: int) -> Term:
+    def padded(low: int, high: int) -> Term:
+        if low == 0 and high >= 99:
+            return either(repeat(DIGIT, 1, 2), digits.integers(100, high))
+        return either(digits.integers(low, high), concat(ZERO, digits.integers(low, min(high, 9))))
+
+    if first == -last:
+        return concat(literal("e"), optional(words("+-")), padded(0, last))
+    upward = concat(optional(literal("+")), padded(max(first, 0), last))
+    return concat(literal("e"), either(upward, concat(_MINUS, padded(max(-last, 1), -first))))
+
+
+def _stepped(span: Span, low: Bound, first: int, last: int, least: Fraction, most: Fraction) -> Term:
+    """Divisibility survives rounding only if a float keeps every digit."""
+    steps = sorted(span.avoided_steps) + ([span.step] if span.step else [])
+    if any(step.denominator > 1 or not span.whole for step in steps if step != 1):
+        last = min(last, max(10**FAITHFUL_DIGITS - 1, 10 * first))
+    options = [digits.integers(first, last)]
+    if span.step and not span.whole:
+        places = max(digits.places_of(span.step), 1)
+        options.append(digits.decimals(least, min(most, _largest_faithful(places)), places))
+    elif not span.whole:
+        for places in range(1, FAITHFUL_DIGITS):
+            start = max(
+                least, Fraction(10 ** (FAITHFUL_DIGITS - places - 1)) if places < FAITHFUL_DIGITS - 1 else least
+            )
+            options.append(digits.decimals(start, min(most, _largest_faithful(places)), places))
+    length = len(str(max(last, 0)))
+    if span.avoided_steps and math.prod(map(digits.remainders, steps)) > MAX_REMAINDERS:
+        raise ScalarError("the multiples that are asked for and excluded need too large an automaton together")
+    conditions = [either(*options)]
+    for step in steps:
+        if (multiples := digits.multiples(step, length)) is None:
+            return _listed_multiples(span, low, max(most, Fraction(last)), step)
+        conditions.append(negate(multiples) if step in span.avoided_steps else multiples)
+    return both(*conditions)
+
+
+def _largest_faithful(places: int) -> Fraction:
+    return Fraction(10**FAITHFUL_DIGITS - 1, 10**places)
+
+
+def _listed_multiples(span: Span, low: Bound, high: Fraction, step: Fraction) -> Term:
+    """The smallest multiples, for a step whose automaton would be too large."""
+    if span.step is None:
+        raise ScalarError(f"the multiples of {float(step):g} cannot be excluded: it has too large a prime factor")
+    start, end = math.ceil(low[0] / span.step), math.floor(high / span.step)
+    values = (count * span.step for count in islice(range(start, end + 1), MAX_LISTED_MULTIPLES))
+    kept = [value for value in values if (value, 0) >= low and all(value % other for other in span.avoided_steps)]
+    whole = [str(value) for value in kept if value.denominator == 1]
+    return words(whole + [repr(float(v)) for v in kept if v.denominator > 1 and exact(float(v)) == v])

@@ -1,0 +1,72 @@
+"""The typed form: what a schema means once references, negations and combinators are gone.
+
+A form is a table of nodes that name each other by index, so it may be recursive and still pickles flat. It is pruned:
+every node, shape, property and extra in it can be satisfied by a finite document.
+
+Text is laid out as `json.dumps(value, ensure_ascii=False)` lays it out.
+"""
+
+from typing import NamedTuple
+
+from strictserve_grammar.ir.scalars import NumberSet, StringSet
+
+ROOT = 0
+
+
+class Property(NamedTuple):
+    name: str
+    value: int
+    required: bool
+
+
+class Extra(NamedTuple):
+    """Keys that an object does not list. `keys` holds no listed name and no key of another extra."""
+
+    keys: StringSet
+    value: int
+
+
+class ObjectShape(NamedTuple):
+    """Properties in the order given and then any extras, or all of them in any order."""
+
+    properties: tuple[Property, ...] = ()
+    extras: tuple[Extra, ...] = ()
+    min_properties: int = 0
+    max_properties: int | None = None
+    needs_extra: bool = False
+    any_order: bool = False
+
+
+class Counted(NamedTuple):
+    """A kind of item that must occur between `least` and `most` times after an array's prefix."""
+
+    value: int
+    least: int
+    most: int | None
+
+
+class ArrayShape(NamedTuple):
+    """The prefix, which may stop early, then a tail in which each item is `items` or one of the `counted`.
+
+    A counted kind with no ceiling is a part of `items`.
+    """
+
+    prefix: tuple[int, ...] = ()
+    items: int | None = None
+    counted: tuple[Counted, ...] = ()
+    min_items: int = 0
+    max_items: int | None = None
+    unique: bool = False
+
+
+class Node(NamedTuple):
+    """A value is any one of these alternatives. They may overlap."""
+
+    literals: tuple[bool | None, ...] = ()
+    numbers: NumberSet | None = None
+    strings: StringSet | None = None
+    arrays: tuple[ArrayShape, ...] = ()
+    objects: tuple[ObjectShape, ...] = ()
+
+
+SchemaIR = tuple[Node, ...]

@@ -1,0 +1,1 @@
+"""Follows an answer token by token, behind one protocol."""

@@ -1,0 +1,170 @@
+"""An Earley parser without positions.
+
+An item names its callers, not the place where it began. So a state does not change while a loop or a tail call goes
+round, and equal states can share their masks.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from strictserve_grammar.base import deadline
+from strictserve_grammar.ir.scalars import derivatives
+from strictserve_grammar.ir.scalars.terms import Term, either
+from strictserve_grammar.matchers.earley import lexemes
+from strictserve_grammar.matchers.earley.frames import Frame, Place, corner_of, frame_of, slots_to_end, weight_from
+from strictserve_grammar.matchers.earley.lexemes import Call, Lexeme, Special
+from strictserve_grammar.matchers.earley.merging import merged
+from strictserve_grammar.matchers.earley.network import Rule, Slot, cheapest_pieces
+from strictserve_grammar.matchers.earley.spelling import Piece, Speller
+
+Item = tuple[Lexeme, Slot, Frame]
+State = frozenset[Item]
+"""Every terminal that may take the next byte, with the slot that it fills."""
+
+DEAD: State = frozenset()
+
+
+# A probe takes whatever starts like a JSON document. It finds the tokens that may reach into one.
+PROBE = Slot(Rule(), None, Special.ANY_BYTES)  # type: ignore[arg-type]
+PROBE.next = PROBE
+_PROBE_FRAME = Frame(frozenset())
+
+
+def start(top: Rule) -> State:
+    return opened(frozenset([(top.cheapest, Frame(frozenset([(top, frozenset())])))]))
+
+
+@lru_cache(maxsize=1 << 12)
+def opened(places: frozenset[Place]) -> State:
+    """The terminals that may come first from any of these places."""
+    items: set[Item] = set()
+    callers: defaultdict[Rule, list[Place]] = defaultdict(list)
+    for slot, frame in _waiting(places):
+        if slot.callee:
+            callers[slot.callee].append((slot.next, frame))
+        elif slot.lexeme is not None:
+            items.add((slot.lexeme, slot, frame))
+    if callers:
+        frame = frame_of(frozenset((rule, _waiting(onward)) for rule, onward in callers.items()))
+        items.update((slot.lexeme, slot, frame) for slot in frame.corner.terminals if slot.lexeme is not None)
+    probes = [(lexeme.starts, PROBE, _PROBE_FRAME) for lexeme, _, _ in items if isinstance(lexeme, Call)]
+    return frozenset(items.union(probes))
+
+
+def _waiting(places: Iterable[Place]) -> frozenset[Place]:
+    """The places before a symbol that these lead to with no text."""
+    found: set[Place] = set()
+    visited: set[Place] = set()
+    stack = list(places)
+    while stack:
+        slot, frame = place = stack.pop()
+        if place in visited:
+            continue
+        visited.add(place)
+        if slot is not slot.rule.end:
+            found.add(place)
+            if slot.is_skippable:
+                stack.append((slot.next, frame))
+            continue
+        deadline.check()
+        stack += [(onward, frame) for onward in frame.corner.waiting[slot.rule]]
+        found.update(frame.returns.get(slot.rule, ()))
+    return frozenset(found)
+
+
+def past(items: Iterable[Item]) -> State:
+    """The state once these terminals have ended."""
+    return opened(frozenset((slot.next, frame) for _, slot, frame in items))
+
+
+def _closed(items: list[Item]) -> State:
+    ended = [item for item in items if lexemes.can_end(item[0])]
+    if not ended:
+        return frozenset(items)
+    state, going_on = past(ended), [item for item in items if not lexemes.can_end(item[0]) or lexemes.moves(item[0])]
+    return _united(state.union(going_on)) if going_on else state
+
+
+def _united(state: State) -> State:
+    """A terminal that has begun at several places in the text becomes one item."""
+    found: dict[Place, Term] = {}
+    others, has_changed = [], False
+    for item in state:
+        lexeme, place = item[0], item[1:]
+        if not isinstance(lexeme, Term):
+            others.append(item)
+        elif found.setdefault(place, lexeme) is not lexeme:
+            found[place], has_changed = merged(either(found[place], lexeme)), True
+    return frozenset([*others, *((term, *place) for place, term in found.items())]) if has_changed else state
+
+
+@lru_cache(maxsize=1 << 12)
+def step(state: State, byte: int) -> State:
+    return _closed(
+        [
+            (rest, slot, frame)
+            for lexeme, slot, frame in state
+            for byte_set, rest in lexemes.moves(lexeme)
+            if byte_set >> byte & 1
+        ]
+    )
+
+
+def steps(state: State) -> Iterator[tuple[int, State]]:
+    """Disjoint bit sets of bytes, each with the state after one of them."""
+    takers: defaultdict[int, list[Item]] = defaultdict(list)
+    for lexeme, slot, frame in state:
+        for byte_set, rest in lexemes.moves(lexeme):
+            takers[byte_set].append((rest, slot, frame))
+    blocks: list[tuple[int, list[Item]]] = []
+    taken = 0
+    for byte_set, items in takers.items():
+        if byte_set & taken:
+            shared = [(block & byte_set, others + items) for block, others in blocks if block & byte_set]
+            blocks = [(block & ~byte_set, others) for block, others in blocks if block & ~byte_set] + shared
+        if byte_set & ~taken:
+            blocks.append((byte_set & ~taken, items))
+        taken |= byte_set
+    return ((block, _closed(items)) for block, items in blocks)
+
+
+@lru_cache(maxsize=1 << 10)
+def split_calls(state: State) -> tuple[State, list[tuple[int, State]]]:
+    """The state without its calls, and each schema that is called with the state after its document."""
+    callers = defaultdict(list)
+    for item in state:
+        if isinstance(item[0], Call):
+            callers[item[0].schema].append(item)
+    if not callers:
+        return state, []
+    rest = frozenset(item for item in state if item[1] is not PROBE and not isinstance(item[0], Call))
+    return rest, [(schema, past(items)) for schema, items in callers.items()]
+
+
+def next_bytes(state: State) -> int:
+    """As a bit set."""
+    taken = 0
+    for lexeme, _, _ in state:
+        for byte_set, _ in lexemes.moves(lexeme):
+            taken |= byte_set
+    return taken
+
+
+def weigh(item: Item, speller: Speller) -> float:
+    lexeme, slot, frame = item
+    return speller.ending(lexeme)[0] + weight_from((slot.next, frame))
+
+
+def finishing_pieces(item: Item, speller: Speller) -> Iterator[Piece]:
+    """The text whose weight `weigh` gives."""
+    lexeme, slot, frame = item
+    yield speller.ending(lexeme)[1]
+    for rest in slots_to_end((slot.next, frame)):
+        yield from cheapest_pieces(rest, speller)
+
+
+def forget() -> None:
+    for remembered in (opened, step, split_calls, corner_of, lexemes.moves, merged):
+        remembered.cache_clear()
+    derivatives.forget()

@@ -1,0 +1,78 @@
+"""A bound on the bytes that finishing can take after any one token. With more tokens left, the budget has no say."""
+
+import math
+from collections.abc import Iterator
+from threading import Lock
+
+from strictserve_grammar.ir.scalars.endings import longest_ending, longest_fresh_ending
+from strictserve_grammar.ir.schema import ROOT
+from strictserve_grammar.matchers.json.containers import ArrayRules, Nodes, ObjectRules
+from strictserve_grammar.matchers.json.enumerator import ValueEnumerator
+
+_PUNCTUATION = len(', "": ')
+_LONGEST_LITERAL = len("false")
+
+
+class CompletionBound:
+    """Adds up, for each depth, the most that a value at that depth may still need outside its open member."""
+
+    def __init__(self, nodes: Nodes, catalogue: ValueEnumerator) -> None:
+        self._nodes, self._catalogue = nodes, catalogue
+        self._lock = Lock()
+        self._totals: list[float] = []
+        self._next_nodes = {ROOT}
+        self._shares: dict[int, float] = {}
+
+    def down_to(self, depth: int) -> float:
+        if depth >= len(self._totals):
+            with self._lock:
+                while depth >= len(self._totals):
+                    self._descend()
+        return self._totals[depth]
+
+    def _descend(self) -> None:
+        nodes = self._next_nodes
+        for node in nodes - self._shares.keys():
+            self._shares[node] = max(self._needs(node), default=0)
+        self._totals.append(sum(self._totals[-1:]) + max((self._shares[node] for node in nodes), default=0))
+        self._next_nodes = {child for node in nodes for child in self._children(node)}
+
+    def _children(self, node: int) -> Iterator[int]:
+        for array in self._nodes[node].arrays:
+            yield from array.rules.item_nodes
+        for shape in self._nodes.form[node].objects:
+            yield from (member.value for member in shape.properties)
+            yield from (extra.value for extra in shape.extras)
+
+    def _needs(self, node: int) -> Iterator[float]:
+        opening = self._nodes[node]
+        yield from (longest_ending(opening.string.term) + 1, opening.number.term.longest, _LONGEST_LITERAL)
+        yield from (self._array(place.rules) for place in opening.arrays)
+        yield from (self._object(place.rules) for place in opening.objects)
+
+    def _size(self, node: int) -> float:
+        value = self._catalogue.smallest(node)
+        return len(value.text) if value else math.inf
+
+    def _fresh_size(self, node: int) -> float:
+        opening = self._nodes[node]
+        if opening.arrays or opening.objects:
+            return math.inf
+        return max(longest_fresh_ending(opening.string.term) + 2, opening.bare.term.longest)
+
+    def _array(self, rules: ArrayRules) -> float:
+        shape = rules.shape
+        item = max(map(self._fresh_size if shape.unique else self._size, rules.item_nodes), default=0)
+        owed = sum(kind.least for kind in shape.counted)
+        return 1 + (1 + max(shape.min_items, len(shape.prefix) + owed if owed else 0)) * (item + 2)
+
+    def _object(self, rules: ObjectRules) -> float:
+        shape = rules.shape
+        sizes = [
+            len(key) + self._size(member.value) + 4 for key, member in zip(rules.keys, shape.properties, strict=True)
+        ]
+        required = [size for size, member in zip(sizes, shape.properties, strict=True) if member.required]
+        others = [size for size, member in zip(sizes, shape.properties, strict=True) if not member.required]
+        others += [longest_fresh_ending(keys.term) + self._size(node) + _PUNCTUATION for keys, node in rules.extras]
+        padding = 1 + shape.needs_extra + max(shape.min_properties - len(required), 0)
+        return 1 + sum(required) + padding * max(others, default=0)

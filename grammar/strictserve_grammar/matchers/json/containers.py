@@ -1,0 +1,169 @@
+"""Where an open object or array stands in its shape, and which member may come next."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from strictserve_grammar.ir.scalars.cursor import Cursor, holds_all_long_strings, is_extendable
+from strictserve_grammar.ir.scalars.lowering import spell
+from strictserve_grammar.ir.scalars.terms import NOTHING, Kind, alternatives, both, either, negate, words
+from strictserve_grammar.ir.schema import ArrayShape, ObjectShape, SchemaIR
+from strictserve_grammar.matchers.json.seen import Seen
+
+LITERALS = {None: "null", True: "true", False: "false"}
+
+
+class ObjectRules:
+    """An object shape, indexed by the JSON text of its keys."""
+
+    unique = False
+
+    def __init__(self, node: int, shape: ObjectShape) -> None:
+        self.node, self.shape = node, shape
+        self.keys = [f'"{spell(member.name)}"'.encode() for member in shape.properties]
+        self.indexes = {key: index for index, key in enumerate(self.keys)}
+        self.sorted_keys: Seen = tuple(sorted(self.keys))
+        self.every = (1 << len(self.keys)) - 1
+        self.required = sum(member.required << index for index, member in enumerate(shape.properties))
+        self.extras = [(Cursor(extra.keys.inner), extra.value) for extra in shape.extras]
+        self.keys_extend = all(is_extendable(keys.term) for keys, _ in self.extras)
+        """Whatever starts an extra key also starts one that is new."""
+        self.takes_any_key = shape.max_properties is None and any(
+            holds_all_long_strings(keys.term) for keys, _ in self.extras
+        )
+
+    @cached_property
+    def key_patterns(self) -> list[tuple[Cursor, Seen]]:
+        """Each extra's keys as a pattern, which many objects share, and the names that are taken out of it."""
+        patterns = []
+        for keys, _ in self.extras:
+            parts = keys.term.parts if keys.term.kind is Kind.BOTH else (keys.term,)
+            excluded = [term for part in parts if part.kind is Kind.NOT for term in alternatives(part.parts[0])]
+            names = [name for term in excluded if term.kind is Kind.WORDS for name in term.data]
+            others = negate(either(*(term for term in excluded if term.kind is not Kind.WORDS)))
+            pattern = both(*(part for part in parts if part.kind is not Kind.NOT), others)
+            patterns.append((Cursor(pattern), tuple(sorted(f'"{spell(name)}"'.encode() for name in names))))
+        return patterns
+
+
+class ObjectPlace(NamedTuple):
+    rules: ObjectRules
+    passed: int = 0
+    """A bit for each property that can no longer be written."""
+    size: int = 0
+    has_extra: bool = False
+
+    @property
+    def missing(self) -> int:
+        return self.rules.required & ~self.passed
+
+    @property
+    def can_close(self) -> bool:
+        shape = self.rules.shape
+        return not self.missing and self.size >= shape.min_properties and self.has_extra >= shape.needs_extra
+
+    def take(self, key: bytes) -> "tuple[int, ObjectPlace] | None":
+        """The node of the key's value, and the place after it."""
+        rules, any_order = self.rules, self.rules.shape.any_order
+        if (index := rules.indexes.get(key)) is not None:
+            bit = 1 << index
+            if self.passed & bit or (not any_order and self.missing & bit - 1):
+                return None
+            passed = self.passed | bit if any_order else 2 * bit - 1
+            return self._within_limit(rules.shape.properties[index].value, passed, self.has_extra)
+        if any_order or not self.missing:
+            for keys, value in rules.extras:
+                if (end := keys.advance(key[1:-1])) and end.can_end:
+                    return self._within_limit(value, self.passed if any_order else rules.every, True)
+        return None
+
+    def _within_limit(self, value: int, passed: int, has_extra: bool) -> "tuple[int, ObjectPlace] | None":
+        shape, after = self.rules.shape, ObjectPlace(self.rules, passed, self.size + 1, has_extra)
+        if shape.max_properties is None:
+            return value, after
+        owed = after.missing.bit_count() + (shape.needs_extra and not has_extra)
+        return (value, after) if after.size + owed <= shape.max_properties else None
+
+
+class ArrayRules:
+    keys_extend, takes_any_key = True, False
+
+    def __init__(self, node: int, shape: ArrayShape) -> None:
+        self.node, self.shape, self.unique = node, shape, shape.unique
+        self.item_nodes = item_nodes(shape)
+
+
+class ArrayPlace(NamedTuple):
+    rules: ArrayRules
+    size: int
+    counts: tuple[int, ...]
+
+    @property
+    def owed(self) -> list[int]:
+        """How many more items of each counted kind must come."""
+        return [max(kind.least - count, 0) for kind, count in zip(self.rules.shape.counted, self.counts, strict=True)]
+
+    @property
+    def can_close(self) -> bool:
+        return self.size >= self.rules.shape.min_items and not (self.counts and any(self.owed))
+
+    def steps(self) -> "Iterator[tuple[int, ArrayPlace]]":
+        """Each node that the next item may be, and the place after it."""
+        rules, size, counts = self
+        shape = rules.shape
+        if size == shape.max_items:
+            return
+        if size < len(shape.prefix):
+            yield shape.prefix[size], ArrayPlace(rules, size + 1, counts)
+            return
+        if shape.items is not None:
+            yield shape.items, ArrayPlace(rules, size + 1, counts)
+        for index, (kind, count) in enumerate(zip(shape.counted, counts, strict=True)):
+            if count != kind.most:
+                after = min(count + 1, kind.least) if kind.most is None else count + 1
+                yield kind.value, ArrayPlace(rules, size + 1, (*counts[:index], after, *counts[index + 1 :]))
+
+
+Place = ObjectPlace | ArrayPlace
+
+
+def item_nodes(shape: ArrayShape) -> list[int]:
+    tail = [] if shape.items is None else [shape.items]
+    return [*shape.prefix, *tail, *(kind.value for kind in shape.counted)]
+
+
+class Openings:
+    """The ways in which a value of one node may begin. Each is worked out when it is first needed."""
+
+    def __init__(self, form: SchemaIR, index: int) -> None:
+        self.index, self.node = index, form[index]
+
+    @cached_property
+    def string(self) -> Cursor:
+        return Cursor(self.node.strings.inner if self.node.strings else NOTHING)
+
+    @cached_property
+    def number(self) -> Cursor:
+        return Cursor(self.node.numbers.term if self.node.numbers else NOTHING)
+
+    @cached_property
+    def bare(self) -> Cursor:
+        """A number or a literal."""
+        return Cursor(either(self.number.term, words(LITERALS[literal] for literal in self.node.literals)))
+
+    @cached_property
+    def objects(self) -> tuple[ObjectPlace, ...]:
+        return tuple(ObjectPlace(ObjectRules(self.index, shape)) for shape in self.node.objects)
+
+    @cached_property
+    def arrays(self) -> tuple[ArrayPlace, ...]:
+        shapes = self.node.arrays
+        return tuple(ArrayPlace(ArrayRules(self.index, shape), 0, (0,) * len(shape.counted)) for shape in shapes)
+
+
+class Nodes(dict[int, Openings]):
+    def __init__(self, form: SchemaIR) -> None:
+        self.form = form
+
+    def __missing__(self, index: int) -> Openings:
+        return self.setdefault(index, Openings(self.form, index))

@@ -1,0 +1,195 @@
+"""The values of each node of a form: the smallest, and as many distinct ones as anybody asks for."""
+
+import heapq
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain, count
+from threading import RLock
+
+from strictserve_grammar.ir.scalars.cursor import Cursor
+from strictserve_grammar.ir.schema import ArrayShape, Node
+from strictserve_grammar.matchers.json.containers import LITERALS, ArrayPlace, Nodes, Place, item_nodes
+from strictserve_grammar.matchers.json.members import LONGEST_PLAN, Value, container, entry, fewest_members, set_bits
+from strictserve_grammar.matchers.json.seen import Seen, added, holds
+from strictserve_grammar.matchers.json.stack import bare_identity
+from strictserve_grammar.matchers.json.streams import Stream
+from strictserve_grammar.vocab.token_index import TokenIndex
+
+_MAX_FRUITLESS_STEPS = 2000
+
+Step = tuple[Value, Place, Seen]
+
+
+class ValueEnumerator:
+    def __init__(self, nodes: Nodes, lexicon: TokenIndex) -> None:
+        self.nodes, self.lexicon = nodes, lexicon
+        self._lock = RLock()
+        self._smallest: dict[int, Value | None] = {}
+        self._estimates: dict[int, Value | None] = {}
+        self._values: dict[int, Stream[Value]] = {}
+        self._keys: dict[Cursor, Stream[bytes]] = {}
+        self._remembered_closing = lru_cache(maxsize=256)(self._closing)
+
+    def smallest(self, node: int) -> Value | None:
+        """The value with about the fewest tokens. None if uniqueness leaves the node none, or only enormous ones."""
+        if node in self._smallest:
+            return self._smallest[node]
+        with self._lock:
+            if node not in self._estimates and node not in self._smallest:
+                self._solve(node)
+            return self._smallest.get(node) or self._estimates.get(node)
+
+    def values(self, node: int) -> Stream[Value]:
+        """Distinct values, the small ones first."""
+        with self._lock:
+            if node not in self._values:
+                self._values[node] = Stream(self._distinct_values(node), self._lock)
+            return self._values[node]
+
+    def keys(self, cursor: Cursor) -> Stream[bytes]:
+        if cursor not in self._keys:
+            self._keys[cursor] = Stream((b'"%b"' % ending for ending in cursor.endings()), self._lock)
+        return self._keys[cursor]
+
+    def closing(self, place: Place, seen: Seen) -> bytes | None:
+        """The text of the fewest members that let the container close."""
+        shape = place.rules.shape
+        needs_fresh = shape.unique if isinstance(shape, ArrayShape) else shape.min_properties or shape.needs_extra
+        return self._remembered_closing(place, seen if needs_fresh else ())
+
+    def rests(self, start: Place, start_seen: Seen) -> Iterator[list[Value]]:
+        """The ways to go on to the end of a container: the cheapest, and then all others, roughly by length."""
+        if (rest := fewest_members(self, start, start_seen)) is None:
+            return
+        yield rest
+        queue: list[tuple[int, int, list[Value], Iterator[Step]]] = []
+        order, visited = count(), set()
+
+        def push(length: int, members: list[Value], steps: Iterator[Step]) -> None:
+            heapq.heappush(queue, (length, next(order), members, steps))
+
+        for steps in self._steps(start, start_seen):
+            push(0, [], steps)
+        fruitless = 0
+        while queue and fruitless < _MAX_FRUITLESS_STEPS:
+            _, _, before, steps = heapq.heappop(queue)
+            if not (step := next(steps, None)):
+                continue
+            member, place, seen = step
+            members, fruitless = [*before, member], fruitless + 1
+            identities = tuple(member.identity for member in members)
+            visit = (place, identities if isinstance(place, ArrayPlace) else frozenset(identities))
+            rest = None if visit in visited else fewest_members(self, place, seen)
+            length = sum(len(member.text) + 2 for member in members + (rest or []))
+            push(length, before, steps)
+            if rest is not None:
+                fruitless = 0
+                visited.add(visit)
+                yield members + rest
+                for further in self._steps(place, seen):
+                    push(length, members, further)
+
+    def _closing(self, place: Place, seen: Seen) -> bytes | None:
+        members = fewest_members(self, place, seen)
+        return None if members is None else b", ".join(member.text for member in members)
+
+    def _steps(self, place: Place, seen: Seen) -> list[Iterator[Step]]:
+        """For each kind of member that may come next, its values."""
+        if isinstance(place, ArrayPlace):
+            return [self._items(node, after, seen) for node, after in place.steps()]
+        rules = place.rules
+        listed = [iter([rules.keys[index]]) for index in set_bits(rules.every & ~place.passed)]
+        extras = [iter(self.keys(keys)) for keys, node in rules.extras if self.smallest(node)]
+
+        def entries(keys: Iterator[bytes]) -> Iterator[Step]:
+            for key in (key for key in keys if not holds(seen, key)):
+                if not (slot := place.take(key)):
+                    return
+                yield from ((entry(key, value), slot[1], added(seen, key)) for value in self.values(slot[0]))
+
+        return [entries(keys) for keys in listed + extras]
+
+    def _items(self, node: int, after: ArrayPlace, seen: Seen) -> Iterator[Step]:
+        for value in self.values(node):
+            if not after.rules.unique:
+                yield value, after, seen
+            elif not holds(seen, value.identity):
+                yield value, after, added(seen, value.identity)
+
+    def _distinct_values(self, node: int) -> Iterator[Value]:
+        if not (smallest := self.smallest(node)):
+            return
+        opening, given = self.nodes[node], set()
+        kinds = [
+            (Value(text, bare_identity(text)) for text in opening.bare.endings()),
+            (Value(key, key) for key in self.keys(opening.string)),
+            *(self._containers(b"]", place) for place in opening.arrays),
+            *(self._containers(b"}", place) for place in opening.objects),
+        ]
+        for value in chain([smallest], heapq.merge(*kinds, key=lambda value: len(value.text))):
+            if value.identity not in given:
+                given.add(value.identity)
+                yield value
+
+    def _containers(self, closer: bytes, place: Place) -> Iterator[Value]:
+        return (container(closer, members) for members in self.rests(place, ()))
+
+    def _solve(self, start: int) -> None:
+        """Nodes may need each other, so their smallest values are improved in rounds until none changes."""
+        order, is_cyclic = self._needed_first(start)
+        self._estimates |= dict.fromkeys(order)
+        kept_values = self._values
+        try:
+            improved = True
+            while improved:
+                improved, self._values = False, {}
+                for node in order:
+                    best, known = self._best_value(node), self._estimates[node]
+                    if best and (not known or best.weight < known.weight):
+                        self._estimates[node], improved = best, is_cyclic
+            self._smallest |= {node: self._estimates[node] for node in order}
+        finally:
+            self._values = kept_values
+            for node in order:
+                del self._estimates[node]
+
+    def _needed_first(self, start: int) -> tuple[list[int], bool]:
+        form = self.nodes.form
+        done: dict[int, None] = {}
+        path, is_cyclic = {start: _needed_nodes(form[start])}, False
+        while path:
+            node = next(reversed(path))
+            child = next(path[node], None)
+            if child is None:
+                del path[node]
+                done[node] = None
+            elif child in path:
+                is_cyclic = True
+            elif child not in done and child not in self._smallest and child not in self._estimates:
+                path[child] = _needed_nodes(form[child])
+        return list(done), is_cyclic
+
+    def _best_value(self, node: int) -> Value | None:
+        opening, options = self.nodes[node], []
+        for literal in opening.node.literals:
+            options.append(Value(LITERALS[literal].encode(), LITERALS[literal].encode()))
+        if (text := self.lexicon.ending(opening.number)) is not None:
+            options.append(Value(text, bare_identity(text)))
+        if opening.string.term.shortest <= LONGEST_PLAN and (text := self.lexicon.ending(opening.string)) is not None:
+            options.append(Value(b'"%b"' % text, b'"%b"' % text))
+        for closer, places in ((b"]", opening.arrays), (b"}", opening.objects)):
+            rests = (fewest_members(self, place, ()) for place in places)
+            options += [container(closer, members) for members in rests if members is not None]
+        weighed = (value._replace(weight=self.lexicon.cost(b" %b," % value.text)) for value in options)
+        return min(weighed, key=lambda value: (value.weight, len(value.text)), default=None)
+
+
+def _needed_nodes(node: Node) -> Iterator[int]:
+    """The nodes that the smallest value of this one may hold."""
+    for array in node.arrays:
+        if array.min_items or array.counted:
+            yield from item_nodes(array)
+    for shape in node.objects:
+        padded = shape.needs_extra or shape.min_properties > 0
+        yield from (member.value for member in shape.properties if member.required or padded)
+        yield from (extra.value for extra in shape.extras if padded)

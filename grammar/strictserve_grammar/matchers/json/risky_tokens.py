@@ -1,0 +1,192 @@
+"""Names the few tokens that could lead to a repeat or a dead end, so that most steps need no planning."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from strictserve_grammar.base.bitmasks import unpack
+from strictserve_grammar.ir.scalars.cursor import is_extendable
+from strictserve_grammar.ir.scalars.derivatives import derive
+from strictserve_grammar.ir.scalars.endings import least_count, takes_any_digits
+from strictserve_grammar.ir.scalars.terms import NOTHING
+from strictserve_grammar.matchers.json.containers import ArrayPlace, Nodes, Place
+from strictserve_grammar.matchers.json.enumerator import ValueEnumerator
+from strictserve_grammar.matchers.json.members import set_bits
+from strictserve_grammar.matchers.json.planner import DEEPEST_UNIQUE_ITEM
+from strictserve_grammar.matchers.json.reader import (
+    AFTER_VALUE,
+    BEFORE_KEY,
+    BEFORE_VALUE,
+    IN_BARE,
+    IN_KEY,
+    IN_STRING,
+    State,
+)
+from strictserve_grammar.matchers.json.seen import starting_with
+from strictserve_grammar.matchers.json.stack import StackFrame
+from strictserve_grammar.matchers.protocol import Mask
+from strictserve_grammar.vocab.token_index import TokenIndex
+
+_DEEPEST_LOOK = 3
+_ENDLESS_DIGITS = 8
+
+
+class RiskyTokenFilter:
+    def __init__(self, nodes: Nodes, catalogue: ValueEnumerator, lexicon: TokenIndex) -> None:
+        self._nodes, self._catalogue, self._lexicon = nodes, catalogue, lexicon
+        self._endless: dict[int, bool] = {}
+
+    def suspects(self, state: State, mask: Mask) -> list[int] | None:
+        """None if any token could."""
+        level, lexicon = state.level, self._lexicon
+        if state.diverged or self._is_scarce(level):
+            return None
+        suspects = lexicon.spanning
+        if level.seen and (state.phase is IN_KEY or state.phase is BEFORE_KEY):
+            text = state.text if state.phase is IN_KEY else b""
+            if all(place.rules.keys_extend for place in level.places):
+                suspects = suspects + lexicon.repeating(level.seen, text)
+            elif text:
+                suspects = [*suspects, *lexicon.following(level.seen, text)]
+            else:
+                return None
+        if not level.recording:
+            return suspects
+        if level.depth + lexicon.most_opened > DEEPEST_UNIQUE_ITEM:
+            return None
+        more = self._in_item(state, mask)
+        return None if more is None else suspects + more
+
+    def is_safe(self, state: State) -> bool:
+        """True only if there is surely a way to finish from here."""
+        level, phase = state.level, state.phase
+        if state.diverged or (level.recording and level.depth > DEEPEST_UNIQUE_ITEM):
+            return False
+        if phase in (BEFORE_KEY, BEFORE_VALUE, IN_KEY) and not level.key and self._is_scarce(level):
+            return False
+        if phase is IN_KEY and not all(place.rules.keys_extend for place in level.places):
+            return False
+        if not (item := _levels_in_rivalled_item(state)):
+            return True
+        if phase is IN_STRING or phase is IN_BARE:
+            if _outnumbers_rivals(state):
+                return True
+        elif phase is BEFORE_VALUE and (len(item) == 1 or (level.key and all(map(self._is_endless, level.nodes)))):
+            return True
+        return any(all(map(self._can_differ_later, _places_ahead(inner))) for inner in item[:-1])
+
+    def _can_differ_later(self, place: Place) -> bool:
+        if isinstance(place, ArrayPlace) or place.rules.shape.max_properties is not None:
+            return False
+        later = (place.rules.shape.properties[index].value for index in set_bits(place.missing))
+        return place.rules.takes_any_key or any(map(self._is_endless, later))
+
+    def _in_item(self, state: State, mask: Mask) -> list[int] | None:
+        lexicon, leaves = self._lexicon, state.leaves
+        if not (item := _levels_in_rivalled_item(state)):
+            return []
+        can_grow = any(all(place.rules.takes_any_key for place in level.places) for level in item)
+        if state.phase is IN_STRING or state.phase is IN_KEY:
+            if can_grow or (state.cursors and all(is_extendable(cursor.term) for _, cursor in state.cursors)):
+                closing = lexicon.repeating(leaves, state.text)
+                return [token for token in closing if not can_grow or b"}" in lexicon.pieces[token]]
+            return list(lexicon.following(leaves, state.text))
+        if can_grow:
+            return lexicon.ending_objects[np.flatnonzero(unpack(mask)[lexicon.ending_objects])].tolist()
+        if state.phase is BEFORE_VALUE and not state.just_opened and all(map(self._is_free_text, state.level.nodes)):
+            return lexicon.repeating(leaves, b"")
+        if not self._takes_any_numeral(state):
+            return None
+        others = unpack(mask)
+        others[lexicon.numerals] = others[list(lexicon.end_tokens)] = False
+        return np.flatnonzero(others).tolist()
+
+    def _takes_any_numeral(self, state: State) -> bool:
+        """Whether every token of digits, but for those that start with 0, leaves more integers than have been used."""
+        if state.phase is IN_BARE and state.text.lstrip(b"-").isdigit():
+            cursors = [cursor for _, cursor in state.current_cursors()]
+        elif state.phase is BEFORE_VALUE and not state.text:
+            cursors = [self._nodes[node].number for node in state.level.nodes]
+        else:
+            return False
+        least = len(str(len(state.leaves)))
+        counts = range(least, least + self._lexicon.longest_numeral)
+        terms = [derive(cursor.term, first) for cursor in cursors for first in "123456789"]
+        return bool(terms) and all(takes_any_digits(term, count) for term in set(terms) for count in counts)
+
+    def _is_free_text(self, node: int) -> bool:
+        opening = self._nodes[node]
+        return (
+            is_extendable(opening.string.term)
+            and opening.bare.term is NOTHING
+            and not (opening.objects or opening.arrays)
+        )
+
+    def _is_scarce(self, level: StackFrame) -> bool:
+        """Whether this level or an outer one may have no key or item left after the present one."""
+        if level.scarce is None:
+            outer = level.parent is not None and self._is_scarce(level.parent)
+            level.scarce = outer or any(self._runs_out(place, len(level.seen) + 2) for place in level.places)
+        return level.scarce
+
+    def _runs_out(self, place: Place, needed: int) -> bool:
+        if isinstance(place, ArrayPlace):
+            nodes = place.rules.item_nodes if place.rules.unique else ()
+            return not all(self.has_values(node, needed) for node in nodes)
+        rules = place.rules
+        return not rules.keys_extend and not all(self._catalogue.keys(keys).has(needed) for keys, _ in rules.extras)
+
+    def has_values(self, node: int, count: int) -> bool:
+        return self._is_endless(node) or self._catalogue.values(node).has(count)
+
+    def _is_endless(self, node: int) -> bool:
+        if node not in self._endless:
+            self._endless[node] = self._looks_endless(node, _DEEPEST_LOOK)
+        return self._endless[node]
+
+    def _looks_endless(self, index: int, depth: int) -> bool:
+        """True only if no document can use up the node's values."""
+        node = self._nodes.form[index]
+        if node.strings and node.strings.inner.plain and node.strings.inner.longest == math.inf:
+            return True
+        if node.numbers and takes_any_digits(derive(node.numbers.term, "1"), _ENDLESS_DIGITS):
+            return True
+        if any(
+            shape.items is not None and shape.max_items is None and not shape.unique and not shape.counted
+            for shape in node.arrays
+        ):
+            return True
+        shapes = [shape for shape in node.objects if shape.max_properties is None]
+        if any(is_extendable(extra.keys.inner) for shape in shapes for extra in shape.extras):
+            return True
+        members = (member.value for shape in shapes for member in shape.properties)
+        return depth > 0 and any(self._looks_endless(member, depth - 1) for member in members)
+
+
+def _levels_in_rivalled_item(state: State) -> list[StackFrame]:
+    """From the innermost out to a unique array whose present item may yet equal an earlier one. Empty if none may."""
+    levels: list[StackFrame] = []
+    level: StackFrame | None = state.level
+    while level and level.recording:
+        levels.append(level)
+        if level.leaf_count >= 0 and not (level is state.level and state.phase is AFTER_VALUE):
+            return levels if level.leaf_count == len(state.leaves) else []
+        level = level.parent
+    return []
+
+
+def _places_ahead(level: StackFrame) -> Iterable[Place]:
+    return (place for _, place in level.slots) if level.key else level.places
+
+
+def _outnumbers_rivals(state: State) -> bool:
+    """Whether the scalar has more endings than there are earlier ones that it could repeat."""
+    cursors = [cursor for _, cursor in state.current_cursors()]
+    if not cursors or cursors[0].pending:
+        return False
+    if state.phase is IN_BARE:
+        digits = len(str(len(state.leaves)))
+        return state.text.lstrip(b"-").isdigit() and all(takes_any_digits(cursor.term, digits) for cursor in cursors)
+    rivals = len(starting_with(state.leaves, state.text))
+    return all(least_count(cursor.term) > rivals for cursor in cursors)

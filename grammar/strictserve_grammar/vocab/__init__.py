@@ -1,0 +1,1 @@
+"""A tokenizer, reduced and indexed for masking."""

@@ -1,0 +1,127 @@
+"""What the guide needs to know of a vocabulary. It is prepared once and shared."""
+
+import math
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from itertools import combinations
+
+import numpy as np
+
+from strictserve_grammar.ir.scalars.cursor import Cursor
+from strictserve_grammar.matchers.json.seen import Seen, holds, starting_with
+from strictserve_grammar.vocab.token_classes import TokenClasses
+from strictserve_grammar.vocab.vocabulary import Vocabulary
+
+# Tokens seldom reach across the space after a comma or a colon, so the text on either side is counted apart.
+_SEPARATOR = re.compile(rb"(?<=[,:])(?= )")
+_ACTIVE = re.compile(rb'["{}\[\],\\]')
+_LONGEST_CHUNK = 96
+_COMPARED_WORDS = 32
+
+
+class TokenIndex:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.pieces = vocabulary.pieces
+        self.end_tokens = vocabulary.end_tokens
+        self.words = (vocabulary.size + 31) // 32
+        self.longest = max(map(len, self.pieces))
+        self._by_piece: defaultdict[bytes, list[int]] = defaultdict(list)
+        self._closing: defaultdict[bytes, list[int]] = defaultdict(list)
+        self._enclosing: defaultdict[bytes, list[int]] = defaultdict(list)
+        for token, piece in enumerate(self.pieces):
+            self._by_piece[piece].append(token)
+            if b'"' in piece:
+                self._index_quotes(token, piece)
+        self._sorted = [*sorted(self._by_piece), b"\xff"]
+        self.is_inert = [not _ACTIVE.search(piece) for piece in self.pieces]
+        self.spanning = self._find(rb"[,:] .")
+        """Tokens that go on into a further key or item."""
+        self.ending_objects = np.array(self._find(rb"\}"), np.intp)
+        self.numerals = np.array(self._find(rb"\A[1-9][0-9]*\Z"), np.intp)
+        self.longest_numeral = max(len(self.pieces[token]) for token in self.numerals)
+        self.most_opened = max(len(re.findall(rb"[\[{]", self.pieces[token])) for token in self._find(rb"[\[{]"))
+        self._chunk_tokens = lru_cache(maxsize=1 << 15)(self._fewest_tokens)
+        self._remembered_cost = lru_cache(maxsize=64)(self._cost)
+        self.ending = lru_cache(maxsize=1 << 14)(self._cheapest_ending)
+
+    @cached_property
+    def classes(self) -> TokenClasses:
+        return TokenClasses(self.pieces, self.ending)
+
+    def cost(self, text: bytes) -> float:
+        """The length of `tokens(text)`: infinite if the vocabulary cannot write the text."""
+        # The plans of one step differ mostly before their first separator.
+        split = found.start() if (found := _SEPARATOR.search(text)) else 0
+        return self._remembered_cost(text[:split]) + self._remembered_cost(text[split:])
+
+    def tokens(self, text: bytes) -> tuple[int, ...]:
+        return tuple(token for chunk in _chunks(text) for token in self._chunk_tokens(chunk) or ())
+
+    def repeating(self, seen: Seen, text: bytes) -> list[int]:
+        """The tokens that may finish one of the seen strings after `text`, which is empty before its first quote."""
+        index = self._closing if text else self._enclosing
+        rivals = starting_with(seen, text)
+        if len(rivals) > len(index):
+            return [token for rest, tokens in index.items() if holds(rivals, text + rest) for token in tokens]
+        return [token for rival in rivals for token in index.get(rival[len(text) :], ())]
+
+    def following(self, seen: Seen, text: bytes) -> set[int]:
+        """The tokens that go on from `text` along one of the seen strings, to its end or not."""
+        tokens, waiting = {*self.repeating(seen, text)}, [b""]
+        for start in waiting:
+            prefix = text + start
+            index = bisect_right(seen, prefix)
+            while index < len(seen) and seen[index].startswith(prefix):
+                longer = seen[index][len(text) : len(prefix) + 1]
+                if self._sorted[bisect_left(self._sorted, longer)].startswith(longer):
+                    tokens.update(self._by_piece.get(longer, ()))
+                    waiting.append(longer)
+                index = bisect_left(seen, text + longer + b"\xff", index)
+        return tokens
+
+    def _cost(self, text: bytes) -> float:
+        total = 0
+        for chunk in _chunks(text):
+            if (tokens := self._chunk_tokens(chunk)) is None:
+                return math.inf
+            total += len(tokens)
+        return total
+
+    def _find(self, pattern: bytes) -> list[int]:
+        search = re.compile(pattern).search
+        return [token for token, piece in enumerate(self.pieces) if search(piece)]
+
+    def _index_quotes(self, token: int, piece: bytes) -> None:
+        quotes = [index for index, byte in enumerate(piece) if byte == ord('"')]
+        for last in quotes:
+            self._closing[piece[: last + 1]].append(token)
+        for first, last in combinations(quotes, 2):
+            self._enclosing[piece[first : last + 1]].append(token)
+
+    def _fewest_tokens(self, chunk: bytes) -> tuple[int, ...] | None:
+        best: dict[int, tuple[int, ...]] = {len(chunk): ()}
+        for start in reversed(range(len(chunk))):
+            for end, rest in list(best.items()):
+                tokens = self._by_piece.get(chunk[start:end])
+                if tokens and (start not in best or len(rest) + 1 < len(best[start])):
+                    best[start] = (tokens[-1], *rest)
+        return best.get(0)
+
+    def _cheapest_ending(self, cursor: Cursor) -> bytes | None:
+        listed = cursor.listed_endings(_COMPARED_WORDS)
+        return min(listed, key=self.cost) if listed else cursor.ending()
+
+
+def _chunks(text: bytes) -> Iterable[bytes]:
+    chunks = _SEPARATOR.split(text)
+    if len(text) <= _LONGEST_CHUNK:
+        return chunks
+    # Cut from the end, so that a text and its own tail share their chunks.
+    return (
+        chunk[max(end - _LONGEST_CHUNK, 0) : end]
+        for chunk in chunks
+        for end in reversed(range(len(chunk), 0, -_LONGEST_CHUNK))
+    )

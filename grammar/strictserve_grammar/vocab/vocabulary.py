@@ -1,0 +1,135 @@
+"""A tokenizer, reduced to what masking needs."""
+
+import json
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self
+
+from tokenizers import Tokenizer
+
+from strictserve_grammar.base.errors import TokenizerError
+from strictserve_grammar.vocab.token_bytes import is_text, read_pieces, steps
+
+# Printable ASCII, and UTF-8 up to plane 3. JSON escapes the control bytes, and the higher planes hold no script.
+_NEEDED_BYTES = (*range(0x20, 0x7F), *range(0x80, 0xC0), *range(0xC2, 0xF1))
+
+
+class Vocabulary:
+    """The bytes of each token, and the tokens that end a document. Prepare it once; it can be pickled."""
+
+    def __init__(self, tokenizer_json: str, size: int | None, end_tokens: Iterable[int]) -> None:
+        description = json.loads(tokenizer_json)
+        pieces = read_pieces(description)
+        self.size = max(pieces) + 1 if size is None else size
+        self.end_tokens = tuple(dict.fromkeys(end_tokens))
+        self.pieces = [b"" if token in self.end_tokens else pieces.get(token, b"") for token in range(self.size)]
+        self.lone_bytes = frozenset(piece[0] for piece in self.pieces if len(piece) == 1)
+        self.markers: dict[str, int] = {
+            added["content"]: added["id"]
+            for added in description.get("added_tokens", [])
+            if added["content"] and not is_text(added) and added["id"] < self.size
+            if added["id"] not in self.end_tokens
+        }
+        """The added and special tokens that a structural tag can ask for, by name."""
+        self._marker_names = {token: name.encode() for name, token in self.markers.items()}
+        self._encoder_json = _plain_text_encoder(description)
+        self._check()
+
+    @classmethod
+    def from_tokenizer(
+        cls, hf_tokenizer: Any, size: int | None = None, end_tokens: Iterable[int] | None = None
+    ) -> Self:
+        """`size` is the width of the model's logits. `end_tokens` defaults to the tokenizer's own end token."""
+        backend = getattr(hf_tokenizer, "backend_tokenizer", hf_tokenizer)
+        if not isinstance(backend, Tokenizer):
+            raise TokenizerError(f"{type(hf_tokenizer).__name__} is not backed by the tokenizers library")
+        if end_tokens is None:
+            own = getattr(hf_tokenizer, "eos_token_id", None)
+            end_tokens = [] if own is None else [own]
+        return cls(backend.to_str(), size, end_tokens)
+
+    def token_bytes(self, token: int) -> bytes:
+        """What the token adds to the text: nothing, if it is special or padding."""
+        return self.pieces[token] if 0 <= token < self.size else b""
+
+    def text_bytes(self, token: int) -> bytes:
+        """As `token_bytes`, but a marker adds its name."""
+        return self.token_bytes(token) or self._marker_names.get(token, b"")
+
+    def split_at_markers(self, text: str) -> list[str]:
+        """Ordinary text at the even indexes, and the names of markers at the odd ones."""
+        names = sorted((name for name in self.markers if name in text), key=len, reverse=True)
+        return re.split(f"({'|'.join(map(re.escape, names))})", text) if names else [text]
+
+    def can_write(self, text: str) -> bool:
+        """Whether some run of tokens spells this text, once JSON has escaped its control characters."""
+        try:
+            return all(byte < 0x20 or byte in self.lone_bytes for byte in text.encode())
+        except UnicodeEncodeError:
+            return False
+
+    def encode(self, text: bytes) -> list[int]:
+        """Ordinary tokens that spell exactly these bytes: the tokenizer's own choice, wherever that does."""
+        try:
+            whole = text.decode()
+        except UnicodeDecodeError as error:
+            if error.start:
+                return self.encode(text[: error.start]) + self.encode(text[error.start :])
+            return self._longest_first(text[: error.end]) + self.encode(text[error.end :])
+        tokens = self._encoder.encode(whole, add_special_tokens=False).ids
+        pieces = [self.token_bytes(token) for token in tokens]
+        return tokens if all(pieces) and b"".join(pieces) == text else self._longest_first(text)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_encoder", "_tokens_by_piece")}
+
+    @cached_property
+    def _encoder(self) -> Tokenizer:
+        return Tokenizer.from_str(self._encoder_json)
+
+    @cached_property
+    def _tokens_by_piece(self) -> dict[bytes, int]:
+        return {piece: token for token, piece in enumerate(self.pieces) if piece}
+
+    def _longest_first(self, text: bytes) -> list[int]:
+        """Stops at a byte that no token writes."""
+        tokens, start = [], 0
+        while start < len(text):
+            candidates = (text[start : start + length] for length in range(32, 0, -1))
+            piece = next((piece for piece in candidates if piece in self._tokens_by_piece), None)
+            if piece is None:
+                break
+            tokens.append(self._tokens_by_piece[piece])
+            start += len(piece)
+        return tokens
+
+    def _check(self) -> None:
+        missing = [byte for byte in _NEEDED_BYTES if byte not in self.lone_bytes]
+        if missing:
+            shown = ", ".join(repr(bytes([byte]))[1:] for byte in missing[:8])
+            raise TokenizerError(f"the tokenizer cannot write {len(missing)} bytes that JSON needs, such as {shown}")
+        if not self.end_tokens:
+            raise TokenizerError("the tokenizer has no end token, so no document could end")
+        for token in self.end_tokens:
+            if not 0 <= token < self.size:
+                raise TokenizerError(f"the end token {token} is outside the vocabulary of {self.size}")
+
+
+def _plain_text_encoder(description: dict[str, Any]) -> str:
+    """The tokenizer for text in the middle of an answer: no control tokens, and no space put in front."""
+    for step in steps(description.get("pre_tokenizer")):
+        if step["type"] == "Metaspace":
+            step.pop("add_prefix_space", None)
+            step["prepend_scheme"] = "never"
+        elif step["type"] == "ByteLevel":
+            step["add_prefix_space"] = False
+    replacements = [step for step in steps(description.get("normalizer")) if step["type"] == "Replace"]
+    overrides = {
+        "normalizer": {"type": "Sequence", "normalizers": replacements},
+        "added_tokens": [added for added in description.get("added_tokens", []) if is_text(added)],
+        "post_processor": None,
+        "padding": None,
+        "truncation": None,
+    }
+    return json.dumps(description | overrides)

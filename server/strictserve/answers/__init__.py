@@ -1,1 +1,0 @@
-"""Answers made of parts: thinking, then text, then calls."""

@@ -1,0 +1,106 @@
+"""Builds a response from an answer's pieces. A stream sends the events, and a whole reply only the last snapshot."""
+
+import time
+import uuid
+from collections.abc import Iterator
+
+from strictserve.api.formatters import Json, TokenBytes, logprob_entries, our_fields
+from strictserve.api.responses.items import CallItem, Item, MessageItem, ReasoningItem
+from strictserve.api.responses.protocol import ResponsesRequest
+from strictserve.core.errors import ApiError
+from strictserve.core.generation import Delta
+
+
+class ResponseInProgress:
+    def __init__(self, body: ResponsesRequest, model: str, input_tokens: int, token_bytes: TokenBytes) -> None:
+        self._input_tokens = input_tokens
+        self._output_tokens = 0
+        self._token_bytes = token_bytes
+        self._items: list[Item] = []
+        self._open: Item | None = None
+        self._logprobs: list[Json] = []
+        self._fields: Json = {
+            "id": f"resp_{uuid.uuid4().hex}",
+            "object": "response",
+            "created_at": int(time.time()),
+            "status": "in_progress",
+            "model": model,
+            **dict.fromkeys(("error", "incomplete_details", "usage", "previous_response_id")),
+            **body.model_dump(include={"instructions", "max_output_tokens", "temperature", "top_p", "reasoning"}),
+            **body.model_dump(include={"tools", "tool_choice"}),
+            "parallel_tool_calls": body.parallel_tool_calls is not False,
+            "text": {"format": body.text.format or {"type": "text"}},
+            "metadata": body.metadata or {},
+            "truncation": "disabled",
+            "store": False,
+        }
+
+    def snapshot(self) -> Json:
+        return {**self._fields, "output": [item.snapshot() for item in self._items]}
+
+    def start(self) -> Iterator[Json]:
+        yield self._lifecycle("created")
+        yield self._lifecycle("in_progress")
+
+    def add(self, delta: Delta) -> Iterator[Json]:
+        self._output_tokens += len(delta.tokens)
+        if delta.reasoning:
+            item = self._open or ReasoningItem(len(self._items))
+            yield from self._extend(item, delta.reasoning)
+        else:
+            self._logprobs += logprob_entries(delta.logprobs, self._token_bytes)
+        is_empty_answer = delta.finish_reason == "stop" and not isinstance(self._open, MessageItem)
+        if delta.text or is_empty_answer:
+            message = self._open if isinstance(self._open, MessageItem) else MessageItem(len(self._items))
+            yield from self._extend(message, "")
+            message.logprobs = self._logprobs
+            yield from message.extend(delta.text)
+        for piece in delta.calls:
+            item = self._open if self._open and not piece.is_first else CallItem(len(self._items), piece.call)
+            yield from self._extend(item, piece.text)
+            if piece.is_last:
+                yield from self._close("completed")
+        if delta.finish_reason:
+            yield from self._finish(delta)
+
+    def fail(self, failure: ApiError) -> Iterator[Json]:
+        if self._open:
+            self._open.status = "incomplete"
+        error = failure.body()["error"]
+        self._fields |= {"status": "failed", "error": {"code": "server_error", "message": error["message"]}}
+        # The SDKs raise at an event that has `error`, and other clients read the flat fields.
+        yield {**error, "type": "error", "error": error}
+        yield self._lifecycle("failed")
+
+    def _extend(self, item: Item, text: str) -> Iterator[Json]:
+        if item is not self._open:
+            yield from self._close("completed")
+            self._open = item
+            self._items.append(item)
+            yield from item.open()
+        yield from item.extend(text)
+
+    def _close(self, status: str) -> Iterator[Json]:
+        if self._open:
+            yield from self._open.close(status)
+        self._open = None
+
+    def _finish(self, delta: Delta) -> Iterator[Json]:
+        is_cut = delta.finish_reason == "length"
+        status = "incomplete" if is_cut else "completed"
+        yield from self._close(status)
+        usage = {
+            "input_tokens": self._input_tokens,
+            "input_tokens_details": {"cached_tokens": delta.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": self._output_tokens,
+            "output_tokens_details": {"reasoning_tokens": delta.reasoning_tokens},
+            "total_tokens": self._input_tokens + self._output_tokens,
+        }
+        ending = (
+            {"incomplete_details": {"reason": "max_output_tokens"}} if is_cut else {"completed_at": int(time.time())}
+        )
+        self._fields |= {"status": status, "usage": usage, **ending, **our_fields(delta)}
+        yield self._lifecycle(status)
+
+    def _lifecycle(self, name: str) -> Json:
+        return {"type": f"response.{name}", "response": self.snapshot()}

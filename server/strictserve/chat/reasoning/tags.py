@@ -1,0 +1,46 @@
+"""The marks around a model's thinking, and how a chat template tells which they are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+Render = Callable[[list[dict[str, Any]], dict[str, Any]], str]
+"""Messages under further options, as the chat template writes them. Empty if it refuses them."""
+
+
+@dataclass(frozen=True)
+class ReasoningTags:
+    start: str
+    end: str
+    gap: str = ""
+    """What lies between the end mark and the answer."""
+
+
+THINK = ReasoningTags("<think>", "</think>", "\n\n")
+_MISTRAL = ReasoningTags("[THINK]", "[/THINK]")
+_SEED = ReasoningTags("<seed:think>", "</seed:think>")
+
+PARSERS: dict[str, ReasoningTags | None] = {
+    **dict.fromkeys(("deepseek_r1", "deepseek_v3", "glm45", "minimax_m2", "olmo3", "qwen3", "step3"), THINK),
+    "mistral": _MISTRAL,
+    "seed_oss": _SEED,
+    "none": None,
+}
+"""By the names that vLLM's --reasoning-parser takes."""
+
+_QUESTION = {"role": "user", "content": "Hi"}
+_THOUGHT = "Tells how a template thinks"
+
+
+def reasoning_tags_of(template: str, render: Render) -> ReasoningTags | None:
+    """A template thinks if it writes a mark by itself, or takes the thinking out of an earlier turn."""
+    for marks in (THINK, _MISTRAL, _SEED):
+        if marks.start not in template and marks.end not in template:
+            continue
+        beside = {"role": "assistant", "content": "Hello", "reasoning_content": _THOUGHT}
+        written = render([_QUESTION, beside], {}) + render([_QUESTION], {"enable_thinking": False})
+        within = {"role": "assistant", "content": f"{marks.start}{_THOUGHT}{marks.end}Hello"}
+        later = render([_QUESTION, within, _QUESTION], {})
+        if marks.start in written or marks.end in written or (later and _THOUGHT not in later):
+            return marks
+    return None

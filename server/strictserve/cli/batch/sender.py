@@ -1,0 +1,67 @@
+"""Sends batches to a server, and outlasts its passing faults."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import httpx
+
+from strictserve.cli.batch.inputs import Line
+from strictserve.core.errors import ApiError, StartError
+
+_WAITS_SECONDS = (1, 2, 4, 8, 16)
+_PASSING = {429, 502, 503}
+_TOO_LARGE, _TIMED_OUT = 413, 504
+# The server has its own limit on a request's time.
+_TIMEOUT = httpx.Timeout(3600, connect=10)
+
+
+class Sender:
+    def __init__(self, url: str, key: str | None, task: dict[str, Any]) -> None:
+        self._url = f"{url.rstrip('/').removesuffix('/v1')}/v1/extractions"
+        self._headers = {"Authorization": f"Bearer {key.split()[0]}"} if key and key.strip() else {}
+        self._task = task
+        self._has_answered = False
+
+    def send(self, lines: Sequence[Line]) -> list[dict[str, Any]]:
+        """One result for each line."""
+        texts = [line.text for line in lines if not line.fault]
+        results = iter(self._extract(texts) if texts else ())
+        return [ApiError(line.fault, code="invalid_line").body() if line.fault else next(results) for line in lines]
+
+    def _extract(self, texts: list[str]) -> list[dict[str, Any]]:
+        response = self._post(texts)
+        if response.status_code in (_TOO_LARGE, _TIMED_OUT):
+            if len(texts) == 1:
+                return [ApiError(_message(response), code="too_large").body()]
+            return self._extract(texts[: len(texts) // 2]) + self._extract(texts[len(texts) // 2 :])
+        if not response.is_success:
+            raise StartError(f"{self._url} answered {response.status_code}: {_message(response)}")
+        try:
+            data = response.json()["data"]
+            return [{name: value for name, value in item.items() if name != "index"} for item in data]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise StartError(f"{self._url} did not answer as a strictserve server does.") from None
+
+    def _post(self, texts: list[str]) -> httpx.Response:
+        for wait in (*_WAITS_SECONDS, 0):
+            try:
+                body = {**self._task, "inputs": texts}
+                response = httpx.post(self._url, json=body, headers=self._headers, timeout=_TIMEOUT)
+            except (httpx.RequestError, httpx.InvalidURL) as error:
+                # A server that has never answered is more likely a wrong address than a restart.
+                if not (wait and self._has_answered):
+                    raise StartError(f"cannot reach {self._url}: {error}. The same command goes on.") from None
+            else:
+                self._has_answered = True
+                if response.status_code not in _PASSING:
+                    break
+            time.sleep(wait)
+        return response
+
+
+def _message(response: httpx.Response) -> str:
+    with suppress(ValueError, LookupError, TypeError):
+        return str(response.json()["error"]["message"])
+    return response.reason_phrase

@@ -1,0 +1,1 @@
+"""Types, errors, settings, admission, metrics and logs that every layer shares."""

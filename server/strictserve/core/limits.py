@@ -1,0 +1,12 @@
+"""How much one request may ask to have scored."""
+
+MAX_FIELDS = 400
+MAX_CANDIDATES = 2000
+"""In one field."""
+MAX_TOTAL_CANDIDATES = 20_000
+MAX_RANGE = 101
+"""The most numbers that a range may hold and still be scored. A wider one is generated."""
+MAX_CHARACTERS = 1 << 20
+"""Of all the candidates, each with its field's name. They must all be tokenized."""
+MAX_INPUTS = 1000
+"""In one extraction."""

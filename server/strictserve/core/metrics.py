@@ -1,0 +1,48 @@
+"""Our Prometheus metrics. They share the default registry with vLLM's."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_MAX_CAUSES = 64
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+
+requests = Counter("strictserve_requests", "Finished requests. Status 499 is a hang-up.", ["route", "status"])
+request_seconds = Histogram("strictserve_request_seconds", "Time to the last byte.", ["route"], buckets=_SECONDS)
+requests_in_flight = Gauge("strictserve_requests_in_flight", "Requests admitted and not yet finished.")
+queue_length = Gauge("strictserve_queue_length", "Requests and sequences that wait for their first token.")
+queue_limit = Gauge("strictserve_queue_limit", "The queue length at which requests are refused.")
+refusals = Counter("strictserve_refusals", "Requests that got a 4xx error.", ["cause"])
+failures = Counter("strictserve_failures", "Requests that got a 5xx error, perhaps inside a stream.", ["cause"])
+worker_deaths = Counter("strictserve_worker_deaths", "Compile and validation workers that died by themselves.")
+
+grammar_cache_hits = Counter("strictserve_grammar_cache_hits", "Constraints that needed no compilation of their own.")
+grammar_cache_misses = Counter("strictserve_grammar_cache_misses", "Constraints sent to a compile worker.")
+grammar_cache_bytes = Gauge("strictserve_grammar_cache_bytes", "Bytes in the front end's grammar cache.")
+compile_seconds = Histogram("strictserve_compile_seconds", "Time to compile a constraint, waiting included.")
+compile_peak_memory = Gauge("strictserve_compile_peak_memory_bytes", "The most memory that a compile worker has held.")
+last_check_failures = Counter("strictserve_last_check_failures", "Finished answers that did not pass the validator.")
+closed_early = Counter("strictserve_closed_early", "Answers that the token limit steered to an ending.")
+
+forward_passes = Counter("strictserve_forward_passes", "Forward passes of the model, whatever their batch size.")
+masks = Counter("strictserve_masks", "Token masks applied to logits.")
+late_masks = Counter("strictserve_late_masks", "Token masks that were not ready when their forward pass ended.")
+mask_seconds = Counter("strictserve_mask_seconds", "Time spent computing token masks.")
+mask_wait_seconds = Counter("strictserve_mask_wait_seconds", "Time that finished forward passes waited for masks.")
+forced_tokens = Counter("strictserve_forced_tokens", "Answer tokens that a grammar forced, with no sampling.")
+sampled_tokens = Counter("strictserve_sampled_tokens", "Answer tokens that the model sampled.")
+
+# An alert on a counter's increase misses the first error unless the series was there before it.
+_causes = {refusals: {"queue_full"}, failures: {"http_500", "request_timeout", "shutting_down"}}
+for _counter, _known in _causes.items():
+    for _cause in _known:
+        _counter.labels(_cause)
+
+
+def count_error(cause: str, status: int) -> str:
+    """Counts it, and returns its label. There is a limit to those, wherever an error's code came from."""
+    counter = refusals if status < 500 else failures
+    known = _causes[counter]
+    if cause not in known and len(known) >= _MAX_CAUSES:
+        cause = "other"
+    known.add(cause)
+    counter.labels(cause).inc()
+    return cause

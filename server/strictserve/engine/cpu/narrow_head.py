@@ -1,0 +1,59 @@
+"""Computes only the logits that some mask in the batch allows.
+
+The output layer can be a fifth of a small model's weights, and a closed field needs a few dozen of its rows.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+# Past this share of the vocabulary, gathering rows costs more than the packed product with all of them.
+_MAX_SHARE = 1 / 16
+
+
+class NarrowHead:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    @classmethod
+    def of(cls, model: Any) -> "NarrowHead | None":
+        """None unless the output layer is one plain matrix, with a row for each token."""
+        head: Any = getattr(model, "lm_head", None)
+        return cls(model) if hasattr(head, "cpu_linear") and head.weight.ndim == 2 else None
+
+    @contextmanager
+    def postponed(self) -> Iterator[None]:
+        """A pass made inside this leaves its logits for `logits`, since the masks come later."""
+        self._model.compute_logits = lambda hidden_states: None
+        try:
+            yield
+        finally:
+            del self._model.compute_logits
+
+    @torch.inference_mode()
+    def logits(self, hidden_states: torch.Tensor, masks: NDArray[np.int32] | None) -> torch.Tensor:
+        """Right wherever any of the masks allows a token. With no masks, right everywhere."""
+        head = self._model.lm_head
+        tokens = None if masks is None else _few_allowed(masks, int(len(head.weight) * _MAX_SHARE))
+        if tokens is None:
+            return self._model.compute_logits(hidden_states)
+
+        def narrow_product(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+            narrow = torch.nn.functional.linear(inputs, weight[tokens], None if bias is None else bias[tokens])
+            return inputs.new_zeros(len(inputs), len(weight)).index_copy_(1, tokens, narrow)
+
+        # Only the product is swapped, so the model still scales and caps its logits in its own way.
+        whole_product, head.cpu_linear = head.cpu_linear, narrow_product
+        try:
+            return self._model.compute_logits(hidden_states)
+        finally:
+            head.cpu_linear = whole_product
+
+
+def _few_allowed(masks: NDArray[np.int32], most: int) -> torch.Tensor | None:
+    bits = np.unpackbits(np.bitwise_or.reduce(masks).view(np.uint8), bitorder="little").view(np.bool_)
+    return torch.from_numpy(bits.nonzero()[0]) if np.count_nonzero(bits) <= most else None

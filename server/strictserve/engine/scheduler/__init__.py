@@ -1,0 +1,1 @@
+"""Our hooks in vLLM's engine core."""

@@ -1,0 +1,87 @@
+"""vLLM's two schedulers, with our matchers and jump-forward."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+from vllm.platforms import current_platform
+from vllm.sampling_params import StructuredOutputsParams
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.request import Request, RequestStatus
+from vllm.v1.structured_output.request import StructuredOutputRequest
+
+from strictserve.engine.cpu.waiting import sleep_while_waiting
+from strictserve.engine.messages import HookSettings, TimedGrammarOutput, take_branch, take_ending
+from strictserve.engine.scheduler.branches import BranchMatcher
+from strictserve.engine.scheduler.grammar import VllmGrammar
+from strictserve.engine.scheduler.jumps import JumpingScheduler, grammar_of
+from strictserve.engine.scheduler.tails import TailSharingScheduler
+from strictserve.engine.vocabulary import load_vocabulary
+from strictserve_grammar import Compiler
+
+_LOADING_THREADS = 4
+
+
+class MaskingScheduler(JumpingScheduler, TailSharingScheduler):
+    """Gives each constrained request a matcher. vLLM's core then asks for masks while the forward pass runs."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if current_platform.is_cpu():
+            sleep_while_waiting()
+        config = self.vllm_config
+        settings = HookSettings.read_from(config.additional_config)
+        self.jumps_forward = settings.jump_forward
+        self._compiler = Compiler(load_vocabulary(config.model_config), cache_bytes=settings.grammar_cache_bytes)
+        self._loader = ThreadPoolExecutor(_LOADING_THREADS, thread_name_prefix="grammar-loader")
+        # The manager would allocate this through a backend of its own, and has none.
+        rows = config.scheduler_config.max_num_seqs * (1 + config.num_speculative_tokens)
+        words = -(-self._compiler.vocabulary.size // 32)
+        self.structured_output_manager._grammar_bitmask = torch.zeros((rows, words), dtype=torch.int32)
+
+    def add_request(self, request: Request) -> None:
+        max_drafts = self.vllm_config.num_speculative_tokens
+        if ending := take_ending(request.sampling_params):
+            _constrain(request, self._loader.submit(VllmGrammar.start, self._compiler, ending, max_drafts))
+            request.status = RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
+        elif tokens := take_branch(request.sampling_params):
+            _constrain(request, VllmGrammar(BranchMatcher(tokens), max_drafts))
+        super().add_request(request)
+
+    def get_grammar_bitmask(self, scheduler_output: SchedulerOutput) -> TimedGrammarOutput | None:
+        started = time.monotonic()
+        masks = super().get_grammar_bitmask(scheduler_output)
+        ready_at = time.monotonic()
+        return masks and TimedGrammarOutput(**vars(masks), ready_at=ready_at, seconds=ready_at - started)
+
+    def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
+        if grammar := grammar_of(request):
+            request.stop_reason = grammar.outcome.as_stop_reason()
+        return super()._free_request(request, *args, **kwargs)
+
+    def shutdown(self) -> None:
+        self._loader.shutdown(wait=False, cancel_futures=True)
+        super().shutdown()
+
+
+class AsyncMaskingScheduler(MaskingScheduler, AsyncScheduler):
+    """Launches each pass before the last one's sample is known, so a jump wastes the pass that is in flight."""
+
+    def get_grammar_bitmask(self, scheduler_output: SchedulerOutput) -> TimedGrammarOutput | None:
+        masks = super().get_grammar_bitmask(scheduler_output)
+        if masks and self.jumps_forward:
+            for request_id in masks.structured_output_request_ids:
+                request = self.requests[request_id]
+                if (grammar := grammar_of(request)) and grammar.jump_is_likely:
+                    # Sit out one step, so that the sample and the jump go into a single pass.
+                    request.next_decode_eligible_step = self.current_step + 2
+        return masks
+
+
+def _constrain(request: Request, grammar: VllmGrammar | Future[VllmGrammar]) -> None:
+    # vLLM wants some constraint named here, and reads only the grammar.
+    structured = StructuredOutputRequest(StructuredOutputsParams(json_object=True), reasoning_ended=True)
+    structured.grammar = grammar
+    request.structured_output_request = structured

@@ -1,0 +1,1 @@
+"""What is built on the generator. The routes choose among these."""

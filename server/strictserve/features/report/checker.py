@@ -1,0 +1,58 @@
+"""Makes a report in worker processes, under the caps that compiling has in the server."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import get_args
+
+from strictserve.features.report.analysis import Analyst
+from strictserve.features.report.model import Finding, Report, Severity
+from strictserve.serving.grammar_service import COMPILE_CAPS
+from strictserve.workers.pool import Caps, Overrun, WorkerPool
+from strictserve_grammar import ConstraintError, Vocabulary
+
+MAX_FINDINGS_OF_A_KIND = 100
+_MAX_WORKERS = 2
+_SPLIT = "Simplify it, or split it over several requests."
+
+
+class Checker:
+    def __init__(self, vocabulary: Vocabulary, caps: Caps = COMPILE_CAPS) -> None:
+        self._pool = WorkerPool(Analyst, (vocabulary,), caps, _MAX_WORKERS)
+
+    async def check(self, schema: str, graph: bool = False) -> Report:
+        """Takes the schema as JSON text."""
+        report, findings = Report(), list[Finding]()
+        steps = ["lint"]
+        program = None
+        try:
+            program, report.compile_ms, report.memory_bytes = await self._pool.call("compile", schema)
+            steps += ["exactness", "structure", "shortest", "forcing", *["graph"] * graph]
+            report.enforcement = "narrowed"  # Until it is shown to be exact.
+        except ConstraintError as error:
+            findings.append(Finding("error", "refused", error.pointer, f"{error.cause}.", error.hint or _SPLIT))
+        except Overrun as overrun:
+            findings.append(Finding("error", "too_costly", "", f"Compiling the schema {overrun}.", _SPLIT))
+        for step in steps:
+            try:
+                figures, found = await self._pool.call(step, schema, program)
+            except Overrun as overrun:
+                message = f"The report is incomplete, because its step `{step}` {overrun}."
+                figures, found = {}, [Finding("warning", "not_measured", "", message, _SPLIT)]
+            report, findings = replace(report, **figures), findings + found
+        findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
+        return replace(report, findings=list(_shortened(findings)))
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+
+def _shortened(findings: list[Finding]) -> Iterator[Finding]:
+    totals, shown = Counter(finding.code for finding in findings), Counter[str]()
+    for finding in findings:
+        shown[finding.code] += 1
+        if shown[finding.code] < MAX_FINDINGS_OF_A_KIND:
+            yield finding
+        elif shown[finding.code] == MAX_FINDINGS_OF_A_KIND:
+            more = totals[finding.code] - MAX_FINDINGS_OF_A_KIND
+            yield replace(finding, message=finding.message + f" {more:,} more of this kind are not shown." * bool(more))

@@ -1,0 +1,93 @@
+"""Weighs every fork of some candidates in the engine, over one computation of the prompt."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from typing import TYPE_CHECKING, TypeVar
+
+from strictserve.chat.renderer import prompt_too_long
+from strictserve.core.admission import counted
+from strictserve.core.tasks import all_or_none
+from strictserve.features.scoring.trie import Fork, Tokens, Trie
+
+if TYPE_CHECKING:
+    from strictserve.engine.client import Engine
+
+T = TypeVar("T")
+
+# About how many tokens one request's branches may queue at a time. Others' requests wait behind no more than this.
+_WINDOW_TOKENS = 512
+# Sharing a question's own start takes a pass, which pays once it spares this many tokens.
+_WORTH_SHARING_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Question:
+    lead: Tokens
+    """What lies between the shared prompt and the candidates."""
+    trie: Trie
+
+
+@dataclass(frozen=True)
+class Scores:
+    logprobs: list[list[float]]
+    """For each question, each candidate's."""
+    cached_tokens: int
+
+
+def lanes_for(engine: "Engine", questions: Sequence[Question]) -> asyncio.Semaphore:
+    """Limits the branches in the engine at a time, so that a large request does not starve the others."""
+    lengths = [len(each.lead) + len(fork.prefix) + 1 for each in questions for fork in each.trie.forks] or [1]
+    fitting = max(4, _WINDOW_TOKENS * len(lengths) // sum(lengths))
+    return asyncio.Semaphore(max(1, min(fitting, engine.max_sequences // 2)))
+
+
+class Scorer:
+    """For one request."""
+
+    def __init__(self, engine: "Engine", cache_salt: str | None, lanes: asyncio.Semaphore) -> None:
+        self._engine = engine
+        self._cache_salt = cache_salt
+        self._lanes = lanes
+
+    async def score(self, prompt: Sequence[int], questions: Sequence[Question], param: str) -> Scores:
+        branches = [each.lead + fork.prefix for each in questions for fork in each.trie.forks]
+        if (longest := len(prompt) + max(map(len, branches), default=0)) >= self._engine.context_tokens:
+            raise prompt_too_long(longest, self._engine.context_tokens, param)
+        cached = await self.share(_trunk(prompt, branches)) if branches else 0
+        logprobs = await all_or_none(self._ask([*prompt, *each.lead], each) for each in questions)
+        return Scores(logprobs, min(cached, len(prompt)))
+
+    async def share(self, prefix: Sequence[int]) -> int:
+        return await self._in_lane(partial(self._engine.share, prefix, self._cache_salt)) if prefix else 0
+
+    async def _ask(self, start: list[int], question: Question) -> list[float]:
+        forks = question.trie.forks
+        trunk = _trunk(start, [fork.prefix for fork in forks]) if forks else start
+        if (len(forks) - 1) * (len(trunk) - len(start) + len(question.lead)) >= _WORTH_SHARING_TOKENS:
+            await self.share(trunk)
+        weights = await all_or_none(self._in_lane(partial(self._weigh, start, fork)) for fork in forks)
+        return question.trie.logprobs(weights)
+
+    async def _weigh(self, start: list[int], fork: Fork) -> list[float]:
+        return await self._engine.weigh([*start, *fork.prefix], list(fork.ways), self._cache_salt)
+
+    async def _in_lane(self, call: Callable[[], Awaitable[T]]) -> T:
+        async def outputs() -> AsyncGenerator[T]:
+            yield await call()
+
+        async with self._lanes:
+            (result,) = [each async for each in counted(outputs())]
+        return result
+
+
+def shared_start(sequences: Sequence[Sequence[int]]) -> list[int]:
+    lowest, highest = min(map(list, sequences)), max(map(list, sequences))
+    return [low for low, _ in takewhile(lambda pair: pair[0] == pair[1], zip(lowest, highest, strict=False))]
+
+
+def _trunk(start: Sequence[int], branches: list[Tokens]) -> list[int]:
+    """What all the branches start with. Each keeps a token of its own, since its last is computed in any case."""
+    return [*start, *shared_start(branches)][: len(start) + min(map(len, branches)) - 1]

@@ -1,0 +1,168 @@
+"""Talks to the upstream, within limits on time, size and attempts."""
+
+import asyncio
+import logging
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from itertools import count
+from typing import Any, TypeVar
+
+import httpx
+from prometheus_client import Counter
+from pydantic_core import from_json
+
+from strictserve.core.upstream_target import UpstreamTarget
+from strictserve.features.upstream import errors as faults
+from strictserve.features.upstream.errors import Fault
+from strictserve.features.upstream.secrecy import Redactor
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+ATTEMPTS = 3
+MAX_REPLY_BYTES = 4 << 20
+# Each token of a stream comes with a few hundred bytes around it.
+_MAX_STREAM_BYTES = 16 * MAX_REPLY_BYTES
+_MAX_ERROR_BYTES = 64 << 10
+_LONGEST_WAIT_SECONDS = 10
+_CONNECT_SECONDS = 10
+
+_failures = Counter("strictserve_upstream_failures", "Attempts at the upstream that failed.", ["code"])
+
+
+class Client:
+    def __init__(self, target: UpstreamTarget, first_wait_seconds: float = 0.5) -> None:
+        self.redactor = Redactor(target.key)
+        self._target = target
+        self._first_wait_seconds = first_wait_seconds
+        # Uncompressed, so that a reply's size is known before it is in memory.
+        headers = {"Accept-Encoding": "identity", **({"Authorization": f"Bearer {target.key}"} if target.key else {})}
+        self._http = httpx.AsyncClient(
+            headers=headers,
+            follow_redirects=False,
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),  # Admission bounds them.
+        )
+
+    async def complete(self, request: Json, read: Callable[[Any], T]) -> T:
+        """`read` may find the reply's JSON at fault, which counts as a failed attempt."""
+
+        async def attempt() -> T:
+            async with self._post(request) as response:
+                return read(self._reply(await _body(response, MAX_REPLY_BYTES)))
+
+        return await self._retried(attempt)
+
+    async def stream(self, request: Json, read: Callable[[Any], T]) -> AsyncGenerator[T]:
+        """Only the wait for the first event is retried. Each further one has the whole time limit again."""
+
+        async def attempt() -> tuple[T, AsyncGenerator[T]]:
+            events = self._events(request, read)
+            if (first := await anext(events, None)) is None:
+                raise faults.empty(is_cut=False)
+            return first, events
+
+        first, events = await self._retried(attempt)
+        event: T | None = first
+        async with aclosing(events):
+            while event is not None:
+                yield event
+                with _recorded():
+                    async with self._in_time():
+                        event = await anext(events, None)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def _retried(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        now = asyncio.get_running_loop().time
+        deadline = now() + self._target.seconds
+        for number in count(1):
+            try:
+                with _recorded():
+                    async with self._in_time(deadline):
+                        return await attempt()
+            except Fault as fault:
+                backoff = self._first_wait_seconds * 2 ** (number - 1) * random.uniform(0.75, 1.25)
+                wait = backoff if fault.retry_after is None else fault.retry_after
+                if not fault.passes or number == ATTEMPTS or wait > min(_LONGEST_WAIT_SECONDS, deadline - now()):
+                    raise fault.after(number) from None
+            await asyncio.sleep(wait)
+        raise AssertionError
+
+    @asynccontextmanager
+    async def _in_time(self, deadline: float | None = None) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout_at(deadline) if deadline else asyncio.timeout(self._target.seconds):
+                yield
+        except TimeoutError:
+            raise faults.timed_out(self._target.seconds) from None
+
+    @asynccontextmanager
+    async def _post(self, request: Json) -> AsyncIterator[httpx.Response]:
+        # httpx's messages can quote the URL and headers, so only the kind of error is passed on.
+        try:
+            async with self._http.stream("POST", self._target.url, json=request) as response:
+                if response.status_code != 200:
+                    raise faults.from_status(response.status_code, response.headers, await self._error(response))
+                yield response
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            message = f"The upstream could not be reached ({type(error).__name__})."
+            raise Fault(message, "upstream_unreachable", passes=True) from None
+        except httpx.HTTPError as error:
+            raise faults.broken(f"the connection failed ({type(error).__name__})") from None
+
+    async def _events(self, request: Json, read: Callable[[Any], T]) -> AsyncGenerator[T]:
+        async with self._post(request) as response:
+            if "text/event-stream" not in response.headers.get("content-type", ""):
+                yield read(self._reply(await _body(response, MAX_REPLY_BYTES)))
+                return
+            unread = b""
+            async for chunk in response.aiter_raw():
+                *lines, unread = (unread + chunk).split(b"\n")
+                if len(unread) > MAX_REPLY_BYTES or response.num_bytes_downloaded > _MAX_STREAM_BYTES:
+                    raise faults.too_large(MAX_REPLY_BYTES if len(unread) > MAX_REPLY_BYTES else _MAX_STREAM_BYTES)
+                for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+                    if data == b"[DONE]":
+                        return
+                    if data:
+                        yield read(self._reply(data))
+
+    def _reply(self, body: bytes) -> Any:
+        if not body.strip():
+            raise faults.empty(is_cut=False)
+        try:
+            reply = from_json(body.removeprefix(b"\xef\xbb\xbf"))
+        except ValueError:
+            raise faults.broken("it is not JSON") from None
+        if isinstance(reply, dict) and reply.get("error"):
+            raise faults.from_status(200, {}, self.redactor.error(reply))
+        return reply
+
+    async def _error(self, response: httpx.Response) -> Any:
+        try:
+            return self.redactor.error(from_json(await _body(response, _MAX_ERROR_BYTES)))
+        except (Fault, ValueError, httpx.HTTPError):
+            return None
+
+
+@contextmanager
+def _recorded() -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        _failures.labels(fault.code).inc()
+        logger.warning("An attempt at the upstream failed: %s", fault.code)
+        raise
+
+
+async def _body(response: httpx.Response, most_bytes: int) -> bytes:
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        body += chunk
+        if len(body) > most_bytes:
+            raise faults.too_large(most_bytes)
+    return bytes(body)

@@ -1,0 +1,93 @@
+"""What can go wrong with an upstream, as errors for our caller."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from strictserve.core.errors import ApiError
+
+_LONGEST_QUOTE = 500
+_LONGEST_RETRY_AFTER = 3600
+# We have retried what was worth it, and OpenAI's SDKs would multiply that.
+_FINAL = {"x-should-retry": "false"}
+
+
+class Fault(ApiError):
+    def __init__(
+        self, message: str, code: str, status: int = 502, *, passes: bool = False, retry_after: float | None = None
+    ) -> None:
+        """`passes` says that another attempt may succeed."""
+        wait = {} if retry_after is None else {"Retry-After": str(math.ceil(retry_after))}
+        super().__init__(message, code=code, status=status, headers=wait if status == 429 else {**_FINAL, **wait})
+        self.passes = passes
+        self.retry_after = retry_after
+
+    def after(self, attempts: int) -> "Fault":
+        if attempts > 1:
+            self.args = (f"{self} It was tried {attempts} times.",)
+        return self
+
+
+def broken(cause: str) -> Fault:
+    return Fault(f"The upstream's reply is broken: {cause}.", "upstream_bad_reply", passes=True)
+
+
+def empty(is_cut: bool) -> Fault:
+    if is_cut:
+        message = "The upstream model reached its token limit before it began to answer. Raise the limit."
+        return Fault(message, "upstream_empty_reply")
+    return Fault("The upstream's reply is empty.", "upstream_empty_reply", passes=True)
+
+
+def too_large(most_bytes: int) -> Fault:
+    return Fault(f"The upstream's reply is larger than {most_bytes >> 20} MiB.", "upstream_reply_too_large")
+
+
+def timed_out(seconds: float) -> Fault:
+    return Fault(f"The upstream timed out: it did not answer within {seconds:g} s.", "upstream_timeout", 504)
+
+
+def refused(text: str | None) -> Fault:
+    """With no text, it was the content filter."""
+    cause = (
+        f"The upstream model refused to answer: {_quote(text)}" if text else "The upstream's content filter stopped it."
+    )
+    return Fault(cause, "upstream_refusal", 400)
+
+
+def from_status(status: int, headers: Mapping[str, str], error: Any) -> Fault:
+    """`error` is the reply's JSON, with the key taken out."""
+    fields = error.get("error", error) if isinstance(error, dict) else None
+    text = fields.get("message", fields.get("detail")) if isinstance(fields, dict) else fields
+    code = fields.get("code") if isinstance(fields, dict) else None
+    said = f"The upstream answered {status}" + (f": {_quote(text)}" if text and isinstance(text, str) else ".")
+    if status in (401, 403):  # Its message is left out, since it may quote a part of the key.
+        return Fault(f"The upstream answered {status}: it does not accept this server's key.", "upstream_unauthorized")
+    if 300 <= status < 400:
+        return Fault(f"The upstream answered {status}, and redirects are not followed.", "upstream_error")
+    if status == 429:
+        passes = code != "insufficient_quota"
+        return Fault(said, "upstream_rate_limited", 429, passes=passes, retry_after=_retry_after(headers))
+    if code in ("content_filter", "content_policy_violation"):
+        return refused(None)
+    if status in (400, 413, 422):
+        return Fault(said, code if code == "context_length_exceeded" else "upstream_rejected_request", 400)
+    passes = status >= 500 or status in (200, 408, 409)
+    return Fault(said, "upstream_error", passes=passes, retry_after=_retry_after(headers))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    text, seconds = headers.get("retry-after", ""), math.nan
+    with suppress(ValueError, OverflowError):
+        seconds = (parsedate_to_datetime(text).replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds()
+    with suppress(ValueError):
+        seconds = float(text)
+    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+
+
+def _quote(text: str) -> str:
+    text = text.strip()
+    return f'"{text}"' if len(text) <= _LONGEST_QUOTE else f'"{text[:_LONGEST_QUOTE]}..."'

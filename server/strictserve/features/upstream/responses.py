@@ -1,0 +1,143 @@
+"""Reads the upstream's replies. Only the fields named here are ever passed on."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from strictserve.api.protocol import MAX_CHOICES
+from strictserve.features.upstream import errors as faults
+from strictserve.features.upstream.secrecy import Redactor
+
+_MAX_CALLS = 128
+_CUT = ("length", "max_tokens")
+
+
+class _Part(BaseModel):
+    type: str = "text"
+    text: str | None = None
+    refusal: str | None = None
+
+
+class _Called(BaseModel):
+    name: str | None = None
+    arguments: Any = None
+    input: str | None = None
+
+
+class _Call(BaseModel):
+    id: Any = None
+    function: _Called | None = None
+    custom: _Called | None = None
+
+
+class _Message(BaseModel):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    tool_calls: list[_Call] | None = Field(default=None, max_length=_MAX_CALLS)
+
+
+class _Choice(BaseModel):
+    index: int | None = None
+    message: _Message | None = None
+    delta: _Message | None = None
+    finish_reason: str | None = None
+
+
+class _Reply(BaseModel):
+    choices: list[_Choice] = Field(max_length=MAX_CHOICES)
+    usage: Any = None
+
+
+@dataclass(frozen=True)
+class UpstreamCall:
+    id: str | None
+    name: str
+    input: str
+    """Its arguments, or a custom tool's text."""
+
+
+@dataclass(frozen=True)
+class UpstreamResponse:
+    """One choice, or in a stream the next piece of one."""
+
+    index: int
+    text: str
+    reasoning: str
+    refusal: str
+    calls: list[UpstreamCall]
+    finish_reason: str | None
+    """One of stop, length and content_filter. None in a piece that is not the last."""
+
+    @property
+    def is_cut(self) -> bool:
+        return self.finish_reason == "length"
+
+
+@dataclass
+class Usage:
+    counts: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, usage: Any) -> Self:
+        fields = dict(usage) if isinstance(usage, dict) else {}
+        for name in ("prompt_tokens_details", "completion_tokens_details"):
+            fields |= fields[name] if isinstance(fields.get(name), dict) else {}
+        names = ("prompt_tokens", "completion_tokens", "cached_tokens", "reasoning_tokens")
+        return cls(
+            {name: fields[name] for name in names if type(fields.get(name)) is int and 0 <= fields[name] < 2**53}
+        )
+
+    def add(self, other: "Usage") -> None:
+        self.counts |= {name: self.counts.get(name, 0) + count for name, count in other.counts.items()}
+
+    def as_json(self) -> dict[str, Any]:
+        prompt, completion = self.counts.get("prompt_tokens", 0), self.counts.get("completion_tokens", 0)
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": self.counts.get("cached_tokens", 0)},
+            "completion_tokens_details": {"reasoning_tokens": self.counts.get("reasoning_tokens", 0)},
+        }
+
+
+def read_responses(reply: Any, redactor: Redactor) -> tuple[list[UpstreamResponse], Usage]:
+    """From a whole reply, or from one event of a stream."""
+    try:
+        parsed = _Reply.model_validate(reply)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"][:4]))
+        raise faults.broken(f"it is no chat completion ({place or 'not an object'})") from None
+    return [_draft(number, each, redactor) for number, each in enumerate(parsed.choices)], Usage.read(parsed.usage)
+
+
+def _draft(number: int, choice: _Choice, redactor: Redactor) -> UpstreamResponse:
+    reason, message = choice.finish_reason, choice.message or choice.delta or _Message()
+    if reason in ("error", "abort"):
+        raise faults.broken(f"its finish_reason is {reason}")
+    parts = message.content if isinstance(message.content, list) else [_Part(text=message.content)]
+    thought = message.reasoning_content or message.reasoning
+    if reason in ("content_filter", "refusal"):
+        reason = "content_filter"
+    elif reason or choice.message:
+        reason = "length" if reason in _CUT else "stop"
+    return UpstreamResponse(
+        index=number if choice.index is None else choice.index,
+        text=redactor.text("".join(part.text or "" for part in parts if part.type.endswith("text"))),
+        reasoning=redactor.text(thought) if isinstance(thought, str) else "",
+        refusal=redactor.text(message.refusal or "".join(part.refusal or "" for part in parts)),
+        calls=[_call(call, redactor) for call in message.tool_calls or ()],
+        finish_reason=reason or None,
+    )
+
+
+def _call(call: _Call, redactor: Redactor) -> UpstreamCall:
+    called = call.function or call.custom or _Called()
+    given = called.input if called.arguments is None else called.arguments
+    text = "" if given is None else given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    call_id = redactor.text(call.id) if isinstance(call.id, str) else None
+    return UpstreamCall(call_id or None, redactor.text(called.name or ""), redactor.text(text))

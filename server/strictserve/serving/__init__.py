@@ -1,0 +1,1 @@
+"""Generates and checks answers. It knows no feature and no wire format."""

@@ -1,0 +1,91 @@
+"""Compiles each constraint once, in a process that can be killed, and caches the result within a byte limit."""
+
+import asyncio
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from strictserve.core import metrics
+from strictserve.core.constraint_sources import error_code
+from strictserve.core.constraints import Constraint
+from strictserve.core.errors import ApiError
+from strictserve.workers.compiling import Compiled, SchemaCompiler
+from strictserve.workers.pool import Caps, Overrun, WorkerLost, WorkerPool
+from strictserve_grammar import ConstraintError, Vocabulary
+
+COMPILE_CAPS = Caps(seconds=10, memory_bytes=1 << 30)
+
+_ENTRY_OVERHEAD_BYTES = 600
+_BYTES_A_TOKEN = 40
+
+
+@dataclass
+class _Compilation:
+    task: asyncio.Task[Compiled]
+    waiters: int = 0
+
+
+def _size(compiled: Compiled) -> int:
+    return _ENTRY_OVERHEAD_BYTES + len(compiled.grammar) + _BYTES_A_TOKEN * len(compiled.opening)
+
+
+@contextmanager
+def as_refusals(constraint: Constraint) -> Iterator[None]:
+    """Turns a compile worker's failures into errors for the caller."""
+    param = constraint.param
+    try:
+        yield
+    except ConstraintError as error:
+        raise ApiError(f"{param}: {error}", param=param, code=error_code(constraint.kind)) from None
+    except Overrun as overrun:
+        message = f"{param}: compiling it {overrun}. Simplify it, or split it over several requests."
+        raise ApiError(message, param=param, code="schema_too_costly") from None
+    except WorkerLost as lost:
+        raise ApiError(f"The constraint was not compiled: {lost}.", param=param, status=503) from None
+
+
+class GrammarService:
+    def __init__(self, vocabulary: Vocabulary, cache_bytes: int, caps: Caps = COMPILE_CAPS) -> None:
+        self._pool = WorkerPool(SchemaCompiler, (vocabulary,), caps)
+        self._cache: LRUCache[tuple[bytes, bool], Compiled] = LRUCache(cache_bytes, getsizeof=_size)
+        self._running: dict[tuple[bytes, bool], _Compilation] = {}
+
+    async def compile(self, constraint: Constraint, closing: bool = False) -> Compiled:
+        with as_refusals(constraint):
+            return await self._shared(constraint, closing)
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def _shared(self, constraint: Constraint, closing: bool) -> Compiled:
+        key = (hashlib.sha256(f"{constraint.kind} {constraint.schema}".encode()).digest(), closing)
+        is_known = key in self._cache or key in self._running
+        (metrics.grammar_cache_hits if is_known else metrics.grammar_cache_misses).inc()
+        if key in self._cache:
+            return self._cache[key]
+        if not is_known:
+            self._running[key] = _Compilation(asyncio.create_task(self._compile(key, constraint, closing)))
+
+        compilation = self._running[key]
+        compilation.waiters += 1
+        try:
+            return await asyncio.shield(compilation.task)
+        finally:
+            compilation.waiters -= 1
+            if not compilation.waiters:
+                compilation.task.cancel()
+                del self._running[key]
+
+    async def _compile(self, key: tuple[bytes, bool], constraint: Constraint, closing: bool) -> Compiled:
+        try:
+            with metrics.compile_seconds.time():
+                compiled: Compiled = await self._pool.call(constraint.schema, closing, constraint.kind)
+        finally:
+            metrics.compile_peak_memory.set(self._pool.peak_memory_bytes)
+        if _size(compiled) <= self._cache.maxsize:
+            self._cache[key] = compiled
+            metrics.grammar_cache_bytes.set(self._cache.currsize)
+        return compiled

@@ -1,0 +1,37 @@
+"""One real server with the real model, shared by the end-to-end tests."""
+
+import httpx
+import openai
+import pytest
+
+from tests.support.calls import CONTEXT_TOKENS, TEMPLATE
+from tests.support.mock_upstream import mock_upstream
+from tests.support.models import MODEL
+from tests.support.servers import launch, strictserve_command
+
+
+@pytest.fixture(scope="session")
+def upstream():
+    with mock_upstream() as mock:
+        yield mock
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, upstream):
+    flags = f"--dtype float32 --max-model-len {CONTEXT_TOKENS} {MODEL} --gpu-memory-utilization 0.3"
+    command = strictserve_command(*flags.split(), "--chat-template", str(TEMPLATE), *upstream.flags)
+    with launch(command, tmp_path_factory.mktemp("server") / "log", upstream.variables) as server:
+        server.wait_until_up()
+        yield server
+
+
+@pytest.fixture
+def http(server):
+    with httpx.Client(base_url=server.url, timeout=300) as client:
+        yield client
+
+
+@pytest.fixture
+def sdk(server):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as client:
+        yield client

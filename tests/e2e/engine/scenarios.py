@@ -1,0 +1,228 @@
+"""Runs scheduling scenarios on the real engine, in this process, and writes what happened as JSON.
+
+    python -m tests.e2e.engine.scenarios OUTPUT_FOLDER v1|v2 [PART_OF_A_PATHS_NAME]
+
+vLLM picks its runner as it is imported, and sets up one engine a process. So each path is a fork, after the imports.
+"""
+
+import importlib
+import json
+import multiprocessing
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Sampling
+from strictserve.core.settings import Settings
+from strictserve.engine.environment import prepare_environment
+from tests.support.models import MODEL, chat_tokens
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "animal": {"enum": ["cat", "dog", "horse"]},
+        "legs": {"type": "integer", "minimum": 0, "maximum": 9},
+        "colour": {"type": "string", "maxLength": 6},
+        "is_a_pet": {"type": "boolean"},
+    },
+    "required": ["animal", "legs", "colour", "is_a_pet"],
+    "additionalProperties": False,
+}
+PENALTIES = {"frequency_penalty": 0.5, "presence_penalty": 0.3, "repetition_penalty": 1.2}
+BLOCK_TOKENS = 32
+# Two prompts of two blocks each fit, and only one of them can grow.
+BLOCKS = 6
+TRUNK_TOKENS = 45
+
+DRAFTS = '{"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_min": 1, "prompt_lookup_max": 2}'
+SYNC, ASYNC = "--no-async-scheduling", "--async-scheduling"
+PATHS = {
+    "v1-sync": [SYNC],  # What a CPU runs.
+    "v1-async": [ASYNC],
+    "v1-sync-drafts-and-chunks": [SYNC, "--speculative-config", DRAFTS, "--max-num-batched-tokens", "8"],
+    "v2-async": [ASYNC],  # What a GPU runs. On a CPU, V2 goes through Triton's interpreter.
+    "v2-sync": [SYNC],
+}
+WORKERS = {"v1-one-worker": [SYNC], "v1-two-workers": [SYNC, "--tensor-parallel-size", "2"]}
+
+
+def choose_runner(runner):
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "v2"))
+    prepare_environment()
+    if not version("torch").endswith("+cpu"):
+        return  # A GPU takes every path as it is.
+    if runner == "v2":
+        os.environ["TRITON_INTERPRET"] = "1"
+        from triton.backends import backends
+
+        # vLLM turns Triton off on a CPU unless it sees this backend. The interpreter needs none.
+        backends["cpu"] = next(iter(backends.values()))
+        import vllm.triton_utils  # noqa: F401
+
+        del backends["cpu"]
+
+    from vllm.platforms.cpu import CpuPlatform
+
+    update_config = CpuPlatform.check_and_update_config
+
+    def keep_scheduler(config):
+        chosen = config.scheduler_config.async_scheduling
+        update_config(config)
+        config.scheduler_config.async_scheduling = chosen
+
+    CpuPlatform.check_and_update_config = staticmethod(keep_scheduler)
+
+
+class Bench:
+    def __init__(self, flags, model=MODEL):
+        from vllm.v1.engine.llm_engine import LLMEngine
+
+        from strictserve.engine.config import configure
+        from strictserve.workers.compiling import SchemaCompiler
+
+        fixed = f"--dtype float32 --max-model-len 160 --max-num-seqs 4 --block-size {BLOCK_TOKENS}"
+        fixed += f" --num-gpu-blocks-override {BLOCKS} --logprobs-mode processed_logits --gpu-memory-utilization 0.2"
+        setup = configure([model, *fixed.split(), *flags], Settings())
+        self.engine = LLMEngine.from_vllm_config(setup.config)
+        self.scheduler = self.engine.engine_core.engine_core.scheduler
+        self.compiled = SchemaCompiler(setup.vocabulary)(json.dumps(SCHEMA), closing=False)
+        self.started = 0
+        self.drafted = False
+
+    def constrained(self, prompt, max_tokens=60, **sampling):
+        ending = GrammarEnding(self.compiled.grammar, self.compiled.opening)
+        return EngineRequest(prompt, max_tokens, Sampling(**{"temperature": 0, "logprobs": 20, **sampling}), ending)
+
+    def branch(self, *branches, trunk=False, salt=None):
+        """Each is a prompt and the tokens to weigh after it."""
+        from vllm.inputs import tokens_input
+
+        from strictserve.engine.client import branch_params
+
+        results = {}
+        for prompt, tokens in branches:
+            self.started += 1
+            params = branch_params(tokens, trunk)
+            self.engine.add_request(str(self.started), tokens_input(prompt, cache_salt=salt), params)
+            results[str(self.started)] = {"prompt": prompt, "tokens": tokens}
+        while self.engine.has_unfinished_requests():
+            for output in self.engine.step():
+                result = results[output.request_id]
+                result["cached_tokens"] = output.num_cached_tokens
+                result["logits"] = trunk or [output.outputs[0].logprobs[0][t].logprob for t in result["tokens"]]
+        return list(results.values())
+
+    def run(self, *jobs):
+        from vllm.inputs import tokens_input
+
+        from strictserve.engine.client import sampling_params
+
+        results = {}
+        for job in jobs:
+            self.started += 1
+            opening = list(getattr(job.ending, "opening", ()))
+            self.engine.add_request(str(self.started), tokens_input(job.prompt + opening), sampling_params(job, {}))
+            results[str(self.started)] = {"prompt": job.prompt, "opening": opening, "tokens": [], "logits": []}
+        requests = list(self.scheduler.requests.values())
+        for request in requests:
+            while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
+                pass  # Loaded first, so that the scenario does not depend on timing.
+
+        dropped = False
+        while self.engine.has_unfinished_requests():
+            for output in self.engine.step():
+                result, (completion,) = results[output.request_id], output.outputs
+                result["tokens"] += completion.token_ids
+                result["logits"] += [[(t, entry.logprob) for t, entry in row.items()] for row in completion.logprobs]
+                result |= {"finish_reason": completion.finish_reason, "cached_tokens": output.num_cached_tokens}
+            self.drafted |= any(request.use_structured_output and request.spec_token_ids for request in requests)
+            dropped |= any(request.drop_stale_output for request in requests)
+        return {
+            "requests": list(results.values()),
+            "preemptions": sum(request.num_preemptions for request in requests),
+            "dropped_a_pass": dropped,
+            **self.engine.collective_rpc("take_counts")[0],
+        }
+
+
+def prompt_of(text, tokens):
+    """A chat prompt, padded to an exact length."""
+    for padding in range(tokens):
+        prompt = chat_tokens([{"role": "system", "content": text + " ok" * padding}, {"role": "user", "content": "Go"}])
+        if len(prompt) == tokens:
+            return prompt
+    raise ValueError(f"{text!r} is too long")
+
+
+def score(bench):
+    trunk = prompt_of("Rate a film.", TRUNK_TOKENS)
+    bench.branch((trunk, [0]), trunk=True)
+    # The third parts from the trunk inside its last block, and the fourth has another salt.
+    branches = [([*trunk, 500], [7, 300, 9000]), ([*trunk, 600, 700], [40, 41]), ([*trunk[:-1], 99, 500], [7, 300])]
+    return bench.branch(*branches) + bench.branch(branches[0], salt="other")
+
+
+def seeded(bench):
+    """The same seeded request alone, and then in chunks beside an unseeded one."""
+    job = bench.constrained(prompt_of("Any animal.", 30), max_tokens=20, temperature=1.5, seed=7)
+    unseeded = EngineRequest(job.prompt[:5], 6, Sampling(temperature=1, logprobs=1), FreeEnding(ignore_eos=True))
+    alone = bench.run(job)
+    bench.scheduler.max_num_scheduled_tokens = 8
+    return [run["requests"][-1]["tokens"] for run in (alone, bench.run(unseeded, job))]
+
+
+def run_path(output_file, flags):
+    bench = Bench(flags)
+    cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
+    free = EngineRequest(
+        prompt_of("Name a river.", 24), 5, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True)
+    )
+    rivals = [prompt_of(f"{animal}: describe it in JSON.", 54) for animal in ("A wild horse", "My dog")]
+    report = {
+        "alone": bench.run(bench.constrained(cat)),
+        "prefix_hit_beside_free": bench.run(free, bench.constrained(cat, **PENALTIES)),
+        "preempted": bench.run(*map(bench.constrained, rivals)),
+        "cut_in_a_jump": bench.run(bench.constrained(cat, max_tokens=len(bench.compiled.opening) + 4)),
+        "branches": score(bench),
+        "seeded": seeded(bench) if flags == [SYNC] and not bench.scheduler.use_v2_model_runner else None,
+        "scheduler": [kind.__name__ for kind in type(bench.scheduler).__mro__],
+        "drafted": bench.drafted,
+        "runner_is_v2": bench.scheduler.use_v2_model_runner,
+        "free_blocks": bench.scheduler.kv_cache_manager.block_pool.get_num_free_blocks(),
+    }
+    output_file.write_text(json.dumps(report))
+
+
+def run_workers(output_file, flags):
+    """gpt2's heads divide by two. Any tokens do for a prompt."""
+    bench = Bench(flags, "openai-community/gpt2")
+    prompts = [list(range(start, start + 54)) for start in (1000, 5000)]
+    free = EngineRequest(prompts[0][:9], 3, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True))
+    report = {
+        "workers": len(bench.engine.collective_rpc("take_counts")),
+        "beside_free": bench.run(free, bench.constrained(prompts[0])),
+        "preempted": bench.run(*map(bench.constrained, prompts[::-1])),
+        "branches": score(bench),
+    }
+    output_file.write_text(json.dumps(report))
+    bench.engine.engine_core.shutdown()
+
+
+def main(folder, runner, only=""):
+    choose_runner(runner)
+    for module in ("strictserve.engine.client", "strictserve.engine.scheduler.schedulers", "vllm.v1.engine.llm_engine"):
+        importlib.import_module(module)
+    for path, flags in (PATHS | WORKERS).items():
+        if path.startswith(runner) and only in path:
+            target = run_workers if path in WORKERS else run_path
+            process = multiprocessing.get_context("fork").Process(target=target, args=(Path(folder, path), flags))
+            process.start()
+            process.join()
+            if process.exitcode:
+                sys.exit(f"{path} failed")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

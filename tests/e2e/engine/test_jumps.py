@@ -1,0 +1,157 @@
+"""Jump-forward against plain transformers, in each runner and scheduler. Valid JSON alone proves nothing here."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from tests.e2e.engine.scenarios import BLOCK_TOKENS, BLOCKS, PATHS, PENALTIES, SCHEMA, TRUNK_TOKENS, WORKERS
+from tests.support.models import reference_logits, tokenizer
+
+ROOT = Path(__file__).parents[3]
+TOLERANCE = 1e-3
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenarios")
+
+    def run(runner):
+        command = [sys.executable, "-m", "tests.e2e.engine.scenarios", str(folder), runner]
+        subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, timeout=850)
+
+    # Most of a run is imports and the interpreter, on one core.
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(run, ("v1", "v2")))
+    return folder
+
+
+@pytest.fixture(params=PATHS)
+def report(request, reports):
+    return json.loads((reports / request.param).read_text()) | {"path": request.param}
+
+
+def was_forced(token, row):
+    return row == [[token, 0.0]]
+
+
+def largest_error(result, penalise=None):
+    prompt, tokens = result["prompt"] + result["opening"], result["tokens"]
+    expected = reference_logits(prompt, tokens)
+    errors = []
+    for place, (token, row) in enumerate(zip(tokens, result["logits"], strict=True)):
+        if was_forced(token, row):
+            continue
+        for candidate, logit in row:
+            if logit != float("-inf"):
+                reference = float(expected[place, candidate])
+                if penalise:
+                    reference = penalise(reference, candidate, prompt, Counter(tokens[:place]))
+                errors.append(abs(logit - reference))
+    return max(errors)
+
+
+def document(result):
+    assert result["finish_reason"] == "stop"
+    value = json.loads(tokenizer().decode(result["opening"] + result["tokens"], skip_special_tokens=True))
+    jsonschema.validate(value, SCHEMA)
+    return value
+
+
+def test_the_intended_path_ran(report):
+    assert report["runner_is_v2"] == report["path"].startswith("v2")
+    assert ("AsyncScheduler" in report["scheduler"]) == report["path"].endswith("-async")
+
+
+def test_logits_after_jumps_match_transformers(report):
+    (result,) = report["alone"]["requests"]
+    document(result)
+    assert largest_error(result) < TOLERANCE
+
+
+def test_forced_tokens_cost_no_passes(report):
+    (result,) = report["alone"]["requests"]
+    sampled = sum(not was_forced(*pair) for pair in zip(result["tokens"], result["logits"], strict=True))
+    assert sampled < len(result["tokens"]) / 2
+    if report["path"].endswith("chunks"):
+        assert report["drafted"]
+        assert report["alone"]["forward_passes"] > len(result["prompt"]) / 8 + sampled - 1
+        return
+    # Only the jump after the free string comes unannounced, and wastes the pass in flight.
+    wasted = report["path"].endswith("-async")
+    assert report["alone"]["dropped_a_pass"] == wasted
+    assert sampled <= report["alone"]["forward_passes"] <= sampled + 2 * wasted
+
+
+def test_penalties_count_forced_tokens_after_a_prefix_cache_hit(report):
+    def penalise(logit, token, prompt, counts):
+        if token in prompt or counts[token]:
+            logit = logit / PENALTIES["repetition_penalty"] if logit > 0 else logit * PENALTIES["repetition_penalty"]
+        return (
+            logit - PENALTIES["frequency_penalty"] * counts[token] - PENALTIES["presence_penalty"] * (counts[token] > 0)
+        )
+
+    _, result = report["prefix_hit_beside_free"]["requests"]
+    document(result)
+    assert result["cached_tokens"] >= BLOCK_TOKENS
+    assert largest_error(result, penalise) < TOLERANCE < largest_error(result)
+
+
+def test_a_free_request_in_the_same_batch_is_not_masked(report):
+    free, _ = report["prefix_hit_beside_free"]["requests"]
+    assert free["tokens"] == reference_logits(free["prompt"], free["tokens"]).argmax(axis=1).tolist()
+    assert largest_error(free) < TOLERANCE
+
+
+def test_logits_match_after_preemption(report):
+    # In small chunks, the first request is done before the second has grown.
+    assert report["preempted"]["preemptions"] > 0 or report["path"].endswith("chunks")
+    for result in report["preempted"]["requests"]:
+        document(result)
+        assert largest_error(result) < TOLERANCE
+
+
+def test_the_token_limit_cuts_a_jump_short(report):
+    (cut,), (whole,) = report["cut_in_a_jump"]["requests"], report["alone"]["requests"]
+    assert was_forced(whole["tokens"][4], whole["logits"][4])
+    assert (cut["finish_reason"], cut["tokens"]) == ("length", whole["tokens"][:4])
+
+
+def test_branches_share_their_trunk_to_its_last_token_and_match_transformers(report):
+    assert [branch["cached_tokens"] for branch in report["branches"]] == [TRUNK_TOKENS, TRUNK_TOKENS, BLOCK_TOKENS, 0]
+    for branch in report["branches"]:
+        expected = reference_logits(branch["prompt"], [0])[0, branch["tokens"]]
+        assert branch["logits"] == pytest.approx(expected.tolist(), abs=TOLERANCE)
+
+
+def test_a_seed_gives_the_same_tokens_however_the_prompt_is_chunked_or_batched(reports):
+    whole, chunked = json.loads((reports / "v1-sync").read_text())["seeded"]
+    assert whole == chunked
+
+
+def test_every_block_is_freed(report):
+    assert report["free_blocks"] == BLOCKS - 1  # vLLM keeps one as its null block.
+
+
+def test_two_workers_give_one_workers_logits(reports):
+    one, two = (json.loads((reports / path).read_text()) for path in WORKERS)
+    assert (one["workers"], two["workers"]) == (1, 2)
+    assert two["preempted"]["preemptions"] > 0
+    for scenario in ("beside_free", "preempted"):
+        for expected, actual in zip(one[scenario]["requests"], two[scenario]["requests"], strict=True):
+            assert actual["tokens"] == expected["tokens"]
+            for expected_row, actual_row in zip(expected["logits"], actual["logits"], strict=True):
+                assert [logit for _, logit in actual_row] == pytest.approx(
+                    [logit for _, logit in expected_row], abs=TOLERANCE
+                )
+        assert actual["finish_reason"] == "stop"
+        assert any(map(was_forced, actual["tokens"], actual["logits"]))
+    for expected, actual in zip(one["branches"], two["branches"], strict=True):
+        assert actual["cached_tokens"] == expected["cached_tokens"]
+        assert actual["logits"] == pytest.approx(expected["logits"], abs=TOLERANCE)

@@ -1,0 +1,120 @@
+"""`strictserve serve` starts, fails and stops cleanly. Each test that gets as far as an engine costs a start-up."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+
+import httpx
+import psutil
+
+from tests.support.calls import CHAT, PET, STORY, answer, chat_body, document, events, refusal, wait_for
+from tests.support.models import MODEL
+from tests.support.servers import launch, strictserve_command
+
+SMALL = [MODEL, "--max-model-len", "1024", "--gpu-memory-utilization", "0.2"]
+
+
+def all_gone(processes):
+    def is_gone(process):
+        try:
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(is_gone, processes))
+
+
+def failure(*arguments):
+    result = subprocess.run(strictserve_command(*arguments), capture_output=True, text=True, timeout=300)
+    assert result.returncode != 0
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def test_a_port_in_use_is_reported_before_anything_loads():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        message = failure("--port", str(port))
+    assert f"cannot listen on 127.0.0.1:{port}" in message
+    assert "importing" not in message
+
+
+def test_a_tokenizer_that_cannot_be_masked_stops_the_start():
+    message = failure(*SMALL, "--port", "0", "--tokenizer", "google-bert/bert-base-uncased")
+    assert "cannot mask the tokens of google-bert/bert-base-uncased" in message
+
+
+def test_flags_reach_the_engine_and_sigterm_finishes_streams_and_leaves_nothing(tmp_path):
+    (tmp_path / "pet.json").write_text(json.dumps(PET))
+    flags = ["--served-model-name", "pets", "--no-jump-forward", "--close-on-limit", "--precompile", str(tmp_path)]
+    variables = {"STRICTSERVE_API_KEY": "sesame", "VLLM_LOGGING_LEVEL": "INFO"}
+    with launch(strictserve_command(*SMALL, *flags), tmp_path / "log", variables) as server:
+        server.wait_until_up()
+        assert "loading the model" in server.log.read_text()
+        url = server.url + CHAT
+        refusal(httpx.post(url, json=chat_body(PET, model="pets")), 401)
+        headers = {"Authorization": "Bearer sesame", "x-request-id": "mine"}
+
+        compiled = server.metric("strictserve_grammar_cache_misses_total")
+        before = server.metric("strictserve_forward_passes_total")
+        reply = answer(httpx.post(url, json=chat_body(PET, model="pets"), headers=headers, timeout=300))
+        document(reply["choices"][0], PET)
+        assert server.metric("strictserve_grammar_cache_misses_total") == compiled
+        assert server.metric("strictserve_forward_passes_total") - before >= reply["usage"]["completion_tokens"]
+
+        processes = server.processes()
+        schema = {"type": "string", "minLength": 20}
+        body = chat_body(schema, model="pets", stream=True, max_tokens=24, logit_bias={18: -100})
+        with httpx.stream("POST", url, json=body, headers=headers, timeout=300) as response:
+            server.process.send_signal(signal.SIGTERM)
+            wait_for(lambda: httpx.get(f"{server.url}/ready").status_code == 503)
+            response.read()
+        assert events(response)[-1]["choices"][0]["finish_reason"] == "stop"
+        assert server.process.wait(60) == 0
+        wait_for(lambda: all_gone(processes), 10)
+
+    log = server.log.read_text()
+    lines = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+    assert [line["status"] for line in lines if line.get("request_id") == "mine"] == [200, 200]
+    assert any(line["logger"].startswith("vllm") for line in lines)
+    assert "sesame" not in log
+    assert "black cat" not in log
+
+
+def test_the_engines_death_fails_its_requests_and_ends_the_server(tmp_path):
+    with launch(strictserve_command(*SMALL), tmp_path / "log") as server:
+        server.wait_until_up()
+        processes = server.processes()
+        (core,) = (process for process in processes if "EngineCore" in " ".join(process.cmdline()))
+        body = chat_body(STORY, stream=True, max_tokens=800)
+        with httpx.stream("POST", server.url + CHAT, json=body, timeout=300) as response:
+            core.kill()
+            response.read()
+        assert events(response)[-1]["error"]["code"] == "engine_dead"
+        assert server.process.wait(60) == 1
+        wait_for(lambda: all_gone(processes), 10)
+
+
+def test_a_start_that_is_interrupted_leaves_nothing(tmp_path):
+    with launch(strictserve_command(*SMALL), tmp_path / "log") as server:
+        wait_for(lambda: any("spawn_main" in " ".join(each.cmdline()) for each in server.processes()), 300)
+        processes = server.processes()
+        server.process.terminate()
+        wait_for(lambda: all_gone(processes), 30)
+        assert "Traceback" not in server.log.read_text()
+
+
+def test_children_follow_a_server_that_is_killed_outright():
+    child = "import time; print('started', flush=True); time.sleep(120)"
+    program = (
+        "import subprocess, sys; from strictserve.engine.environment import prepare_environment; "
+        f"prepare_environment(); subprocess.run([sys.executable, '-c', {child!r}])"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.readline() == b"started\n"
+        children = psutil.Process(parent.pid).children()
+        parent.kill()
+    assert children
+    wait_for(lambda: all_gone(children), 30)

@@ -1,0 +1,347 @@
+"""The playground in headless Chromium, before the real server."""
+
+import json
+import math
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import httpx
+import jsonschema
+import pytest
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from playwright.sync_api import expect, sync_playwright
+
+from strictserve.api.middleware import RequestMiddleware
+from strictserve.api.routes import playground
+from strictserve.core.admission import Admission
+from strictserve_grammar import Compiler
+from tests.support.calls import CHAT, PET, closed, events, response_format, wait_for
+from tests.support.mock_upstream import MODEL as UPSTREAM_MODEL
+from tests.support.mock_upstream import completion
+from tests.support.models import MODEL
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+KEY = "sk-playground-5f1c"
+MARKUP = "<img src=x onerror=alert(1)>"
+YES_OR_NO = "Answer: (yes|no)"
+
+expect.set_options(timeout=60_000)
+
+
+# Not for the whole session: while Playwright is open, this thread cannot run an event loop of its own.
+@pytest.fixture(scope="module")
+def tab():
+    if CHROMIUM is None:
+        pytest.skip("the playground's tests need chromium on the PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+        yield browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+
+
+@pytest.fixture
+def visit(tab):
+    """Opens the page, which may not throw, break the security policy, or ask anything of another host."""
+    faults, listeners = [], {}
+
+    def visit(url):
+        listeners["pageerror"] = lambda error: faults.append(error)
+        listeners["console"] = lambda line: re.search("Security Policy|Trusted", line.text) and faults.append(line)
+        listeners["request"] = lambda request: request.url.startswith(url) or faults.append(request)
+        for event, listener in listeners.items():
+            tab.on(event, listener)
+        tab.set_viewport_size({"width": 1280, "height": 800})
+        tab.goto(url)
+        return tab
+
+    yield visit
+    tab.unroute_all()
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert faults == []
+
+
+@pytest.fixture
+def page(visit, server):
+    return visit(f"{server.url}/")
+
+
+@pytest.fixture(scope="module")
+def guarded(server):
+    """The real gate with a key, which hands on to the shared server. The page is told that jump-forward is off."""
+    app, bodies = FastAPI(), []
+    app.include_router(playground.routes(SimpleNamespace(engine=SimpleNamespace(jumps_forward=False))))
+
+    @app.api_route("/v1/{path:path}", methods=["GET", "POST"])
+    async def hand_on(request: Request):
+        bodies.append(await request.body())
+        async with httpx.AsyncClient(base_url=server.url, timeout=120, verify=False) as client:
+            reply = await client.request(request.method, request.url.path, content=await request.body())
+        return Response(reply.content, reply.status_code, media_type=reply.headers["content-type"])
+
+    listener = uvicorn.Server(
+        uvicorn.Config(RequestMiddleware(app, Admission(8, 8, 120), [KEY]), lifespan="off", log_config=None)
+    )
+    with socket.create_server(("127.0.0.1", 0)) as port:
+        thread = threading.Thread(target=listener.run, args=([port],))
+        thread.start()
+        wait_for(lambda: listener.started)
+        yield SimpleNamespace(url=f"http://127.0.0.1:{port.getsockname()[1]}/", bodies=bodies)
+        listener.should_exit = True
+        thread.join()
+
+
+def enter(page, kind, source, prompt="Is Tom a cat?"):
+    page.get_by_role("radio", name=kind).check()
+    page.fill("#source", source if isinstance(source, str) else json.dumps(source))
+    page.fill("#prompt", prompt)
+
+
+def run(page, status="Valid"):
+    page.click("#run")
+    return outcome(page, status)
+
+
+def outcome(page, status="Valid"):
+    expect(page.locator("#status")).not_to_have_text(re.compile("^(Running)?$"))
+    assert re.fullmatch(status, page.text_content("#status")), page.locator(".error").all_text_contents()
+    return page.text_content("#answer")
+
+
+def texts(page, selector):
+    return page.locator(selector).all_text_contents()
+
+
+def selection(page):
+    return page.locator("#source:focus").evaluate("box => box.value.slice(box.selectionStart, box.selectionEnd)")
+
+
+def test_the_files_come_with_a_strict_policy_and_no_others_are_served(http):
+    policy = http.get("/").headers["content-security-policy"]
+    assert "default-src 'none'" in policy
+    assert not re.search(r"unsafe|\*|:", policy)
+    assert http.head("/playground/main.js").headers["content-type"].startswith("text/javascript")
+    assert {http.get(f"/playground/{name}").status_code for name in ("index.html", "..%2Fcli.py", "no.js")} == {404}
+
+
+def test_every_example_is_a_request_that_the_server_answers(page, http):
+    *names, _ = texts(page, "#example option")
+    page.route(f"**{CHAT}", lambda route: route.abort())  # They are sent together below, which is quicker.
+    bodies = []
+    for name in names:
+        page.select_option("#example", label=name)
+        with page.expect_request(f"**{CHAT}") as sent:
+            page.keyboard.press("ControlOrMeta+Enter")
+        bodies.append({**sent.value.post_data_json, "max_tokens": 3, "close_on_limit": False})
+    kinds = {kind for body in bodies for kind in body.get("structured_outputs", ["json"])}
+    assert kinds == {"json", "regex", "grammar", "template", "choice", "shell"}
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        for chunks in pool.map(lambda body: events(http.post(CHAT, json=body)), bodies):
+            assert chunks[-1]["choices"][0]["finish_reason"] in ("stop", "length")
+
+
+def test_the_tokens_marked_as_forced_are_those_that_the_matcher_forces(page):
+    enter(page, "Schema", PET)
+    jsonschema.validate(json.loads(run(page)), PET)
+    shown = page.locator("#answer .token").evaluate_all("all => all.map(each => [each.textContent, each.className])")
+
+    compiler = Compiler.from_pretrained(MODEL)
+    matcher, jump, expected = compiler.json_schema(PET).matcher(), None, []
+    for text, _ in shown:
+        jump = matcher.forced_tokens() if jump is None else jump
+        expected.append("token forced" if jump else "token sampled")
+        jump = jump[1:] if jump else None
+        assert matcher.advance(compiler.vocabulary.pieces.index(text.encode()))
+    assert [kind for _, kind in shown] == expected
+    forced = expected.count("token forced")
+    assert 0 < forced < len(shown)
+    assert texts(page, "#counts dd")[:3] == [str(forced), str(len(shown) - forced), f"{forced} of {len(shown)}"]
+
+    looks = "each => ['color', 'fontWeight', 'borderBottomStyle'].map(name => getComputedStyle(each)[name])"
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        one, other = (page.locator(f"#answer {kind}").first.evaluate(looks) for kind in (".forced", ".sampled"))
+        assert set(one).isdisjoint(other)
+
+
+def test_the_answer_streams_and_can_be_stopped_or_cut(page):
+    enter(page, "Regex", "Story: [a-z ]{900}")
+    page.uncheck("#close")
+    page.fill("#limit", "400")
+    page.click("#run")
+    expect(page.locator("#answer .sampled").first).to_be_visible()
+    assert (page.text_content("#status"), page.text_content("#run")) == ("Running", "Stop")
+    with page.expect_event("requestfailed", lambda request: request.url.endswith(CHAT)):
+        page.keyboard.press("Escape")
+    assert outcome(page, "Stopped").startswith("Story: ")
+    page.fill("#limit", "4")
+    run(page, "Cut off")
+
+
+def test_probabilities_are_bars_of_their_length(page):
+    enter(page, "Schema", closed(kind={"enum": ["cat", MARKUP]}, legs={"enum": [2**63 + 1, *range(6)]}))
+    page.check("#score")
+    value = json.loads(run(page))
+    page.click("#scores summary")
+    expect(page.locator(".bar")).to_have_count(9)
+    for name, candidates in (("kind", {"cat", MARKUP}), ("legs", {2**63 + 1, *range(6)})):
+        field = page.get_by_role("group", name=f"/{name}")
+        values = [json.loads(text) for text in texts(field, "code")]
+        assert (values[0], set(values)) == (value[name], candidates)
+        figures = [float(text.removesuffix("%")) for text in texts(field, ".bar span")]
+        lengths = field.locator(".track").evaluate_all("all => all.map(t => t.firstChild.offsetWidth / t.offsetWidth)")
+        assert math.isclose(sum(figures), 100, abs_tol=0.5)
+        assert [100 * length for length in lengths] == pytest.approx(figures, abs=2)
+
+
+def test_the_report_follows_the_editor_and_leads_back_to_it(page, http):
+    schema = {"type": "object", "properties": {"a/b": {"type": "boolean"}}, "requierd": ["a/b"]}
+    enter(page, "Schema", "\ufeff" + json.dumps(response_format(schema), indent=2).replace("\n", "\r\n"))
+    page.get_by_role("button", name="/requierd").click(timeout=60_000)
+    assert selection(page) == '"requierd"'
+    report = http.post("/v1/schemas/check", json={"schema": schema}).json()
+    advice = [each[part].replace("`", "") for each in report["findings"] for part in ("message", "fix")]
+    assert [text.replace("`", "") for text in texts(page, ".findings p")] == advice
+    assert texts(page, "#report dd")[2:] == ["1 token", f"{report['forced_share']:.0%}", "2"]
+
+    page.fill("#source", '{"type": "integer", "minimum": 2, "maximum": 1}')
+    expect(page.locator("#enforcement")).to_have_text("Refused")
+    page.fill("#source", '{\n  "type": "object",\n  "title": "😀" oops\n}')
+    page.get_by_role("button", name="Go to line 3").click()
+    assert selection(page) == "o"
+
+
+def test_errors_stand_beside_their_cause_and_go_when_it_does(page):
+    enter(page, "Grammar", 'root ::= word\nword ::= "a" missing')
+    run(page, "Failed")
+    assert "missing" in page.text_content("#source-error")
+    assert page.get_attribute("#source", "aria-invalid") == "true"
+    page.get_by_role("button", name="Go to line 2").click()
+    assert selection(page) == "m"
+
+    enter(page, "Regex", YES_OR_NO, prompt="word " * 5000)
+    run(page, "Failed")
+    assert "context" in page.text_content("#answer-error")
+    assert page.text_content("#source-error") == ""
+    page.get_by_role("radio", name="Grammar").check()
+    assert page.input_value("#source").endswith("missing")
+    assert page.text_content("#answer-error") == ""
+
+
+def test_a_broken_stream_is_never_called_valid(page):
+    start = 'data: {"choices": [{"delta": {"content": "{"}}]}\n\n'
+    replies = {
+        "The connection ended before the answer did.": lambda route: route.fulfill(body=start),
+        MARKUP: lambda route: route.fulfill(body=f"{start}data: {json.dumps({'error': {'message': MARKUP}})}\n\n"),
+        "The server answered with status 502.": lambda route: route.fulfill(status=502, body="<h1>Bad gateway</h1>"),
+        "The server cannot be reached.": lambda route: route.abort(),
+    }
+    for message, reply in replies.items():
+        page.route(f"**{CHAT}", reply)
+        run(page, "Failed")
+        assert (page.text_content("#answer-error"), page.text_content("#run")) == (message, "Run")
+
+
+def test_an_upstream_answer_lists_its_repairs_and_a_refusal_is_never_called_valid(page, upstream):
+    script = upstream.script(
+        completion(f'{MARKUP} {{"cat": true}}'),
+        completion({"content": None, "refusal": "No."}),
+    )
+    page.route(
+        f"**{CHAT}", lambda route: route.continue_(post_data={**route.request.post_data_json, "user": script.name})
+    )
+    page.select_option("#model", UPSTREAM_MODEL)
+    enter(page, "Schema", closed(cat={"type": "boolean"}))
+    assert run(page, "Valid, repaired") == '{"cat": true}'
+    assert [text.strip() for text in texts(page, "#changes :is(dt, dd)")] == ["stripped", f"was {MARKUP}"]
+    assert page.text_content("#saved") == "–"
+    assert run(page, "Failed") == ""
+    assert "No." in page.text_content("#answer-error")
+
+
+def test_markup_stays_text_and_characters_stay_whole(page):
+    text = f"{MARKUP} &amp; 🦜 鸚鵡 "
+    enter(page, "Template", {"text": text + "{a}", "slots": {"a": {"choice": ["<b>🦩", "<b>🦚"]}}})
+    assert run(page).removeprefix(text) in texts(page, "#slots dd")
+    assert {"🦩", "🦚"} & set(texts(page, "#answer .sampled"))
+    assert page.locator("main :is(img, b)").count() == 0
+    enter(page, "Schema", {"properties": {MARKUP: {"type": "string"}}})
+    expect(page.locator(".findings")).to_contain_text(MARKUP)
+    assert page.locator("main img").count() == 0
+
+
+def test_the_key_is_asked_for_used_and_never_kept(visit, guarded):
+    page = visit(guarded.url)
+    expect(page.locator("#connection")).to_have_text("This server needs an API key.")
+    enter(page, "Regex", YES_OR_NO)
+    for key, complaint in (("wrong", "The API key is wrong."), ("“quoted”", "not plain ASCII")):
+        page.fill("#key", key)
+        run(page, "Failed")
+        expect(page.locator("#connection")).to_contain_text(complaint)
+        expect(page.locator("#key")).to_be_focused()
+    page.fill("#key", f" {KEY} ")
+    expect(page.locator("#model")).to_have_value(MODEL)
+    assert re.fullmatch(YES_OR_NO, run(page))
+    assert page.text_content("#connection") == ""
+    assert page.text_content("#saved").startswith("0 of ")
+    assert KEY not in f"{page.url} {page.context.storage_state()} {page.evaluate('JSON.stringify(sessionStorage)')}"
+
+
+def test_the_copied_code_sends_the_same_request(visit, guarded, tmp_path):
+    # JavaScript's own JSON would put the key "1" first, and round the number.
+    schema = closed(**{"b": {"type": "boolean"}, "1": {"const": 2**63 + 1}, "true": {"const": None}})
+    prompt = "It's \"$HOME\" `touch ran` $(touch ran) \\n\t\x1b\u202e 😀 '''\nJSON\n!!"
+    page = visit(guarded.url)
+    page.fill("#key", KEY)
+    expect(page.locator("#model")).to_have_value(MODEL)
+    enter(page, "Schema", schema, prompt)
+    shown = run(page)
+    assert shown.endswith(f'"1": {2**63 + 1}, "true": null}}')
+
+    printed = {}
+    for name, interpreter in (("curl", "sh"), ("Python", sys.executable)):
+        page.get_by_role("button", name=f"Copy as {name}").click()
+        expect(page.locator("#copied")).to_have_text("Copied")
+        code = page.evaluate("navigator.clipboard.readText()")
+        assert KEY not in code
+        variables = {**os.environ, "STRICTSERVE_API_KEY": KEY}
+        printed[name] = subprocess.check_output([interpreter, "-c", code], cwd=tmp_path, env=variables, text=True)
+        page.evaluate("delete Clipboard.prototype.writeText")  # As over plain HTTP.
+    assert json.loads(printed["curl"])["choices"][0]["message"]["content"] == printed["Python"].strip() == shown
+    assert list(tmp_path.iterdir()) == []
+    from_page, *copied = [body for body in map(json.loads, filter(None, guarded.bodies)) if "messages" in body][-3:]
+    assert from_page["messages"] == [{"role": "user", "content": prompt}]
+    assert [{**body, "stream": True, "logprobs": True, "top_logprobs": 2} for body in copied] == [from_page] * 2
+
+
+def test_the_keyboard_alone_works_it_on_a_narrow_screen(page):
+    page.set_viewport_size({"width": 320, "height": 640})
+    expect(page.locator("#model")).to_have_value(MODEL)
+    keyboard = page.keyboard
+
+    def tab_to(*names):
+        for name in names:
+            keyboard.press("Tab")
+            expect(page.locator(":focus")).to_have_accessible_name(name, timeout=2000)
+
+    tab_to("Model", "API key", "Example", "Schema")
+    keyboard.press("ArrowRight")
+    tab_to("Regular expression")
+    keyboard.press("ControlOrMeta+A")
+    keyboard.insert_text("unbroken" * 8 + "(yes|no)\n")
+    tab_to("Prompt", "Temperature", "Max tokens", "Finish within the limit", "Run")
+    keyboard.press("ControlOrMeta+Enter")
+    assert re.fullmatch("(unbroken){8}(yes|no)", outcome(page))
+    expect(page.locator("#answer")).to_be_in_viewport()
+    tab_to("The answer's tokens", "Copy as curl")
+    keyboard.press("Enter")
+    expect(page.locator("#snippet")).to_contain_text("unbroken")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
