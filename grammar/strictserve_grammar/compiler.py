@@ -39,9 +39,7 @@ class Compiler:
     @classmethod
     def from_pretrained(cls, name: str, cache_bytes: int = _DEFAULT_CACHE_BYTES) -> Self:
         """For a model on the Hugging Face Hub or in a directory. Only its tokenizer and configuration are loaded."""
-        from strictserve_grammar.vocab.pretrained import load_vocabulary  # Compile workers do without the Hub's client.
-
-        return cls(load_vocabulary(name), cache_bytes)
+        return cls(Vocabulary.from_pretrained(name), cache_bytes)
 
     def json_schema(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> Grammar:
         """Raises ConstraintError if the schema is invalid, unsatisfiable or cannot be enforced."""
@@ -89,12 +87,12 @@ class Compiler:
         grammar.matcher()  # Starts the engine here, not in the thread that decodes.
         return grammar
 
-    def form_of(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> SchemaIR:
+    def schema_ir(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> SchemaIR:
         """For the server's field scoring, which narrows the form before it compiles it."""
         with _refusing_hard_schemas():
             return normalise(parse(json.loads(_serialise(schema)), self._abilities), open_objects)
 
-    def from_form(self, form: SchemaIR) -> Grammar:
+    def from_schema_ir(self, form: SchemaIR) -> Grammar:
         with _refusing_hard_schemas():
             return self._link(Program(form, to_lark(form), to_ebnf(form)))
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Program(NamedTuple):
     """All that compiling produces. Unlike an engine's own objects, it can pass between processes."""
 
-    form: SchemaIR
+    ir: SchemaIR
     lark: str
     ebnf: str | None
 
@@ -96,7 +96,7 @@ class SchemaGrammar(Grammar):
 
     def __init__(self, program: Program, engines: Engines) -> None:
         super().__init__(program, engines, estimate_bytes(program.lark))
-        self._guide = JsonChecks(program.form, engines.lexicon)
+        self._guide = JsonChecks(program.ir, engines.lexicon)
         # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
         self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
 

@@ -23,8 +23,8 @@ class RuleProgram(NamedTuple):
 
 
 def embed(index: int, program: Program, engines: Engines) -> Schema:
-    guide = JsonChecks(program.form, engines.lexicon)
-    return Schema(index, program.form, guide, LlguidanceGrammar(engines.llguidance, program.lark))
+    guide = JsonChecks(program.ir, engines.lexicon)
+    return Schema(index, program.ir, guide, LlguidanceGrammar(engines.llguidance, program.lark))
 
 
 class RuleGrammar(Grammar):

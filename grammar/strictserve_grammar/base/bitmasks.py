@@ -5,10 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from strictserve_grammar.matchers.protocol import Mask
-
+Mask = NDArray[np.int32]
 Bits = NDArray[np.bool_]
 Tokens = NDArray[np.intp]
+
+
+def mask_words(vocabulary_size: int) -> int:
+    return (vocabulary_size + 31) // 32
 
 
 def unpack(mask: Mask) -> Bits:

@@ -9,11 +9,10 @@ from huggingface_hub.errors import EntryNotFoundError
 from tokenizers import Tokenizer
 
 from strictserve_grammar.base.errors import TokenizerError
-from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 
-def load_vocabulary(name: str) -> Vocabulary:
-    """`name` is a model on the Hugging Face Hub, or a directory."""
+def read_model(name: str) -> tuple[str, int | None, list[int]]:
+    """The tokenizer as JSON, the width of the logits and the end tokens. `name` is on the Hub, or a directory."""
     config = _read_json(name, "config.json")
     config |= config.get("text_config") or {}
     tokenizer = _load_tokenizer(name)
@@ -23,7 +22,7 @@ def load_vocabulary(name: str) -> Vocabulary:
     own_id = own and tokenizer.token_to_id(own if isinstance(own, str) else own["content"])
     if own_id is not None:
         end_tokens.append(own_id)
-    return Vocabulary.from_tokenizer(tokenizer, config.get("vocab_size"), end_tokens)
+    return tokenizer.to_str(), config.get("vocab_size"), end_tokens
 
 
 def _load_tokenizer(name: str) -> Tokenizer:

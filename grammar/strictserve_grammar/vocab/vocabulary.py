@@ -49,6 +49,13 @@ class Vocabulary:
             end_tokens = [] if own is None else [own]
         return cls(backend.to_str(), size, end_tokens)
 
+    @classmethod
+    def from_pretrained(cls, name: str) -> Self:
+        """For a model on the Hugging Face Hub or in a directory. Only its tokenizer and configuration are loaded."""
+        from strictserve_grammar.vocab.pretrained import read_model  # Compile workers do without the Hub's client.
+
+        return cls(*read_model(name))
+
     def token_bytes(self, token: int) -> bytes:
         """What the token adds to the text: nothing, if it is special or padding."""
         return self.pieces[token] if 0 <= token < self.size else b""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from strictserve_grammar.frontends.shell.policy import DEFAULT_ARGUMENT, FLAG
+from strictserve_grammar.analysis import DEFAULT_ARGUMENT, FLAG
 
 _MANY_ARGUMENTS = 4
 _LONG_INDENT = 8  # More than `-x, ` takes, and less than any description is indented.

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from strictserve.cli.text_files import decode
 from strictserve.core.errors import StartError
 from strictserve.features.report.wrappers import schema_text
-from strictserve_grammar.frontends.schema.limits import SCHEMA_BYTES
+from strictserve_grammar.analysis import SCHEMA_BYTES
 
 _MODEL = re.compile(r"(.+):([A-Za-z_][\w.]*)")
 _JSON_TOKEN = re.compile(r'(?P<string>"(?:\\.|[^"\\])*+")\s*(?P<colon>:)?|[{}]|NaN|Infinity')

@@ -4,9 +4,16 @@ from typing import Any, NamedTuple
 
 from strictserve_grammar.frontends.schema import terms as t
 from strictserve_grammar.frontends.schema.abilities import Abilities
-from strictserve_grammar.frontends.schema.normalise import _Table
+from strictserve_grammar.frontends.schema.normalise import NodeTable
 from strictserve_grammar.frontends.schema.parse import parse
 from strictserve_grammar.frontends.schema.prune import satisfiable
+from strictserve_grammar.ir.scalars import ScalarError, syntax
+from strictserve_grammar.ir.scalars.classes import Readings
+from strictserve_grammar.ir.scalars.digits import multiples
+from strictserve_grammar.ir.scalars.spans import exact
+
+_DIGITS = 20
+_MAX_UNROLLED = 8
 
 
 class Losses(NamedTuple):
@@ -18,16 +25,42 @@ class Losses(NamedTuple):
 
 def losses(schema: Any) -> Losses:
     """For a schema that compiles."""
-    table = _Table(parse(schema, Abilities(lambda _: True, lambda _: True)), open_objects=False)
-    meanings, live = table._meanings, satisfiable(table.nodes)
-    violated = [term for term, holds in meanings._known if not holds and _loses_by_negation(term)]
-    alone = [terms[0] for index, terms in enumerate(table._terms) if index not in live and len(terms) == 1]
+    table = NodeTable(parse(schema, Abilities(lambda _: True, lambda _: True)), open_objects=False)
+    meanings, live = table.meanings, satisfiable(table.nodes)
+    violated = list(filter(_loses_by_negation, meanings.negated))
+    alone = [terms[0] for index, terms in enumerate(table.terms) if index not in live and len(terms) == 1]
     # A negation is the compiler's own question, and `false` is meant.
     stated = [term for term in alone if term.pointer and not isinstance(term, t.Not)]
     return Losses(
         [term.error("", "").pointer for term in meanings.narrowed + violated],
         [] if meanings.narrowed else [term.pointer for term in stated],
     )
+
+
+def narrows_multiples(step: Any) -> bool:
+    """Whether only some of the multiples of this `multipleOf` are written."""
+    return isinstance(step, int | float) and step > 0 and multiples(exact(step), _DIGITS) is None
+
+
+def narrows_pattern(pattern: Any) -> bool:
+    """Whether some text that matches the pattern is never written."""
+
+    def narrows(node: syntax.Node, repeated: bool) -> bool:
+        match node:
+            case Readings():
+                return node.bound(inner=True) != node.ecma
+            case syntax.Sequence(parts) | syntax.Choice(parts):
+                return any(narrows(part, repeated) for part in parts)
+            case syntax.Repeat(body, _, high):
+                return narrows(body, repeated or high > _MAX_UNROLLED)
+            case syntax.Look(body):
+                return repeated or narrows(body, repeated)
+        return node.symbol in "bB"
+
+    try:
+        return isinstance(pattern, str) and narrows(syntax.parse(pattern), False)
+    except ScalarError:
+        return False  # It stands where the compiler does not read it.
 
 
 def _loses_by_negation(term: t.Term) -> bool:

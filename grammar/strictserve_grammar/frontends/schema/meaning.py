@@ -43,6 +43,11 @@ class Meanings:
         self._known: dict[tuple[t.Term, bool], Alternatives] = {}
         self._steps = 0
 
+    @property
+    def negated(self) -> list[t.Term]:
+        """The terms whose violations have been asked for."""
+        return [term for term, holds in self._known if not holds]
+
     def of_all(self, terms: t.Terms) -> Alternatives:
         """Terms that split alternatives come last, when the most is known about what they split."""
         values = ANYTHING

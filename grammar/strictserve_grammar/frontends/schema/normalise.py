@@ -12,7 +12,7 @@ from strictserve_grammar.ir.schema import ROOT, Node, SchemaIR
 
 
 def normalise(root: t.Term, open_objects: bool) -> SchemaIR:
-    table = _Table(root, open_objects)
+    table = NodeTable(root, open_objects)
     live = satisfiable(table.nodes)
     if ROOT in live:
         return prune(table.nodes, live)
@@ -21,30 +21,30 @@ def normalise(root: t.Term, open_objects: bool) -> SchemaIR:
     return normalise(root, open_objects=True)  # The schema may require keys that it does not list.
 
 
-class _Table:
+class NodeTable:
     def __init__(self, root: t.Term, open_objects: bool) -> None:
-        self._meanings = Meanings()
-        self._object_shapes = ObjectShapes(self._meanings, self._node_for, open_objects)
+        self.meanings = Meanings()
+        self._object_shapes = ObjectShapes(self.meanings, self._node_for, open_objects)
         self._indexes: dict[t.Terms | frozenset[str], int] = {}
-        self._terms: list[t.Terms] = []
+        self.terms: list[t.Terms] = []
         self._node_for((root,))
-        self.nodes = [self._build(terms) for terms in self._terms]  # The list grows as it is read.
+        self.nodes = [self._build(terms) for terms in self.terms]  # The list grows as it is read.
 
     def explain(self, live: set[int]) -> ConstraintError:
         """Blames the deepest required value that cannot exist."""
-        if self._meanings.narrowed:
-            term = self._meanings.narrowed[0]
+        if self.meanings.narrowed:
+            term = self.meanings.narrowed[0]
             cause = (
                 "No document was found: either there is none, or it needs a part of this that cannot be enforced here"
             )
             return term.error(cause, "State the allowed values directly, without not, if, oneOf or a second contains.")
         path = [ROOT]
-        while (child := self._dead_child(self.nodes[path[-1]], live)) is not None and self._terms[child] != (t.FALSE,):
+        while (child := self._dead_child(self.nodes[path[-1]], live)) is not None and self.terms[child] != (t.FALSE,):
             if child in path:
                 cause = "No finite document satisfies the schema, because this value must contain itself"
-                return _culprit(self._terms[path[-1]]).error(cause, "Make a property optional, or allow null.")
+                return _culprit(self.terms[path[-1]]).error(cause, "Make a property optional, or allow null.")
             path.append(child)
-        parts = [part for term in self._terms[path[-1]] for part in _flatten(term)]
+        parts = [part for term in self.terms[path[-1]] for part in _flatten(term)]
         stop = next((end for end in range(1, len(parts)) if not any(self._build(tuple(parts[:end])))), len(parts))
         cause = "No document satisfies the schema"
         return _culprit(tuple(parts[:stop])).error(cause, "Remove or loosen the keywords that contradict each other.")
@@ -61,26 +61,26 @@ class _Table:
             terms = (t.FALSE,) if t.FALSE in terms else terms
         # Most values have nothing but a type, and can share a node.
         key = terms[0].names if len(terms) == 1 and isinstance(terms[0], t.Types) else terms
-        index = self._indexes.setdefault(key, len(self._terms))
-        if index == len(self._terms):
-            self._terms.append(terms)
+        index = self._indexes.setdefault(key, len(self.terms))
+        if index == len(self.terms):
+            self.terms.append(terms)
         return index
 
     def _build(self, terms: t.Terms) -> Node:
-        literals, numbers, strings, arrays, objects = self._meanings.of_all(terms)
+        literals, numbers, strings, arrays, objects = self.meanings.of_all(terms)
         try:
             node = Node(
                 literals,
                 numbers if numbers is ANY_NUMBER or (numbers and not numbers.is_empty()) else None,
                 strings if strings is ANY_STRING or (strings and not strings.is_empty()) else None,
-                tuple(shape for rule in arrays for shape in array_shapes(rule, self._node_for, self._meanings))
+                tuple(shape for rule in arrays for shape in array_shapes(rule, self._node_for, self.meanings))
                 if arrays
                 else (),
                 self._object_shapes.of(objects) if objects else (),
             )
         except ScalarError as error:
             raise _culprit(terms).error(f"This value cannot be enforced: {error}", "Simplify its keywords.") from None
-        if not self._meanings.spend(5 + sum(len(shape.properties) for shape in node.objects)):
+        if not self.meanings.spend(5 + sum(len(shape.properties) for shape in node.objects)):
             cause = "The schema is too complex to enforce: its combinators multiply into too many cases"
             raise _culprit(terms).error(cause, "Use fewer alternatives, or tell them apart by a required constant.")
         return node

@@ -74,7 +74,7 @@ async def _check(schema: str, vocabulary: "Vocabulary", graph: bool) -> "Report"
 def _vocabulary(options: argparse.Namespace) -> "Vocabulary":
     from huggingface_hub import try_to_load_from_cache
 
-    from strictserve_grammar.vocab.pretrained import load_vocabulary
+    from strictserve_grammar import Vocabulary
 
     name = options.model
     try:
@@ -85,7 +85,7 @@ def _vocabulary(options: argparse.Namespace) -> "Vocabulary":
                 for file in ("config.json", "tokenizer_config.json", "tokenizer.json")
             ]
             name = str(Path(str(cached[0])).parent) if all(isinstance(path, str) for path in cached) else name
-        return load_vocabulary(name)
+        return Vocabulary.from_pretrained(name)
     except Exception as error:  # The tokenizers library raises no narrower type.
         _stop(options, f"cannot load the tokenizer of {options.model}: {error}")
 

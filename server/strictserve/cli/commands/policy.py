@@ -24,7 +24,7 @@ def run(options: argparse.Namespace) -> None:
     from strictserve.cli.help_text import draft_policy
     from strictserve.cli.text_files import decode
     from strictserve_grammar import ConstraintError
-    from strictserve_grammar.frontends.shell import policy_to_gbnf
+    from strictserve_grammar.analysis import policy_to_gbnf
 
     if sys.stdin.isatty():
         raise StartError("pipe a command's help text in, as in: ls --help | strictserve policy")

@@ -14,7 +14,7 @@ from strictserve.core.generation import GrammarEnding
 from strictserve.engine.messages import Outcome
 from strictserve.engine.scheduler.branches import BranchMatcher
 from strictserve_grammar import Compiler, ConstraintError, Matcher
-from strictserve_grammar.base.clock import working_seconds
+from strictserve_grammar.analysis import working_seconds
 
 logger = logging.getLogger(__name__)
 

@@ -19,8 +19,7 @@ from strictserve.features.report.unbounded import unbounded
 from strictserve.features.report.walk import Subschemas
 from strictserve.features.scoring.fields import closed_fields
 from strictserve_grammar import Compiler, ConstraintError, Vocabulary
-from strictserve_grammar.grammar import Program
-from strictserve_grammar.ir.schema import SchemaIR
+from strictserve_grammar.analysis import Program, SchemaIR
 
 _MANY_SHAPES = 1000
 _SPLIT = "Split the fields over several requests."
@@ -45,13 +44,13 @@ class Analyst:
         program: Program = pickle.loads(dumped)
         steps: dict[str, Callable[[], Result]] = {
             "exactness": lambda: _exactness(schema),
-            "structure": lambda: _structure(schema, program.form),
+            "structure": lambda: _structure(schema, program.ir),
             "shortest": lambda: ({"min_tokens": self._compiler.load(dumped).min_tokens}, []),
             "forcing": lambda: (
                 {"forced_share": forced_share(self._compiler.load(dumped), self._compiler.vocabulary)},
                 [],
             ),
-            "graph": lambda: ({"graph": to_mermaid(program.form)}, []),
+            "graph": lambda: ({"graph": to_mermaid(program.ir)}, []),
         }
         limit = sys.getrecursionlimit()  # Compiling keeps the usual one, so that it refuses what the server refuses.
         sys.setrecursionlimit(200_000 if step == "structure" else limit)

@@ -5,11 +5,7 @@ from typing import Any
 
 from strictserve.features.report.model import Finding
 from strictserve.features.report.walk import Subschemas
-from strictserve_grammar.frontends.schema.losses import losses
-from strictserve_grammar.ir.scalars import ScalarError, syntax
-from strictserve_grammar.ir.scalars.classes import Readings
-from strictserve_grammar.ir.scalars.digits import multiples
-from strictserve_grammar.ir.scalars.spans import exact
+from strictserve_grammar.analysis import losses, narrows_multiples, narrows_pattern
 
 _DIRECTLY = "State the allowed values directly, or tell the branches apart by a required constant."
 _FORMATS = {
@@ -22,8 +18,6 @@ _FORMATS = {
     **dict.fromkeys(("uri-template", "relative-json-pointer", "regex"), "only what all validators agree on"),
     **dict.fromkeys(("ipv4network", "ipv6network", "ipvanynetwork"), "only whole octets or groups"),
 }
-_DIGITS = 20
-_MAX_UNROLLED = 8
 
 
 def narrowings(schema: Any) -> Iterator[Finding]:
@@ -51,29 +45,9 @@ def _by_keyword(schema: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
         ("pattern", [schema.get("pattern")]),
         ("patternProperties", schema.get("patternProperties")),
     ):
-        if isinstance(patterns, list | dict) and any(map(_is_narrowed, patterns)):
+        if isinstance(patterns, list | dict) and any(map(narrows_pattern, patterns)):
             message = "Text on which regex dialects disagree, or that needs an assertion in a long repeat, is left out."
             yield keyword, message, "Spell classes out, as in `[ \\t]` for `\\s`, and move assertions out of repeats."
-    step = schema.get("multipleOf")
-    if isinstance(step, int | float) and step > 0 and multiples(exact(step), _DIGITS) is None:
+    if narrows_multiples(schema.get("multipleOf")):
         message = "Only the 2,000 multiples on each side of zero are written."
         yield "multipleOf", message, "Ask for the number of steps, and multiply it yourself."
-
-
-def _is_narrowed(pattern: Any) -> bool:
-    def narrows(node: syntax.Node, repeated: bool) -> bool:
-        match node:
-            case Readings():
-                return node.bound(inner=True) != node.ecma
-            case syntax.Sequence(parts) | syntax.Choice(parts):
-                return any(narrows(part, repeated) for part in parts)
-            case syntax.Repeat(body, _, high):
-                return narrows(body, repeated or high > _MAX_UNROLLED)
-            case syntax.Look(body):
-                return repeated or narrows(body, repeated)
-        return node.symbol in "bB"
-
-    try:
-        return isinstance(pattern, str) and narrows(syntax.parse(pattern), False)
-    except ScalarError:
-        return False  # It stands where the compiler does not read it.

@@ -6,7 +6,7 @@ import re
 from collections import deque
 from typing import Any
 
-from strictserve_grammar.ir.schema import ROOT, ArrayShape, Node, ObjectShape, SchemaIR
+from strictserve_grammar.analysis import ROOT, ArrayShape, Node, ObjectShape, SchemaIR
 
 MAX_TRANSITIONS = 400  # Mermaid draws at most 500.
 _MAX_LISTED = 6

@@ -1,7 +1,6 @@
 """Counts the ways in which a document's keys can be present or absent."""
 
-from strictserve_grammar.base.errors import below
-from strictserve_grammar.ir.schema import ROOT, SchemaIR
+from strictserve_grammar.analysis import ROOT, SchemaIR, below
 
 MAX_SHAPES = 10**300  # Still a number to a reader of JSON that has only floats.
 MAX_OPTIONAL = 1000

@@ -6,10 +6,7 @@ from functools import lru_cache
 
 from strictserve.features.report.model import Finding
 from strictserve.features.report.walk import Subschema, Subschemas, types_of
-from strictserve_grammar.base.errors import below
-from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS
-from strictserve_grammar.frontends.schema.references import Location
-from strictserve_grammar.ir.scalars import StringSet
+from strictserve_grammar.analysis import EXPECTATIONS, Location, StringSet, below
 
 _ANNOTATIONS = (
     *("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$comment", "$defs"),

@@ -6,9 +6,7 @@ from typing import Any
 
 from strictserve.features.report.model import Finding
 from strictserve.features.report.walk import Subschemas, types_of
-from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS
-from strictserve_grammar.frontends.schema.references import Location
-from strictserve_grammar.ir.scalars import ScalarError, StringSet
+from strictserve_grammar.analysis import EXPECTATIONS, Location, ScalarError, StringSet
 
 _ADVICE = {
     "string": ("This string can be of any length.", "Add `maxLength`, or use an `enum`, which can also be scored."),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from strictserve_grammar.frontends.schema.references import Location, References
+from strictserve_grammar.analysis import Location, References
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "then", "else", "if", "not", "dependentSchemas", "dependencies")
 _INSIDE = (

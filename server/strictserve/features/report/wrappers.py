@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS
+from strictserve_grammar.analysis import EXPECTATIONS
 
 
 def schema_text(document: Any) -> str:

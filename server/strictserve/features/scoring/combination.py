@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from strictserve.features.scoring.fields import Path
 from strictserve.features.scoring.values import add_constant, as_text, constants_of
-from strictserve_grammar.frontends.schema.prune import prune, satisfiable
-from strictserve_grammar.ir.schema import ROOT, Node, ObjectShape, Property, SchemaIR
+from strictserve_grammar.analysis import ROOT, Node, ObjectShape, Property, SchemaIR, prune, satisfiable
 
 Logprobs = Mapping[Path, Mapping[str, float]]
 """For each field, each candidate's logprob."""

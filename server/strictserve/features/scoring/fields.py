@@ -7,8 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from strictserve.features.scoring.values import as_text, constants_of
-from strictserve_grammar.base.errors import below
-from strictserve_grammar.ir.schema import ROOT, ObjectShape, SchemaIR
+from strictserve_grammar.analysis import ROOT, ObjectShape, SchemaIR, below
 
 Path = tuple[str, ...]
 

@@ -4,9 +4,7 @@ import json
 from typing import Any
 
 from strictserve.core.limits import MAX_RANGE
-from strictserve_grammar.ir.scalars import NumberSet, StringSet
-from strictserve_grammar.ir.scalars.terms import Kind
-from strictserve_grammar.ir.schema import ArrayShape, Node, ObjectShape, Property, SchemaIR
+from strictserve_grammar.analysis import ArrayShape, Kind, Node, NumberSet, ObjectShape, Property, SchemaIR, StringSet
 
 _MAX_DEPTH = 64
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 from strictserve.features.upstream.repair.changes import Change
 from strictserve.features.upstream.repair.fits import ArrayFit, Fit, Score, total
 from strictserve.features.upstream.repair.values import Unreadable, identity, spell
-from strictserve_grammar.base.errors import below
-from strictserve_grammar.ir.schema import ArrayShape
+from strictserve_grammar.analysis import ArrayShape, below
 
 if TYPE_CHECKING:
     from strictserve.features.upstream.repair.fitting import Fitter

@@ -12,8 +12,7 @@ from strictserve.features.upstream.repair.fits import Fit, Hole, Score
 from strictserve.features.upstream.repair.fitting import Fitter
 from strictserve.features.upstream.repair.loose_json import LooseReader
 from strictserve.features.upstream.repair.values import Unreadable
-from strictserve_grammar.ir.scalars.terms import ANYTHING
-from strictserve_grammar.ir.schema import ROOT, Node
+from strictserve_grammar.analysis import ANYTHING, ROOT, Node
 
 _MAX_INNER_STARTS = 32
 _OPENER = re.compile(r"[{\[]")

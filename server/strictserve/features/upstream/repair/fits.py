@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from strictserve.features.upstream.repair.changes import Change
-from strictserve_grammar.ir.scalars import StringSet
-from strictserve_grammar.ir.schema import Extra
+from strictserve_grammar.analysis import Extra, StringSet
 
 
 class Score(NamedTuple):

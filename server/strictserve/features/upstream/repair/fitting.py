@@ -14,10 +14,7 @@ from strictserve.features.upstream.repair.fits import Fit, Hole, Kept, Score, sc
 from strictserve.features.upstream.repair.objects import fit_object
 from strictserve.features.upstream.repair.readings import as_written, readings, takes
 from strictserve.features.upstream.repair.values import Cut, Either, Numeral, Unreadable, identity, spell
-from strictserve_grammar.ir.scalars import StringSet
-from strictserve_grammar.ir.scalars.derivatives import derive
-from strictserve_grammar.ir.scalars.terms import ANYTHING, concat, literal
-from strictserve_grammar.ir.schema import Node, SchemaIR
+from strictserve_grammar.analysis import ANYTHING, Node, SchemaIR, StringSet, concat, derive, literal
 
 _SHOWN_OF_A_CUT_STRING = 200
 _LONGEST_OPTIONS = 600

@@ -12,9 +12,19 @@ from typing import Any
 from strictserve.features.scoring.values import add_constant
 from strictserve.features.upstream.repair.fits import ArrayFit, Fit, Hole, Kept, ObjectFit, Score
 from strictserve.features.upstream.repair.values import spell
-from strictserve_grammar.frontends.schema.prune import prune, satisfiable
-from strictserve_grammar.ir.scalars import NumberSet, StringSet
-from strictserve_grammar.ir.schema import ROOT, ArrayShape, Extra, Node, ObjectShape, Property, SchemaIR
+from strictserve_grammar.analysis import (
+    ROOT,
+    ArrayShape,
+    Extra,
+    Node,
+    NumberSet,
+    ObjectShape,
+    Property,
+    SchemaIR,
+    StringSet,
+    prune,
+    satisfiable,
+)
 
 _HOLES_A_GAP = 12
 _CONTEXT_CHARACTERS = 200

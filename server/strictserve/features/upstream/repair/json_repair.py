@@ -21,7 +21,7 @@ from strictserve.features.upstream.repair.outcomes import NoRoom, Repair, Room, 
 from strictserve.features.upstream.repair.values import Numeral, readable, spell
 from strictserve.validation.schemas import rejected_strings, schema_fault
 from strictserve_grammar import Compiler, ConstraintError
-from strictserve_grammar.ir.schema import SchemaIR
+from strictserve_grammar.analysis import SchemaIR
 
 _MAX_CANDIDATES_CHECKED = 32
 
@@ -56,7 +56,7 @@ class JsonRepairer:
     def _task(self, gap: Gap, form: SchemaIR, room: Room) -> Task:
         if (narrowed := gap.form(form)) is None:
             raise ConstraintError("No document keeps the draft's values")
-        grammar = self._compiler.from_form(narrowed)
+        grammar = self._compiler.from_schema_ir(narrowed)
         if grammar.min_tokens > room.most:
             raise NoRoom(grammar.min_tokens)
         budget = min(grammar.min_tokens + room.free, room.most)
@@ -65,9 +65,9 @@ class JsonRepairer:
     def _open_form(self, schema: str) -> SchemaIR:
         """Open, since an unlisted key that the schema allows is a valid value too."""
         try:
-            return self._compiler.form_of(json.loads(schema), open_objects=True)
+            return self._compiler.schema_ir(json.loads(schema), open_objects=True)
         except ConstraintError:
-            return self._compiler.form_of(json.loads(schema))
+            return self._compiler.schema_ir(json.loads(schema))
 
 
 def assemble(sketch: bytes, texts: list[str]) -> str:

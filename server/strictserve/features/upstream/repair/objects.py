@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 from strictserve.features.upstream.repair.changes import Change
 from strictserve.features.upstream.repair.fits import Fit, ObjectFit, Score, total
 from strictserve.features.upstream.repair.values import Unreadable, folded, spell
-from strictserve_grammar.base.errors import below
-from strictserve_grammar.ir.scalars import StringSet
-from strictserve_grammar.ir.schema import Extra, ObjectShape
+from strictserve_grammar.analysis import Extra, ObjectShape, StringSet, below
 
 if TYPE_CHECKING:
     from strictserve.features.upstream.repair.fitting import Fitter

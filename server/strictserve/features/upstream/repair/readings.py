@@ -5,9 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from strictserve.features.upstream.repair.values import folded, identity, read_number, spell
-from strictserve_grammar.ir.scalars.derivatives import matches
-from strictserve_grammar.ir.scalars.terms import ANYTHING, Kind
-from strictserve_grammar.ir.schema import Node
+from strictserve_grammar.analysis import ANYTHING, Kind, Node, matches
 
 _LITERALS = {"true": True, "false": False, "null": None}
 _YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:([ T])(?=\d\d:)|\Z)")
