@@ -14,7 +14,7 @@ endif
 
 INSTALLED := .venv/installed-$(DEVICE)
 
-.PHONY: install serve test lint bench bench-kernels bench-operation lock clean
+.PHONY: install serve test test-quick lint bench bench-kernels bench-operation lock clean
 
 install: $(INSTALLED)
 
@@ -24,10 +24,15 @@ serve: install
 test: install
 	.venv/bin/python -m pytest $(ARGS)
 
+# All that need no engine.
+test-quick: install
+	.venv/bin/python -m pytest --ignore tests/e2e $(ARGS)
+
 lint: install
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 
 bench: install
 	.venv/bin/python -m loadtests.compare $(ARGS)
@@ -42,7 +47,7 @@ lock: | .venv/bin/python
 	scripts/lock.sh $(ARGS)
 
 clean:
-	rm -rf .venv dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 .venv/bin/python:
 	@scripts/create-venv.sh

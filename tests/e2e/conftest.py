@@ -7,7 +7,7 @@ import pytest
 from tests.support.calls import CONTEXT_TOKENS, TEMPLATE
 from tests.support.mock_upstream import mock_upstream
 from tests.support.models import MODEL
-from tests.support.servers import launch, strictserve_command
+from tests.support.servers import SMALL_MEMORY, launch, strictserve_command
 
 
 @pytest.fixture(scope="session")
@@ -18,8 +18,8 @@ def upstream():
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, upstream):
-    flags = f"--dtype float32 --max-model-len {CONTEXT_TOKENS} {MODEL} --gpu-memory-utilization 0.3"
-    command = strictserve_command(*flags.split(), "--chat-template", str(TEMPLATE), *upstream.flags)
+    flags = f"--dtype float32 --max-model-len {CONTEXT_TOKENS} {MODEL}"
+    command = strictserve_command(*flags.split(), *SMALL_MEMORY, "--chat-template", str(TEMPLATE), *upstream.flags)
     with launch(command, tmp_path_factory.mktemp("server") / "log", upstream.variables) as server:
         server.wait_until_up()
         yield server

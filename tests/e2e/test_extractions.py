@@ -9,7 +9,6 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from strictserve.cli.batch.inputs import read_inputs
 from tests.support.calls import CHAT, PET, answer, chat_body, closed, document, refusal
 
 EXTRACTIONS = "/v1/extractions"
@@ -105,9 +104,3 @@ def test_the_command_names_what_stops_it(extract, tmp_path):
     assert "must be JSON Lines" in extract().stderr
     (tmp_path / "in.jsonl").write_text('"A cat"\n')
     assert "does not exist" in extract("--model", "other").stderr
-
-
-def test_records_are_sent_whole_unless_some_have_a_text(tmp_path):
-    (tmp_path / "in").write_text('{"pet": "cat"}\n')
-    assert [line.text for line in read_inputs(tmp_path / "in", None)] == ['{"pet": "cat"}']
-    assert [line.text for line in read_inputs(tmp_path / "in", "pet")] == ["cat"]

@@ -1,49 +1,15 @@
-"""`strictserve serve` starts, fails and stops cleanly. Each test that gets as far as an engine costs a start-up."""
+"""`strictserve serve` starts, fails and stops cleanly. Each test costs a start-up."""
 
 import json
 import signal
-import socket
-import subprocess
-import sys
 
 import httpx
-import psutil
 
 from tests.support.calls import CHAT, PET, STORY, answer, chat_body, document, events, refusal, wait_for
 from tests.support.models import MODEL
-from tests.support.servers import launch, strictserve_command
+from tests.support.servers import SMALL_MEMORY, all_gone, launch, strictserve_command
 
-SMALL = [MODEL, "--max-model-len", "1024", "--gpu-memory-utilization", "0.2"]
-
-
-def all_gone(processes):
-    def is_gone(process):
-        try:
-            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    return all(map(is_gone, processes))
-
-
-def failure(*arguments):
-    result = subprocess.run(strictserve_command(*arguments), capture_output=True, text=True, timeout=300)
-    assert result.returncode != 0
-    assert "Traceback" not in result.stderr
-    return result.stderr
-
-
-def test_a_port_in_use_is_reported_before_anything_loads():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        message = failure("--port", str(port))
-    assert f"cannot listen on 127.0.0.1:{port}" in message
-    assert "importing" not in message
-
-
-def test_a_tokenizer_that_cannot_be_masked_stops_the_start():
-    message = failure(*SMALL, "--port", "0", "--tokenizer", "google-bert/bert-base-uncased")
-    assert "cannot mask the tokens of google-bert/bert-base-uncased" in message
+SMALL = [MODEL, "--max-model-len", "1024", *SMALL_MEMORY]
 
 
 def test_flags_reach_the_engine_and_sigterm_finishes_streams_and_leaves_nothing(tmp_path):
@@ -104,17 +70,3 @@ def test_a_start_that_is_interrupted_leaves_nothing(tmp_path):
         server.process.terminate()
         wait_for(lambda: all_gone(processes), 30)
         assert "Traceback" not in server.log.read_text()
-
-
-def test_children_follow_a_server_that_is_killed_outright():
-    child = "import time; print('started', flush=True); time.sleep(120)"
-    program = (
-        "import subprocess, sys; from strictserve.engine.environment import prepare_environment; "
-        f"prepare_environment(); subprocess.run([sys.executable, '-c', {child!r}])"
-    )
-    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
-        assert parent.stdout.readline() == b"started\n"
-        children = psutil.Process(parent.pid).children()
-        parent.kill()
-    assert children
-    wait_for(lambda: all_gone(children), 30)

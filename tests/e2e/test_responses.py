@@ -11,10 +11,6 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
-from strictserve.api.responses.formatter import ResponseInProgress
-from strictserve.api.responses.protocol import ResponsesRequest
-from strictserve.core.errors import ApiError
-from strictserve.core.generation import Delta
 from tests.support.calls import LAMP, PET, RESPONSES, STORY, all_at_once, answer, closed, copying, refusal
 from tests.support.models import MODEL, tokenizer
 
@@ -138,15 +134,6 @@ def test_earlier_items_reach_the_model(replies):
 def test_a_cut_response_and_its_last_item_are_incomplete(replies, name):
     response = whole(replies, name)
     assert (response.incomplete_details.reason, response.output[-1].status) == ("max_output_tokens", "incomplete")
-
-
-def test_a_failure_midway_completes_nothing():
-    response = ResponseInProgress(ResponsesRequest(input="Hi"), MODEL, 1, bytes)
-    found = [*response.add(Delta("{")), *response.fail(ApiError("It broke.", code="last_check_failed", status=500))]
-    *earlier, error, last = (EVENT.validate_python({**event, "sequence_number": 0}) for event in found)
-    assert not any(event.type.endswith(".done") for event in earlier)
-    assert (error.type, error.code, error.message) == ("error", "last_check_failed", "It broke.")
-    assert (last.type, last.response.output[0].status) == ("response.failed", "incomplete")
 
 
 def test_the_sdk_parses_a_pydantic_model_whole_and_streamed(sdk):

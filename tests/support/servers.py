@@ -16,6 +16,8 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+# By default a server sizes its KV cache by the memory that is free, and leaves too little for the next one.
+SMALL_MEMORY = ("--kv-cache-memory-bytes", str(1 << 30), "--gpu-memory-utilization", "0.2")
 
 _START_SECONDS = 900
 
@@ -107,6 +109,14 @@ def run(
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def all_gone(processes: Sequence[psutil.Process]) -> bool:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                return False
+    return True
 
 
 def free_port() -> int:
