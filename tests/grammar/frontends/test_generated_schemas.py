@@ -1,6 +1,7 @@
-"""Generated schemas against jsonschema: nothing invalid gets through, and no walk gets stuck."""
+"""Generated schemas against jsonschema: most compile, nothing invalid gets through, and no walk gets stuck."""
 
 import json
+from collections import Counter
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -60,25 +61,38 @@ def applicators(inner):
 
 
 SCHEMAS = applicators(st.recursive(st.booleans() | merged(one_keyword(PLAIN_KEYWORDS)), applicators, max_leaves=5))
+KINDS = st.sampled_from([{}, {"type": "object"}, {"type": "array"}])
+SAMPLES = [None, 1, "a", [], [1], {}]
 
 
 def check_sound(schema, values, open_objects):
+    """Counts what became of the schema and of its valid values."""
+    valid = [value for value in values if fault(schema, text_of(value)) is None]
     try:
         grammar = default_compiler().json_schema(schema, open_objects)
     except ConstraintError as error:
-        if str(error).startswith("No document satisfies"):
-            assert [value for value in values if fault(schema, text_of(value)) is None] == []
-        return
-    for value in values:
-        assert not accepts(grammar, value) or fault(schema, text_of(value)) is None, json.dumps(value)
+        if not str(error).startswith("No document satisfies"):
+            return Counter(refused=1)
+        assert valid == []
+        return Counter(unsatisfiable=1)
+    accepted = [value for value in values if accepts(grammar, value)]
+    for value in accepted:
+        assert fault(schema, text_of(value)) is None, json.dumps(value)
     for seed in range(2):
         text = random_document(grammar, seed, grammar.min_tokens + 10)
         assert fault(schema, text) is None, text
+    return Counter(compiled=1, valid=len(valid), accepted=len(accepted))
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-@given(
-    SCHEMAS, st.sampled_from([{}, {"type": "object"}, {"type": "array"}]), st.lists(VALUES, max_size=6), st.booleans()
-)
-def test_only_valid_documents_get_through(schema, kind, values, open_objects):
-    check_sound(schema | kind, values, open_objects)
+def test_most_schemas_compile_and_only_valid_documents_get_through():
+    counts = Counter()
+
+    @settings(max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    @given(SCHEMAS, KINDS, st.lists(VALUES, max_size=6), st.booleans())
+    def check(schema, kind, values, open_objects):
+        counts.update(check_sound(schema | kind, [*SAMPLES, *values], open_objects))
+
+    check()
+    # Refusing every schema, or every value, would be sound too.
+    assert counts["refused"] <= 3 and counts["compiled"] >= 36, counts
+    assert counts["accepted"] > 0.9 * counts["valid"], counts

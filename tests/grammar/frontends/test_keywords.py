@@ -1,5 +1,7 @@
 """Each row is a schema and values on both sides of it. jsonschema says which side, and we must agree on all."""
 
+from itertools import permutations
+
 import pytest
 
 from tests.grammar.support import accepts, accepts_text, default_compiler, random_document, record, text_of
@@ -89,8 +91,33 @@ def test_agrees_with_jsonschema(schema, values):
     verdicts = [fault(schema, text_of(value)) is None for value in values]
     assert len(set(verdicts)) == 2
     assert [value for value, valid in zip(values, verdicts, strict=True) if accepts(grammar, value) != valid] == []
-    for walked in (grammar, default_compiler().json_schema(schema)):
-        assert fault(schema, random_document(walked, 0, walked.min_tokens + 12)) is None
+    assert fault(schema, random_document(grammar, 0, grammar.min_tokens + 12)) is None
+
+
+# The valid values that have a key which their object, or its branch, does not list.
+UNLISTED = {
+    "properties": [A | C],
+    "property counts": [A | C],
+    "dependentSchemas": [A, A | C, {"a": "x"}, {"a": 1, "b": "x"}],
+    "allOf": [A | B | C],
+    "anyOf siblings": [A | C, A | B | C],
+    "if": [A | B | C],
+}
+
+
+def key_orders(value):
+    return map(dict, permutations(value.items())) if isinstance(value, dict) else [value]
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_by_default_only_unlisted_keys_and_other_key_orders_are_lost(name):
+    schema, values = EXACT[name]
+    grammar = default_compiler().json_schema(schema)
+    expected = [
+        value for value in values if fault(schema, text_of(value)) is None and value not in UNLISTED.get(name, [])
+    ]
+    assert [value for value in values if any(accepts(grammar, each) for each in key_orders(value))] == expected
+    assert fault(schema, random_document(grammar, 0, grammar.min_tokens + 12)) is None
 
 
 LISTS_A = {"type": "object", "properties": {"a": INTEGER}}
