@@ -1,6 +1,6 @@
 """Runs scheduling scenarios on the real engine, in this process, and writes what happened as JSON.
 
-    python -m tests.e2e.engine.scenarios OUTPUT_FOLDER v1|v2 [PART_OF_A_PATHS_NAME]
+    python -m tests.e2e.engine.scenarios OUTPUT_FOLDER v1|v2 PATH...
 
 vLLM picks its runner as it is imported, and sets up one engine a process. So each path is a fork, after the imports.
 """
@@ -37,10 +37,12 @@ TRUNK_TOKENS = 45
 
 DRAFTS = '{"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_min": 1, "prompt_lookup_max": 2}'
 SYNC, ASYNC = "--no-async-scheduling", "--async-scheduling"
+# Each of two requests gets half of a pass, so that they grow side by side and compete for the last block.
+CHUNKS = ["--max-num-batched-tokens", "8", "--long-prefill-token-threshold", "4"]
 PATHS = {
     "v1-sync": [SYNC],  # What a CPU runs.
     "v1-async": [ASYNC],
-    "v1-sync-drafts-and-chunks": [SYNC, "--speculative-config", DRAFTS, "--max-num-batched-tokens", "8"],
+    "v1-sync-drafts-and-chunks": [SYNC, "--speculative-config", DRAFTS, *CHUNKS],
     "v2-async": [ASYNC],  # What a GPU runs. On a CPU, V2 goes through Triton's interpreter.
     "v2-sync": [SYNC],
 }
@@ -210,18 +212,17 @@ def run_workers(output_file, flags):
     bench.engine.engine_core.shutdown()
 
 
-def main(folder, runner, only=""):
+def main(folder, runner, *paths):
     choose_runner(runner)
     for module in ("strictserve.engine.client", "strictserve.engine.scheduler.schedulers", "vllm.v1.engine.llm_engine"):
         importlib.import_module(module)
-    for path, flags in (PATHS | WORKERS).items():
-        if path.startswith(runner) and only in path:
-            target = run_workers if path in WORKERS else run_path
-            process = multiprocessing.get_context("fork").Process(target=target, args=(Path(folder, path), flags))
-            process.start()
-            process.join()
-            if process.exitcode:
-                sys.exit(f"{path} failed")
+    for path in paths:
+        target, flags = (run_workers, WORKERS[path]) if path in WORKERS else (run_path, PATHS[path])
+        process = multiprocessing.get_context("fork").Process(target=target, args=(Path(folder, path), flags))
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(f"{path} failed")
 
 
 if __name__ == "__main__":

@@ -19,22 +19,33 @@ TOLERANCE = 1e-3
 
 
 @pytest.fixture(scope="module")
-def reports(tmp_path_factory):
+def reports(request, tmp_path_factory):
+    """Each path starts an engine, so only those of the selected tests run: try `-k v1-async`."""
     folder = tmp_path_factory.mktemp("scenarios")
+    tests = [item for item in request.session.items if item.path == request.path]
+    wanted = {test.callspec.params["report"] for test in tests if "report" in test.fixturenames}
+    if any("worker_reports" in test.fixturenames for test in tests):
+        wanted.update(WORKERS)
 
     def run(runner):
-        command = [sys.executable, "-m", "tests.e2e.engine.scenarios", str(folder), runner]
+        paths = sorted(path for path in wanted if path.startswith(runner))
+        command = [sys.executable, "-m", "tests.e2e.engine.scenarios", str(folder), runner, *paths]
         subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, timeout=850)
 
     # Most of a run is imports and the interpreter, on one core.
     with ThreadPoolExecutor(2) as threads:
-        list(threads.map(run, ("v1", "v2")))
+        list(threads.map(run, {path.split("-")[0] for path in wanted}))
     return folder
 
 
 @pytest.fixture(params=PATHS)
 def report(request, reports):
     return json.loads((reports / request.param).read_text()) | {"path": request.param}
+
+
+@pytest.fixture
+def worker_reports(reports):
+    return [json.loads((reports / path).read_text()) for path in WORKERS]
 
 
 def was_forced(token, row):
@@ -110,8 +121,7 @@ def test_a_free_request_in_the_same_batch_is_not_masked(report):
 
 
 def test_logits_match_after_preemption(report):
-    # In small chunks, the first request is done before the second has grown.
-    assert report["preempted"]["preemptions"] > 0 or report["path"].endswith("chunks")
+    assert report["preempted"]["preemptions"] > 0
     for result in report["preempted"]["requests"]:
         document(result)
         assert largest_error(result) < TOLERANCE
@@ -130,8 +140,9 @@ def test_branches_share_their_trunk_to_its_last_token_and_match_transformers(rep
         assert branch["logits"] == pytest.approx(expected.tolist(), abs=TOLERANCE)
 
 
-def test_a_seed_gives_the_same_tokens_however_the_prompt_is_chunked_or_batched(reports):
-    whole, chunked = json.loads((reports / "v1-sync").read_text())["seeded"]
+@pytest.mark.parametrize("report", ["v1-sync"], indirect=True)
+def test_a_seed_gives_the_same_tokens_however_the_prompt_is_chunked_or_batched(report):
+    whole, chunked = report["seeded"]
     assert whole == chunked
 
 
@@ -139,8 +150,8 @@ def test_every_block_is_freed(report):
     assert report["free_blocks"] == BLOCKS - 1  # vLLM keeps one as its null block.
 
 
-def test_two_workers_give_one_workers_logits(reports):
-    one, two = (json.loads((reports / path).read_text()) for path in WORKERS)
+def test_two_workers_give_one_workers_logits(worker_reports):
+    one, two = worker_reports
     assert (one["workers"], two["workers"]) == (1, 2)
     assert two["preempted"]["preemptions"] > 0
     for scenario in ("beside_free", "preempted"):
