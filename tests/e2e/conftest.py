@@ -7,7 +7,7 @@ import pytest
 from tests.support.calls import CONTEXT_TOKENS, TEMPLATE
 from tests.support.mock_upstream import mock_upstream
 from tests.support.models import MODEL
-from tests.support.servers import SMALL_MEMORY, launch, strictserve_command
+from tests.support.servers import SMALL_MEMORY, TLS, launch, strictserve_command
 
 
 @pytest.fixture(scope="session")
@@ -27,11 +27,12 @@ def server(tmp_path_factory, upstream):
 
 @pytest.fixture
 def http(server):
-    with httpx.Client(base_url=server.url, timeout=300) as client:
+    with httpx.Client(base_url=server.url, timeout=300, verify=TLS) as client:
         yield client
 
 
 @pytest.fixture
 def sdk(server):
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as client:
+    connection = openai.DefaultHttpxClient(verify=TLS)
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0, http_client=connection) as client:
         yield client

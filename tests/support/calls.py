@@ -11,6 +11,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
 from tests.support.models import MODEL
+from tests.support.servers import TLS
 
 CONTEXT_TOKENS = 640
 CHAT = "/v1/chat/completions"
@@ -60,9 +61,12 @@ def copying(text):
 
 def all_at_once(server, bodies, route=CHAT):
     """The response to each body, by its name. A batch takes little longer than its slowest request."""
+
+    def post(body):
+        return httpx.post(server.url + route, json=body, timeout=600, verify=TLS)
+
     with ThreadPoolExecutor(len(bodies)) as threads:
-        responses = threads.map(lambda body: httpx.post(server.url + route, json=body, timeout=600), bodies.values())
-        return dict(zip(bodies, responses, strict=True))
+        return dict(zip(bodies, threads.map(post, bodies.values()), strict=True))
 
 
 def chat_body(schema=None, **fields):

@@ -18,6 +18,8 @@ from prometheus_client.parser import text_string_to_metric_families
 DEPLOY = Path(__file__).parents[2] / "deploy"
 # By default a server sizes its KV cache by the memory that is free, and leaves too little for the next one.
 SMALL_MEMORY = ("--kv-cache-memory-bytes", str(1 << 30), "--gpu-memory-utilization", "0.2")
+# Otherwise httpx reads the CA certificates again for each client and each `httpx.get`, which polling makes costly.
+TLS = httpx.create_ssl_context()
 
 _START_SECONDS = 900
 
@@ -30,7 +32,7 @@ class Server:
 
     def metric(self, name: str) -> float:
         """The sum of a metric's samples over all labels."""
-        families = text_string_to_metric_families(httpx.get(f"{self.url}/metrics", timeout=60).text)
+        families = text_string_to_metric_families(httpx.get(f"{self.url}/metrics", timeout=60, verify=TLS).text)
         values = [sample.value for family in families for sample in family.samples if sample.name == name]
         if not values:
             raise LookupError(f"{self.url} has no metric {name}")
@@ -55,7 +57,7 @@ class Server:
         deadline = time.monotonic() + _START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):
-                if httpx.get(f"{self.url}/health").is_success:
+                if httpx.get(f"{self.url}/health", verify=TLS).is_success:
                     return
             time.sleep(0.25)
         raise RuntimeError(f"The server did not come up. The end of {self.log}:\n{self.log.read_text()[-4000:]}")
