@@ -4,7 +4,16 @@ from strictserve_grammar.base.errors import ConstraintError, TokenizerError
 from strictserve_grammar.compiler import Compiler
 from strictserve_grammar.frontends.rules.gbnf import grammar_dialect
 from strictserve_grammar.grammar import Grammar
-from strictserve_grammar.matcher import Matcher
+from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
-__all__ = ["Compiler", "ConstraintError", "Grammar", "Matcher", "TokenizerError", "Vocabulary", "grammar_dialect"]
+__all__ = [
+    "Compiler",
+    "ConstraintError",
+    "Grammar",
+    "Matcher",
+    "MatcherInputs",
+    "TokenizerError",
+    "Vocabulary",
+    "grammar_dialect",
+]

@@ -15,10 +15,9 @@ from strictserve_grammar.frontends.schema import limits
 from strictserve_grammar.frontends.schema.abilities import Abilities
 from strictserve_grammar.frontends.schema.normalise import normalise
 from strictserve_grammar.frontends.schema.parse import parse
-from strictserve_grammar.grammar import Engines, Grammar, Program, SchemaGrammar
+from strictserve_grammar.grammar import Engines, Grammar, Program, RuleGrammar, RuleProgram, SchemaGrammar, embed
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.schema import SchemaIR
-from strictserve_grammar.rule_grammar import RuleGrammar, RuleProgram, embed
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 _DEFAULT_CACHE_BYTES = 256 * 2**20
@@ -84,17 +83,18 @@ class Compiler:
     def load(self, data: bytes) -> Grammar:
         """Takes what `Grammar.dump` gave. It is a pickle, so it must come from a process that you trust."""
         grammar = self._cache.get(b"load " + data, lambda: self._link(pickle.loads(data)))
-        grammar.matcher()  # Starts the engine here, not in the thread that decodes.
+        # Both take a while the first time, which must not fall in the thread that decodes.
+        _ = grammar.matcher(), self.vocabulary.index.classes
         return grammar
 
     def schema_ir(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> SchemaIR:
-        """For the server's field scoring, which narrows the form before it compiles it."""
+        """For the server's field scoring, which narrows the IR before it compiles it."""
         with _refusing_hard_schemas():
             return normalise(parse(json.loads(_serialise(schema)), self._abilities), open_objects)
 
-    def from_schema_ir(self, form: SchemaIR) -> Grammar:
+    def from_schema_ir(self, ir: SchemaIR) -> Grammar:
         with _refusing_hard_schemas():
-            return self._link(Program(form, to_lark(form), to_ebnf(form)))
+            return self._link(Program(ir, to_lark(ir), to_ebnf(ir)))
 
     def _link(self, program: Program | RuleProgram) -> Grammar:
         if isinstance(program, RuleProgram):
@@ -122,8 +122,8 @@ class Compiler:
 
     def _compile(self, schema: Any, open_objects: bool) -> Program:
         with _refusing_hard_schemas():
-            form = normalise(parse(schema, self._abilities), open_objects)
-            return Program(form, to_lark(form), to_ebnf(form))
+            ir = normalise(parse(schema, self._abilities), open_objects)
+            return Program(ir, to_lark(ir), to_ebnf(ir))
 
 
 @contextmanager

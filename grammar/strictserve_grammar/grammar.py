@@ -1,4 +1,4 @@
-"""A compiled constraint."""
+"""A compiled constraint: a lone JSON Schema on xgrammar or llguidance, or rules on the Earley engine."""
 
 import pickle
 from abc import ABC, abstractmethod
@@ -7,12 +7,20 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from strictserve_grammar.backends.llguidance import LlguidanceEngine, LlguidanceGrammar, estimate_bytes
+from strictserve_grammar.base.errors import TextError
+from strictserve_grammar.ir.scalars.terms import Term
 from strictserve_grammar.ir.schema import SchemaIR
-from strictserve_grammar.matcher import Matcher
+from strictserve_grammar.ir.symbols import MachineState, Rules, Symbol
+from strictserve_grammar.matchers.earley import states
+from strictserve_grammar.matchers.earley.embedded import Schema
 from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
-from strictserve_grammar.matchers.forcing import Forcing
-from strictserve_grammar.matchers.json import JsonChecks, TokenIndex
-from strictserve_grammar.matchers.protocol import EngineMatcher
+from strictserve_grammar.matchers.earley.matcher import EarleyMatcher, bounded_work
+from strictserve_grammar.matchers.earley.meters import Meters
+from strictserve_grammar.matchers.earley.network import link
+from strictserve_grammar.matchers.earley.position import Position, Setting
+from strictserve_grammar.matchers.forcing import Forcing, Parser
+from strictserve_grammar.matchers.json.checks import JsonChecks
+from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -32,21 +40,19 @@ class Engines:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.lexicon = TokenIndex(vocabulary)
         self.forcing = Forcing(vocabulary)
-        self.llguidance = LlguidanceEngine(vocabulary, self.forcing)
+        self.llguidance = LlguidanceEngine(vocabulary)
 
     @cached_property
     def xgrammar(self) -> "XgrammarEngine":
-        from strictserve_grammar.backends.xgrammar import (
-            XgrammarEngine,  # Takes seconds, and compiling does not need it.
-        )
+        # Importing it takes seconds, and compiling does not need it.
+        from strictserve_grammar.backends.xgrammar import XgrammarEngine
 
-        return XgrammarEngine(self.vocabulary, self.forcing)
+        return XgrammarEngine(self.vocabulary)
 
     @cached_property
-    def scanner(self) -> MaskBuilder:
-        return MaskBuilder(self.lexicon)
+    def mask_builder(self) -> MaskBuilder:
+        return MaskBuilder(self.vocabulary.index)
 
 
 class Grammar(ABC):
@@ -60,9 +66,11 @@ class Grammar(ABC):
         self._engines = engines
         self.size = size
 
-    def matcher(self, max_tokens: int | None = None) -> Matcher:
-        """A matcher at the start of a document. With `max_tokens`, it ends after at most that many other tokens."""
-        return Matcher(self._start(max_tokens), self._engines.vocabulary)
+    def matcher(self, max_tokens: int | None = None, *, inputs: MatcherInputs | None = None) -> Matcher:
+        """A matcher at the start of a document. `max_tokens` is short for `inputs` that hold only a budget."""
+        if inputs and max_tokens is not None:
+            raise ValueError("pass max_tokens inside inputs, not beside them")
+        return self._start(inputs or MatcherInputs(max_tokens))
 
     @property
     @abstractmethod
@@ -72,23 +80,23 @@ class Grammar(ABC):
     @cached_property
     def opening(self) -> list[int]:
         """The tokens that a matcher with no budget forces at the start, without an end token. Needs no xgrammar."""
-        forced = self._start_without_xgrammar(None).forced_tokens()
+        forced = self._start_without_xgrammar(MatcherInputs()).forced_tokens()
         return [token for token in forced if token not in self._engines.vocabulary.end_tokens]
 
     @cached_property
     def tightest_opening(self) -> list[int]:
         """As much of `opening` as fits `min_tokens`, and so any budget. Needs no xgrammar."""
-        return list(takewhile(self._start_without_xgrammar(self.min_tokens).advance, self.opening))
+        return list(takewhile(self._start_without_xgrammar(MatcherInputs(self.min_tokens)).advance, self.opening))
 
     def dump(self) -> bytes:
         """For `Compiler.load` in another process of the same program."""
         return pickle.dumps(self._program)
 
     @abstractmethod
-    def _start(self, max_tokens: int | None) -> EngineMatcher: ...
+    def _start(self, inputs: MatcherInputs) -> Matcher: ...
 
-    def _start_without_xgrammar(self, max_tokens: int | None) -> EngineMatcher:
-        return self._start(max_tokens)
+    def _start_without_xgrammar(self, inputs: MatcherInputs) -> Matcher:
+        return self._start(inputs)
 
 
 class SchemaGrammar(Grammar):
@@ -96,23 +104,78 @@ class SchemaGrammar(Grammar):
 
     def __init__(self, program: Program, engines: Engines) -> None:
         super().__init__(program, engines, estimate_bytes(program.lark))
-        self._guide = JsonChecks(program.ir, engines.lexicon)
+        self._checks = JsonChecks(program.ir, engines.forcing)
         # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
         self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
 
     @property
     def min_tokens(self) -> int:
-        return self._guide.min_tokens
+        return self._checks.min_tokens
 
-    def _start(self, max_tokens: int | None) -> EngineMatcher:
-        engine = self._llguidance.matcher() if self._llguidance else self._xgrammar_start.copy()
-        return self._guide.wrap(engine, max_tokens)
+    def _start(self, inputs: MatcherInputs) -> Matcher:
+        parser = self._llguidance.parser() if self._llguidance else self._xgrammar_start.copy()
+        return self._checks.matcher(parser, inputs)
 
-    def _start_without_xgrammar(self, max_tokens: int | None) -> EngineMatcher:
+    def _start_without_xgrammar(self, inputs: MatcherInputs) -> Matcher:
         llguidance = self._llguidance or LlguidanceGrammar(self._engines.llguidance, self._program.lark)
-        return self._guide.wrap(llguidance.matcher(), max_tokens)
+        return self._checks.matcher(llguidance.parser(), inputs)
 
     @cached_property
-    def _xgrammar_start(self) -> EngineMatcher:
+    def _xgrammar_start(self) -> Parser:
         assert self._program.ebnf
         return self._engines.xgrammar.start(self._program.ebnf)
+
+
+class RuleProgram(NamedTuple):
+    rules: Rules
+    schemas: tuple[Program, ...]
+
+
+def embed(index: int, program: Program, engines: Engines) -> Schema:
+    checks = JsonChecks(program.ir, engines.forcing)
+    return Schema(index, program.ir, checks, LlguidanceGrammar(engines.llguidance, program.lark))
+
+
+class RuleGrammar(Grammar):
+    def __init__(self, program: RuleProgram, engines: Engines, schemas: list[Schema] | None = None) -> None:
+        """`schemas` are the program's, where they have been embedded already."""
+        schemas = schemas or [embed(index, schema, engines) for index, schema in enumerate(program.schemas)]
+        symbols = [symbol for rule in program.rules for alternative in rule for symbol in alternative]
+        size = 10_000 + sum(map(_estimate_bytes, symbols))
+        super().__init__(program, engines, size + sum(estimate_bytes(schema.lark) for schema in program.schemas))
+        engines.mask_builder.admit(size)
+        self._setting = Setting(engines.mask_builder, schemas)
+        top = link(program.rules, [schema.call for schema in schemas], engines.mask_builder.speller)
+        with bounded_work():
+            self._state = states.start(top)
+        self._meters = Meters({}).spend(self._state, engines.mask_builder.speller)[1]
+
+    @property
+    def min_tokens(self) -> int:
+        return len(self._opening_plan)
+
+    @cached_property
+    def _opening_plan(self) -> tuple[int, ...]:
+        return self._setting.mask_builder.plan(self._state).tokens(self._setting.mask_builder.speller)
+
+    def _start(self, inputs: MatcherInputs) -> Matcher:
+        max_tokens = inputs.max_tokens
+        if max_tokens is not None and max_tokens < self.min_tokens:
+            cause = f"The shortest answer needs {self.min_tokens} tokens, but the limit is {max_tokens}"
+            raise TextError(cause, hint=f"Allow at least {self.min_tokens} tokens.")
+        if max_tokens is not None and self._setting.schemas:
+            _ = self._engines.vocabulary.index.classes  # Built now, not within the time of some mask.
+        position = Position.enter(self._setting, self._state, self._meters)
+        plan = () if max_tokens is None else self._opening_plan
+        return EarleyMatcher(position, self._setting.mask_builder, self._engines.forcing, inputs, plan)
+
+
+def _estimate_bytes(symbol: Symbol) -> int:
+    """The states that a grammar reaches are not its own: the mask builder keeps them, within one limit for all."""
+    if isinstance(symbol, MachineState):
+        return 500 + 500 * len(symbol.machine.moves)
+    if isinstance(symbol, Term):
+        return (
+            500 + min(100 * symbol.size, 10_000_000) + sum(len(text) for text in symbol.data if isinstance(text, str))
+        )
+    return 500

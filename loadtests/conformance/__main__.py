@@ -11,14 +11,15 @@ import numpy as np
 from loadtests.conformance import contenders, report, scaling
 from loadtests.conformance.cases import Case, bench_cases, suite_cases
 from loadtests.conformance.replay import Outcome, Replayer
-from strictserve_grammar import Compiler, Vocabulary
+from strictserve_grammar import Vocabulary
+from strictserve_grammar.analysis import mask_words
 from tests.support.walks import Walker
 
 
 def main() -> None:
     options = _parse_options()
-    vocabulary = Compiler.from_pretrained(options.model).vocabulary
-    row = np.zeros((vocabulary.size + 31) // 32, np.int32)
+    vocabulary = Vocabulary.from_pretrained(options.model)
+    row = np.zeros(mask_words(vocabulary.size), np.int32)
     compilers = {
         "strictserve": contenders.strictserve(vocabulary, row),
         "llguidance": contenders.llguidance(options.model, vocabulary, row),

@@ -94,7 +94,7 @@ def test_fill_writes_one_row_and_checks_it(flat):
 def test_xgrammar_is_exact_on_its_class(schema):
     grammar = default_compiler().json_schema(schema)
     reference = type(grammar)(grammar._program._replace(ebnf=None), grammar._engines)
-    assert isinstance(grammar.matcher()._engine, xgr.XgrammarMatcher)
+    assert isinstance(grammar.matcher()._parser, xgr.XgrammarParser)
     for seed in range(10):
         random, ours, theirs = Random(seed), grammar.matcher(), reference.matcher()
         while not ours.finished:
@@ -114,7 +114,7 @@ def test_xgrammar_is_exact_on_its_class(schema):
     ],
 )
 def test_llguidance_takes_the_rest(schema):
-    assert isinstance(default_compiler().json_schema(schema).matcher()._engine, llg.LlguidanceMatcher)
+    assert isinstance(default_compiler().json_schema(schema).matcher()._parser, llg.LlguidanceParser)
 
 
 def test_an_engine_limit_fails_one_matcher_and_spares_the_next(monkeypatch):

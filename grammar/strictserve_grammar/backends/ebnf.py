@@ -1,4 +1,4 @@
-"""Writes a form as a grammar in xgrammar's EBNF, if it is of the class that xgrammar is exact and quick on.
+"""Writes a schema IR as a grammar in xgrammar's EBNF, if it is of the class that xgrammar is exact and quick on.
 
 That class is small, fixed records: objects whose keys are all required and whose leaves are listed values. xgrammar
 works out every mask while it compiles, which pays there and nowhere else. It gives forced text as `str`, so the class
@@ -14,13 +14,13 @@ _MAX_NODES = 32
 _MAX_CHARACTERS = 1500
 
 
-def to_ebnf(form: SchemaIR) -> str | None:
-    if len(form) > _MAX_NODES or form[ROOT].numbers or not all(map(_is_fixed, form)):
+def to_ebnf(ir: SchemaIR) -> str | None:
+    if len(ir) > _MAX_NODES or ir[ROOT].numbers or not all(map(_is_fixed, ir)):
         return None
-    if any(value <= index and form[value].objects for index, node in enumerate(form) for _, value, _ in _members(node)):
+    if any(value <= index and ir[value].objects for index, node in enumerate(ir) for _, value, _ in _members(node)):
         return None  # Nodes are numbered as they are reached, so this rules out recursion.
     rules = [f"root ::= n{ROOT}"]
-    for index, node in enumerate(form):
+    for index, node in enumerate(ir):
         choices = [_quote(_quote(value)) for value in _listed_values(node)] + list(map(_object, node.objects))
         rules.append(f"n{index} ::= {' | '.join(choices)}")
     source = "\n".join(rules)

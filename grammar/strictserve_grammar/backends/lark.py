@@ -1,4 +1,4 @@
-"""Writes a form as a grammar in llguidance's Lark.
+"""Writes a schema IR as a grammar in llguidance's Lark.
 
 Its lexer takes the longest match and never backs up. So that alternatives cannot cut each other off, all of them split
 the text alike: a bracket, `, `, `: `, or a whole scalar.
@@ -22,21 +22,21 @@ _ITSELF = "\0"  # Stands for a rule's own name. Literals never hold it unescaped
 _LITERALS = {None: '"null"', True: '"true"', False: '"false"'}
 
 
-def to_lark(form: SchemaIR) -> str:
-    return _Writer(form).source
+def to_lark(ir: SchemaIR) -> str:
+    return _Writer(ir).source
 
 
 class _Writer:
-    def __init__(self, form: SchemaIR) -> None:
+    def __init__(self, ir: SchemaIR) -> None:
         self._lines: list[str] = []
         self._terminals: dict[NumberSet | StringSet, str] = {}
         self._rules: dict[str, str] = {}
         self._states = 0
         self._values = [
             f"n{index}" if node.arrays or node.objects else self._choice(list(self._choices(node)))
-            for index, node in enumerate(form)
+            for index, node in enumerate(ir)
         ]
-        for name, node in zip(self._values, form, strict=True):
+        for name, node in zip(self._values, ir, strict=True):
             if node.arrays or node.objects:
                 self._lines.append(f"{name}: {' | '.join(self._choices(node))}")
         self.source = "\n".join([f"start: {self._values[ROOT]}", *self._lines, ""])
@@ -207,7 +207,7 @@ def _next_items(shape: ArrayShape, length: int, counts: tuple[int, ...]) -> Iter
     if shape.items is not None:
         yield shape.items, counts
     for position, (kind, count) in enumerate(zip(shape.counted, counts, strict=True)):
-        # Once there are enough of a kind with no ceiling, it is a plain item, and offering both would be ambiguous.
+        # Once there are enough of a kind with no maximum, it is a plain item, and offering both would be ambiguous.
         is_plain = kind.most is None and count >= kind.least and shape.items is not None
         if count != kind.most and not is_plain:
             after = count + 1 if kind.most is not None else min(count + 1, kind.least)

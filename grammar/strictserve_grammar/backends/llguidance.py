@@ -1,14 +1,14 @@
 """Runs a Lark grammar on llguidance."""
 
+import copy
 import re
 from typing import Self
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
+from strictserve_grammar.base.bitmasks import Mask
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.ir.scalars import SLICES, StringSet
-from strictserve_grammar.matchers.forcing import Forcing
-from strictserve_grammar.matchers.protocol import Mask
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 _LIMITS = LLParserLimits(
@@ -28,9 +28,7 @@ _UPPER_BOUND = re.compile(r",(\d+)}")
 
 
 class LlguidanceEngine:
-    def __init__(self, vocabulary: Vocabulary, forcing: Forcing) -> None:
-        self.forcing = forcing
-        self.end_tokens = vocabulary.end_tokens
+    def __init__(self, vocabulary: Vocabulary) -> None:
         wrapper = TokenizerWrapper(_Tokens(vocabulary))
         self.tokenizer = LLTokenizer(wrapper, eos_token=list(vocabulary.end_tokens), slices=SLICES)
         self._quote = vocabulary.encode(b'"')
@@ -46,7 +44,7 @@ class LlguidanceEngine:
 
 
 class LlguidanceGrammar:
-    """Its matchers share one lexer, which grows as they use it and stays broken once it hits a limit.
+    """Its parsers share one lexer, which grows as they use it and stays broken once it hits a limit.
 
     So it is replaced after a while, and at once after a failure.
     """
@@ -56,10 +54,10 @@ class LlguidanceGrammar:
         self._source = _OPTIONS + lark
         self._renew()
 
-    def matcher(self) -> "LlguidanceMatcher":
+    def parser(self) -> "LlguidanceParser":
         if self.masks_left <= 0:
             self._renew()
-        return LlguidanceMatcher(self._first.deep_copy(), self)
+        return LlguidanceParser(self._first.deep_copy(), self)
 
     def _renew(self) -> None:
         first = LLMatcher(self.engine.tokenizer, self._source, log_level=0, limits=_LIMITS)
@@ -75,52 +73,57 @@ def estimate_bytes(lark: str) -> int:
     return 150_000 + 200 * len(lark) + min(4000 * steps, 16_000_000)
 
 
-class LlguidanceMatcher:
-    def __init__(self, parser: LLMatcher, grammar: LlguidanceGrammar) -> None:
-        self._parser = parser
+class LlguidanceParser:
+    def __init__(self, native: LLMatcher, grammar: LlguidanceGrammar) -> None:
+        self._native = native
         self._grammar = grammar
-        self._end_tokens = grammar.engine.end_tokens
+        self._length = self._masked_at = 0  # In tokens
 
     def fill(self, out: Mask) -> None:
+        self._masked_at = max(self._masked_at, self._length)
         self._grammar.masks_left -= 1
-        self._parser.unsafe_compute_mask_ptr(out.ctypes.data, out.nbytes)
+        self._native.unsafe_compute_mask_ptr(out.ctypes.data, out.nbytes)
         self._check()
 
     def advance(self, token: int) -> bool:
-        if token in self._end_tokens:
-            accepted = self._parser.is_accepting()
-        else:
-            accepted = self._parser.try_consume_tokens([token]) == 1
+        accepted = self._native.try_consume_tokens([token]) == 1
         self._check()
+        self._length += accepted
         return accepted
 
-    def forced_tokens(self) -> list[int]:
-        return self._grammar.engine.forcing.forced_tokens(self)
-
     def copy(self) -> Self:
-        return type(self)(self._parser.deep_copy(), self._grammar)
+        twin = copy.copy(self)
+        twin._native = self._native.deep_copy()
+        return twin
 
     def allows(self, tokens: list[int]) -> bool:
-        return self._parser.validate_tokens(tokens) == len(tokens)
+        return self._native.validate_tokens(tokens) == len(tokens)
 
     def can_end(self) -> bool:
-        return self._parser.is_accepting()
+        accepting = self._native.is_accepting()
+        self._check()
+        return accepting
 
     def forced_bytes(self) -> bytes:
-        return self._parser.compute_ff_bytes()
+        return self._native.compute_ff_bytes()
 
-    def rewind(self, count: int) -> None:
-        self._parser.rollback(count)
+    def rollback(self, count: int) -> None:
+        self._native.rollback(count)
+        self._length -= count
+        if self._masked_at > self._length:
+            # llguidance 1.7 keeps its last mask across a rollback, and would give it for other text of the same shape.
+            self._native.compute_bitmask()
+            self._masked_at = self._length
         self._check()
 
     def must_end(self) -> bool:
         self._check()
-        return self._parser.is_stopped()
+        return self._native.is_stopped()
 
     def _check(self) -> None:
-        if self._parser.is_error():
+        if self._native.is_error():
             self._grammar.masks_left = 0
-            raise _failure(self._parser)
+            raise _failure(self._native)
 
 
 def _failure(parser: LLMatcher) -> ConstraintError:

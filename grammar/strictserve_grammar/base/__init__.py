@@ -1,1 +1,1 @@
-"""Errors, deadlines and bitmasks."""
+"""Errors, deadlines, bitmasks and caches."""

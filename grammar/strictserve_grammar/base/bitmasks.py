@@ -1,6 +1,6 @@
-"""Reads and writes the bits of a mask."""
+"""Token bitmasks, laid out as vLLM wants them: token t is bit t % 32 of word t // 32."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,18 @@ def unpack(mask: Mask) -> Bits:
 
 def pack(bits: Bits) -> Mask:
     return np.packbits(bits, bitorder="little").view(np.int32)
+
+
+def mask_of(groups: Iterable[Tokens | Sequence[int]], words: int) -> Mask:
+    """Allows just the tokens of these groups."""
+    bits = np.zeros(32 * words, np.bool_)
+    for tokens in groups:
+        bits[np.asarray(tokens, np.intp)] = True
+    return pack(bits)
+
+
+def tokens_of(mask: Mask) -> Tokens:
+    return np.flatnonzero(unpack(mask))
 
 
 def allows(mask: Mask, token: int) -> bool:

@@ -9,7 +9,7 @@ class ConstraintError(ValueError):
     """A constraint is invalid, cannot be satisfied or cannot be enforced.
 
     `pointer` is a JSON pointer into the constraint ("" for its root), and `keyword` the keyword at fault, if one is.
-    `line` and `column` count from 1, and are set if the fault is at one place in a regex, a grammar or a template.
+    `line` and `column` count from 1, and are set if the error is at one place in a regex, a grammar or a template.
     """
 
     line: int | None = None
@@ -28,7 +28,7 @@ class ConstraintError(ValueError):
 
 
 class TextError(ConstraintError):
-    """A fault in a constraint that is no schema."""
+    """An error in a constraint that is no schema."""
 
     @classmethod
     def at(cls, text: str, position: int | None, cause: str, hint: str = "") -> Self:

@@ -1,6 +1,6 @@
-"""The typed form: what a schema means once references, negations and combinators are gone.
+"""The schema IR: what a schema means once references, negations and combinators are gone.
 
-A form is a table of nodes that name each other by index, so it may be recursive and still pickles flat. It is pruned:
+It is a table of nodes that name each other by index, so it may be recursive and still pickles flat. It is pruned:
 every node, shape, property and extra in it can be satisfied by a finite document.
 
 Text is laid out as `json.dumps(value, ensure_ascii=False)` lays it out.
@@ -48,7 +48,7 @@ class Counted(NamedTuple):
 class ArrayShape(NamedTuple):
     """The prefix, which may stop early, then a tail in which each item is `items` or one of the `counted`.
 
-    A counted kind with no ceiling is a part of `items`.
+    A counted kind with no maximum is a part of `items`.
     """
 
     prefix: tuple[int, ...] = ()

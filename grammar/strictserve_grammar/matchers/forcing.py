@@ -1,13 +1,13 @@
 """Turns the bytes that a grammar forces into tokens that are safe to append without the model."""
 
-from bisect import bisect_left
-from functools import lru_cache
 from itertools import accumulate
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
-from strictserve_grammar.matchers.protocol import Mask
+from strictserve_grammar.base.bitmasks import Mask, mask_of
+from strictserve_grammar.base.caches import MIB, byte_cache
+from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 _LONGEST_REMEMBERED_RUN = 256
@@ -19,29 +19,22 @@ class Forcible(Protocol):
     def advance(self, token: int) -> bool: ...
 
 
-class Rewindable(Forcible, Protocol):
-    def rewind(self, count: int) -> None: ...
+class Parser(Forcible, Protocol):
+    """A backend's own matcher. It is given only tokens that have text."""
+
+    def rollback(self, count: int) -> None: ...
+    def can_end(self) -> bool: ...
     def must_end(self) -> bool: ...
+    def copy(self) -> Self: ...
 
 
 class Forcing:
     """Shared by all matchers over one vocabulary."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._words = (vocabulary.size + 31) // 32
-        self._order = np.array(sorted(range(vocabulary.size), key=vocabulary.pieces.__getitem__))
-        self._sorted_pieces = sorted(vocabulary.pieces)
-        self._longest = max(map(len, vocabulary.pieces))
-        self._remembered_plan = lru_cache(maxsize=4096)(self._plan)
-        self._extensions = lru_cache(maxsize=512)(self._find_extensions)
-
-    def forced_tokens(self, matcher: Rewindable) -> list[int]:
-        run = self.advance_over(matcher)
-        ending = [self._vocabulary.end_tokens[0]] if matcher.must_end() else []
-        if run:
-            matcher.rewind(len(run))
-        return run + ending
+        self.vocabulary, self._index = vocabulary, vocabulary.index
+        self._remembered_plan = byte_cache(8 * MIB)(self._plan)
+        self._extensions = byte_cache(16 * MIB)(self._find_extensions)
 
     def advance_over(self, matcher: Forcible) -> list[int]:
         """Takes the forced text, up to the first token boundary at which a legal token reaches past its end."""
@@ -56,24 +49,48 @@ class Forcing:
 
     def _plan(self, text: bytes) -> tuple[tuple[int, bytes], ...]:
         """Each token of the text, with the rest of the text from there on if some longer token starts with it."""
-        tokens = self._vocabulary.encode(text)
-        starts = accumulate((len(self._vocabulary.pieces[token]) for token in tokens), initial=0)
-        tails = (text[start:] if len(text) - start < self._longest else b"" for start in starts)
+        tokens = self.vocabulary.encode(text)
+        starts = accumulate((len(self._index.pieces[token]) for token in tokens), initial=0)
+        tails = (text[start:] if len(text) - start < self._index.longest else b"" for start in starts)
         return tuple(
-            (token, tail if tail and self._longer_than(tail).size else b"")
+            (token, tail if tail and self._index.longer_than(tail).size else b"")
             for token, tail in zip(tokens, tails, strict=False)
         )
 
     def _can_cover(self, matcher: Forcible, tail: bytes) -> bool:
-        mask = np.empty(self._words, np.int32)
+        mask = np.empty(self._index.words, np.int32)
         matcher.fill(mask)
         return bool(np.count_nonzero(mask & self._extensions(tail)))
 
-    def _longer_than(self, tail: bytes) -> np.ndarray:
-        first = bisect_left(self._sorted_pieces, tail + b"\x00")
-        return self._order[first : bisect_left(self._sorted_pieces, tail + b"\xff", first)]
-
     def _find_extensions(self, tail: bytes) -> Mask:
-        bits = np.zeros(self._words * 32, np.uint8)
-        bits[self._longer_than(tail)] = 1
-        return np.packbits(bits, bitorder="little").view(np.int32)
+        return mask_of([self._index.longer_than(tail)], self._index.words)
+
+
+class ParserMatcher(Matcher):
+    """xgrammar's or llguidance's masks as they are, with their own rollback."""
+
+    def __init__(self, parser: Parser, forcing: Forcing, inputs: MatcherInputs) -> None:
+        super().__init__(forcing.vocabulary, inputs)
+        self._parser, self._forcing = parser, forcing
+
+    def _fill(self, out: Mask) -> None:
+        self._parser.fill(out)
+
+    def _advance(self, token: int) -> bool:
+        return bool(self._vocabulary.token_bytes(token)) and self._parser.advance(token)
+
+    def _end(self, token: int) -> bool:
+        return self._parser.can_end()
+
+    def _forced_tokens(self) -> list[int]:
+        run = self._forcing.advance_over(self._parser)
+        ending = [self._vocabulary.end_tokens[0]] if self._parser.must_end() else []
+        if run:
+            self._parser.rollback(len(run))
+        return run + ending
+
+    def _rewind(self, count: int) -> None:
+        self._parser.rollback(count)
+
+    def _detach(self) -> None:
+        self._parser = self._parser.copy()

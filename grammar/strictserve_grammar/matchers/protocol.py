@@ -1,24 +1,137 @@
-"""What an engine, or a wrapper around one, must offer."""
+"""The one matcher protocol. Each engine is a subclass, and end tokens, validation and rollback are written once."""
 
-from typing import Protocol, Self
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import takewhile
+from operator import index
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Mask = NDArray[np.int32]
+from strictserve_grammar.base.bitmasks import Mask, allow, mask_words
+from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 
-class EngineMatcher(Protocol):
-    """Follows one document. Nothing is called after an end token has been accepted."""
+@dataclass(frozen=True)
+class MatcherInputs:
+    """What belongs to one request. A grammar is cached and shared, so it can hold none of this."""
+
+    max_tokens: int | None = None
+    """The token budget: an end token comes after at most so many others."""
+    max_rollback: int = 0
+    """How many of the latest tokens `rollback` can take back."""
+
+
+class Matcher(ABC):
+    """Follows one answer, token by token. It comes from `Grammar.matcher`, and one thread may use it at a time.
+
+    `finished` says that an end token was accepted; from then on only end tokens are allowed.
+    `closed_early` says that the token budget steered the output.
+
+    A checkpoint is a shallow copy of the attributes. So a subclass replaces its state and never changes it in place,
+    or else undoes the change in `_rewind`. Its methods are not called while `finished` holds.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_history")  # Keeps the history out of its own checkpoints.
+
+    def __init__(self, vocabulary: Vocabulary, inputs: MatcherInputs) -> None:
+        self.finished = self.closed_early = False
+        self._vocabulary = vocabulary
+        self._words = mask_words(vocabulary.size)
+        self._budget = math.inf if inputs.max_tokens is None else inputs.max_tokens
+        self._length = 0  # Accepted tokens, without end tokens
+        self._history: deque[dict[str, Any]] = deque(maxlen=inputs.max_rollback)
+
+    def mask(self) -> Mask:
+        """Token t is allowed if bit t % 32 of word t // 32 is set."""
+        out = np.empty(self._words, np.int32)
+        self.fill(out)
+        return out
 
     def fill(self, out: Mask) -> None:
-        """Write the mask: every token whose bytes can come next, and the end tokens if the document may end."""
+        """Write the mask into `out`."""
+        if out.shape != (self._words,) or out.dtype != np.int32 or not out.flags.carray:
+            raise ValueError(f"the mask needs a writable, contiguous row of {self._words} int32 words")
+        if self.finished:
+            out[:] = 0
+            allow(out, self._vocabulary.end_tokens)
+        else:
+            self._fill(out)
 
     def advance(self, token: int) -> bool:
-        """Accept a token that the mask allows. Otherwise return False and change nothing."""
+        """Accept the token. False, and no change, if it is not allowed."""
+        checkpoint = vars(self).copy() if self._history.maxlen else None
+        accepted = self._accept(token)
+        if accepted and checkpoint:
+            self._history.append(checkpoint)
+        return accepted
+
+    def validate(self, tokens: Iterable[int]) -> int:
+        """How many of the tokens, from the first on, `advance` would accept. It changes nothing."""
+        checkpoint = vars(self).copy()
+        try:
+            return len(list(takewhile(self._accept, tokens)))
+        finally:
+            self._restore(checkpoint)
+
+    def rollback(self, count: int) -> None:
+        """Take back the latest accepted tokens, end tokens included."""
+        if not 0 <= count <= len(self._history):
+            kept = f"{len(self._history)} are kept, and max_rollback is {self._history.maxlen}"
+            raise ValueError(f"cannot roll back {count} tokens: {kept}")
+        if count:
+            self._restore([self._history.pop() for _ in range(count)][-1])
 
     def forced_tokens(self) -> list[int]:
-        """The tokens that must come next, without advancing."""
+        """The tokens for the text that must come next, then an end token if only that is left. Does not advance."""
+        return [] if self.finished else self._forced_tokens()
 
     def copy(self) -> Self:
-        """An independent matcher in the same state."""
+        """An independent matcher in the same state. It can roll back only what it accepts itself."""
+        twin = copy.copy(self)
+        twin._history = deque(maxlen=self._history.maxlen)
+        twin._detach()
+        return twin
+
+    @property
+    def _left(self) -> float:
+        return self._budget - self._length
+
+    def _accept(self, token: int) -> bool:
+        token = index(token)
+        if token in self._vocabulary.end_tokens:
+            self.finished = self.finished or self._end(token)
+            return self.finished
+        accepted = not self.finished and self._advance(token)
+        self._length += accepted
+        return accepted
+
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
+        if count := self._length - checkpoint["_length"]:
+            self._rewind(count)
+        self.__dict__ = checkpoint
+
+    @abstractmethod
+    def _fill(self, out: Mask) -> None:
+        """Allow every token that can come next, and the end tokens if the answer may end."""
+
+    @abstractmethod
+    def _advance(self, token: int) -> bool:
+        """Take any integer but an end token. If the mask forbids it, return False and change nothing."""
+
+    @abstractmethod
+    def _end(self, token: int) -> bool:
+        """Whether this end token is allowed."""
+
+    def _forced_tokens(self) -> list[int]:
+        return []
+
+    def _rewind(self, count: int) -> None:  # noqa: B027
+        """Undo what the latest calls of `_advance` changed in place."""
+
+    def _detach(self) -> None:  # noqa: B027
+        """Copy whatever a shallow copy must not share."""

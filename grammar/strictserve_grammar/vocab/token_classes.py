@@ -4,12 +4,12 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from strictserve_grammar.base.bitmasks import Bits, Tokens
+from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.ir.scalars.cursor import Cursor, split_characters
 from strictserve_grammar.ir.scalars.derivatives import derive
 from strictserve_grammar.ir.scalars.ranges import Ranges
@@ -60,7 +60,7 @@ class TokenClasses:
         self._alphabet, letters = np.unique(points, return_inverse=True)
         starts = np.cumsum(self._lengths) - self._lengths
         self._columns = [letters[starts[self._lengths > index] + index] for index in range(self._lengths[0])]
-        self._table = lru_cache(maxsize=128)(self._build)
+        self._table = byte_cache(64 * MIB)(self._build)
 
     def table(self, cursors: Cursors) -> Table:
         """Drops a limit on length that no token and ending can reach, so that the steps below it share a table."""

@@ -1,19 +1,21 @@
-"""What the guide needs to know of a vocabulary. It is prepared once and shared."""
+"""Every lookup into a vocabulary's tokens. `Vocabulary.index` builds it once, and all matchers share it."""
 
 import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
+from strictserve_grammar.base.bitmasks import Tokens, mask_words
+from strictserve_grammar.base.caches import MIB, byte_cache
+from strictserve_grammar.base.seen import Seen, holds, starting_with
 from strictserve_grammar.ir.scalars.cursor import Cursor
-from strictserve_grammar.matchers.json.seen import Seen, holds, starting_with
 from strictserve_grammar.vocab.token_classes import TokenClasses
-from strictserve_grammar.vocab.vocabulary import Vocabulary
+from strictserve_grammar.vocab.trie import Trie
 
 # Tokens seldom reach across the space after a comma or a colon, so the text on either side is counted apart.
 _SEPARATOR = re.compile(rb"(?<=[,:])(?= )")
@@ -23,33 +25,43 @@ _COMPARED_WORDS = 32
 
 
 class TokenIndex:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.pieces = vocabulary.pieces
-        self.end_tokens = vocabulary.end_tokens
-        self.words = (vocabulary.size + 31) // 32
+    def __init__(self, pieces: list[bytes], end_tokens: tuple[int, ...]) -> None:
+        self.pieces, self.end_tokens = pieces, end_tokens
+        self.words = mask_words(len(pieces))
         self.longest = max(map(len, self.pieces))
-        self._by_piece: defaultdict[bytes, list[int]] = defaultdict(list)
+        self.by_piece: defaultdict[bytes, list[int]] = defaultdict(list)
         self._closing: defaultdict[bytes, list[int]] = defaultdict(list)
         self._enclosing: defaultdict[bytes, list[int]] = defaultdict(list)
         for token, piece in enumerate(self.pieces):
-            self._by_piece[piece].append(token)
+            self.by_piece[piece].append(token)
             if b'"' in piece:
                 self._index_quotes(token, piece)
-        self._sorted = [*sorted(self._by_piece), b"\xff"]
+        self.byte_tokens = {piece[0]: tokens[-1] for piece, tokens in self.by_piece.items() if len(piece) == 1}
+        self._order = np.array(sorted(range(len(pieces)), key=pieces.__getitem__), np.intp)
+        self._sorted = [*(pieces[token] for token in self._order.tolist()), b"\xff"]
         self.is_inert = [not _ACTIVE.search(piece) for piece in self.pieces]
         self.spanning = self._find(rb"[,:] .")
         """Tokens that go on into a further key or item."""
         self.ending_objects = np.array(self._find(rb"\}"), np.intp)
         self.numerals = np.array(self._find(rb"\A[1-9][0-9]*\Z"), np.intp)
         self.longest_numeral = max(len(self.pieces[token]) for token in self.numerals)
-        self.most_opened = max(len(re.findall(rb"[\[{]", self.pieces[token])) for token in self._find(rb"[\[{]"))
-        self._chunk_tokens = lru_cache(maxsize=1 << 15)(self._fewest_tokens)
-        self._remembered_cost = lru_cache(maxsize=64)(self._cost)
-        self.ending = lru_cache(maxsize=1 << 14)(self._cheapest_ending)
+        self.max_opened = max(len(re.findall(rb"[\[{]", self.pieces[token])) for token in self._find(rb"[\[{]"))
+        self._chunk_tokens = byte_cache(16 * MIB)(self._fewest_tokens)
+        self._remembered_cost = byte_cache(MIB)(self._cost)
+        self.ending = byte_cache(8 * MIB)(self._cheapest_ending)
 
     @cached_property
     def classes(self) -> TokenClasses:
         return TokenClasses(self.pieces, self.ending)
+
+    @cached_property
+    def trie(self) -> Trie:
+        return Trie(self.pieces)
+
+    def longer_than(self, text: bytes) -> Tokens:
+        """The tokens that start with the text and go on."""
+        first = bisect_left(self._sorted, text + b"\x00", 0, len(self._order))
+        return self._order[first : bisect_left(self._sorted, text + b"\xff", first, len(self._order))]
 
     def cost(self, text: bytes) -> float:
         """The length of `tokens(text)`: infinite if the vocabulary cannot write the text."""
@@ -77,7 +89,7 @@ class TokenIndex:
             while index < len(seen) and seen[index].startswith(prefix):
                 longer = seen[index][len(text) : len(prefix) + 1]
                 if self._sorted[bisect_left(self._sorted, longer)].startswith(longer):
-                    tokens.update(self._by_piece.get(longer, ()))
+                    tokens.update(self.by_piece.get(longer, ()))
                     waiting.append(longer)
                 index = bisect_left(seen, text + longer + b"\xff", index)
         return tokens
@@ -105,7 +117,7 @@ class TokenIndex:
         best: dict[int, tuple[int, ...]] = {len(chunk): ()}
         for start in reversed(range(len(chunk))):
             for end, rest in list(best.items()):
-                tokens = self._by_piece.get(chunk[start:end])
+                tokens = self.by_piece.get(chunk[start:end])
                 if tokens and (start not in best or len(rest) + 1 < len(best[start])):
                     best[start] = (tokens[-1], *rest)
         return best.get(0)

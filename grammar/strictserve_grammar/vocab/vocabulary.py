@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from strictserve_grammar.base.errors import TokenizerError
 from strictserve_grammar.vocab.token_bytes import is_text, read_pieces, steps
+from strictserve_grammar.vocab.token_index import TokenIndex
 
 # Printable ASCII, and UTF-8 up to plane 3. JSON escapes the control bytes, and the higher planes hold no script.
 _NEEDED_BYTES = (*range(0x20, 0x7F), *range(0x80, 0xC0), *range(0xC2, 0xF1))
@@ -89,25 +90,25 @@ class Vocabulary:
         return tokens if all(pieces) and b"".join(pieces) == text else self._longest_first(text)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_encoder", "_tokens_by_piece")}
+        return {name: value for name, value in vars(self).items() if name not in ("_encoder", "index")}
 
     @cached_property
     def _encoder(self) -> Tokenizer:
         return Tokenizer.from_str(self._encoder_json)
 
     @cached_property
-    def _tokens_by_piece(self) -> dict[bytes, int]:
-        return {piece: token for token, piece in enumerate(self.pieces) if piece}
+    def index(self) -> TokenIndex:
+        return TokenIndex(self.pieces, self.end_tokens)
 
     def _longest_first(self, text: bytes) -> list[int]:
         """Stops at a byte that no token writes."""
         tokens, start = [], 0
         while start < len(text):
             candidates = (text[start : start + length] for length in range(32, 0, -1))
-            piece = next((piece for piece in candidates if piece in self._tokens_by_piece), None)
+            piece = next((piece for piece in candidates if piece in self.index.by_piece), None)
             if piece is None:
                 break
-            tokens.append(self._tokens_by_piece[piece])
+            tokens.append(self.index.by_piece[piece][-1])
             start += len(piece)
         return tokens
 

@@ -45,10 +45,10 @@ def tokens_of(text, using=None, random=None):
             tokens += [vocabulary.markers[piece]] if index % 2 else vocabulary.encode(rest)
             continue
         while rest:
-            known = vocabulary._tokens_by_piece
+            known = vocabulary.index.by_piece
             starts = [rest[:length] for length in range(1, 20) if rest[:length] in known]
             start = starts[-1] if random.random() < 0.7 else random.choice(starts)
-            tokens.append(known[start])
+            tokens.append(known[start][-1])
             rest = rest[len(start) :]
     return tokens
 

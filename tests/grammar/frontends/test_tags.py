@@ -121,7 +121,7 @@ def test_tokens_cross_into_and_out_of_any_json_value(schema):
         assert takes(grammar, text)
 
 
-def test_embedded_schemas_keep_their_own_definitions_and_their_guide():
+def test_embedded_schemas_keep_their_own_definitions_and_their_checks():
     first, second = ({"$ref": "#/$defs/v", "$defs": {"v": schema}} for schema in (NOTE, {"type": "object"}))
     grammar = compiled(sequence(document(first), document(second)))
     assert takes(grammar, '{"text": "", "tags": ["a", "b"]}{"a": 1, "b": 1}')
@@ -170,7 +170,7 @@ def test_thinking_stops_at_its_budget(limit):
 def test_masks_after_thinking_pay_nothing_for_its_budget(monkeypatch):
     matcher = compiled(sequence(thinking(max_tokens=5), of("any_text"))).matcher()
     assert all(map(matcher.advance, tokens_of("<think>z</think>")))
-    monkeypatch.delattr(compiler()._engines.scanner, "by_target")
+    monkeypatch.delattr(compiler()._engines.mask_builder, "by_target")
     assert allowed(matcher) == allowed(compiled(of("any_text")).matcher())
 
 

@@ -11,7 +11,7 @@ import regex
 
 from strictserve_grammar import Compiler, ConstraintError
 from strictserve_grammar.base import deadline
-from strictserve_grammar.matchers.earley import mask_builder as scanner
+from strictserve_grammar.matchers.earley import mask_builder
 from tests.grammar.frontends.driving import both_compilers, compiler, replays, sampled_tokens, takes, tokens_of, walks
 from tests.grammar.matchers.walking import allowed
 from tests.grammar.support import default_compiler, record, small_vocabulary
@@ -89,7 +89,7 @@ def test_counters_that_overlap_make_few_states():
     using = Compiler(default_compiler().vocabulary)
     template = using.template("{a}e{b}", {"a": {"regex": "[a-z ]{0,30}"}, "b": {"regex": "[a-z ]{0,30}"}})
     assert takes(using.regex("[a-z ]{0,30}e[a-z ]{0,30}"), "seven trees", using) and takes(template, "seven", using)
-    assert len(using._engines.scanner._states) < 3000
+    assert len(using._engines.mask_builder._states) < 3000
 
 
 def test_templates():
@@ -122,13 +122,13 @@ def test_grammars_are_cached_and_pass_between_compilers():
 
 
 def test_a_matcher_outlives_what_the_scanner_forgets(monkeypatch):
-    monkeypatch.setattr(scanner, "_MAX_STATES", 5)
+    monkeypatch.setattr(mask_builder, "_MAX_STATES", 5)
     grammar = compiler().cfg('root ::= "(" root ")" root | [ab]{0,3}')
     assert takes(grammar, "((ab)a)(b)aba") and not takes(grammar, "((ab)a")
 
 
 def test_the_scanner_lets_go_of_grammars_that_the_cache_has_dropped(monkeypatch):
-    monkeypatch.setattr(scanner, "_MAX_GRAMMAR_BYTES", 0)
+    monkeypatch.setattr(mask_builder, "_MAX_GRAMMAR_BYTES", 0)
     using = Compiler(small_vocabulary(), cache_bytes=0)
     rule = weakref.ref(next(iter(using.cfg('root ::= "(" root ")" | "a"')._state))[1].rule)
     gc.collect()

@@ -5,7 +5,6 @@ from random import Random
 import pytest
 
 from strictserve_grammar import ConstraintError
-from strictserve_grammar.matchers.json import CheckedMatcher
 from strictserve_grammar.matchers.json.planner import Effort
 from tests.grammar.matchers.test_walks import random_schema
 from tests.grammar.matchers.walking import allowed, compiler, pieces, walk
@@ -20,22 +19,21 @@ def compare(seed):
     except ConstraintError:
         return 0
     tokens = walk(grammar.matcher(grammar.min_tokens + 12), random, 1000)
-    matcher, guide = grammar.matcher(), grammar._guide
-    guided: CheckedMatcher = matcher._engine
+    matcher, checks = grammar.matcher(), grammar._checks
     # Going round again over the same items is what invites repeats.
     again = [pieces().index(bytes([byte])) for byte in b"".join(pieces()[token] for token in tokens)[1:-1]]
     steps = 0
     for token in [pieces().index(b"["), *again, pieces().index(b", "), *again]:
         engine_mask = matcher.mask()
-        guided._engine.fill(engine_mask)
-        live, bound = set(), guide.ceiling.down_to(guided._state.level.depth + guide.lexicon.most_opened)
+        matcher._parser.fill(engine_mask)
+        live, bound = set(), checks.completion_bound.down_to(matcher._state.frame.depth + checks.token_index.max_opened)
         tried = [t for t in range(len(pieces()) - 1) if t >= 256 or pieces()[t] in b'ab012",]}[{\\ ']
         for other in (t for t in tried if engine_mask[t >> 5] >> (t & 31) & 1):
-            state = guide.reader.read(guided._state, pieces()[other])
-            if state and (plan := guide.plan(state, True, Effort())) is not None:
+            state = checks.reader.read(matcher._state, pieces()[other])
+            if state and (plan := checks.plan(state, True, Effort())) is not None:
                 live.add(other)
-                assert guide.lexicon.cost(plan) <= bound, schema
-        assert set(allowed(matcher)) & set(tried) == live, (schema, guided._state.text)
+                assert checks.token_index.cost(plan) <= bound, schema
+        assert set(allowed(matcher)) & set(tried) == live, (schema, matcher._state.text)
         steps += 1
         if not matcher.advance(token):
             break

@@ -5,14 +5,15 @@ import pytest
 import torch
 
 from strictserve.core.generation import GrammarEnding
-from strictserve_grammar import Compiler, ConstraintError
+from strictserve_grammar import Compiler, ConstraintError, Vocabulary
+from strictserve_grammar.analysis import unpack
 from tests.support.models import MODEL, tokenizer
 
 
 @pytest.fixture(scope="module")
 def module():
     tokenizer()
-    from strictserve.engine.scheduler import grammar as grammar
+    from strictserve.engine.scheduler import grammar
 
     return grammar
 
@@ -59,3 +60,16 @@ def test_a_matchers_exception_does_not_reach_the_engine(grammar, monkeypatch, er
     assert grammar.forced_tokens() == []
     assert not grammar.accept_tokens("id", tokenizer().encode("1"))
     assert reason in str(grammar.outcome.too_costly_because)
+
+
+def test_a_branch_allows_just_its_tokens_whatever_they_are(module):
+    from strictserve.engine.scheduler.branches import BranchMatcher
+
+    vocabulary = Vocabulary.from_pretrained(MODEL)
+    tokens = [vocabulary.markers["<|im_start|>"], *vocabulary.end_tokens, 31, 49151]
+    grammar = module.VllmGrammar(BranchMatcher(tokens, vocabulary, max_drafts=1))
+    assert not grammar.accept_tokens("id", [32])
+    for token in tokens:
+        assert grammar.accept_tokens("id", [token])
+        grammar.rollback(1)
+        assert np.flatnonzero(unpack(mask_of(grammar))).tolist() == sorted(tokens)

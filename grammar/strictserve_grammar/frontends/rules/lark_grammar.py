@@ -71,7 +71,7 @@ def _load(text: str) -> tuple[list[TerminalDef], list[Rule], list[str]]:
         raise _invalid(text, min(error.pos_in_stream or 0, len(text)), f"{found} is not expected") from None
     except (RecursionError, MemoryError):
         raise
-    except Exception as error:  # Lark meets some faults with an assertion, or with an error of `re`.
+    except Exception as error:  # Lark meets some errors with an assertion, or with an error of `re`.
         raise _explained(text, str(error)) from None
 
 

@@ -114,14 +114,14 @@ class TagReader:
         return words + [name for word in words for name in self._builder.vocabulary.split_at_markers(word)[1::2]]
 
     def _any_text(self, fields: Fields, ends: list[str]) -> Symbols:
-        most_characters, most_tokens = fields.count("max_chars"), fields.count("max_tokens")
+        max_characters, max_tokens = fields.count("max_chars"), fields.count("max_tokens")
         term = both(
             free_text(fields.texts("excludes")),
             free_text(self._banned(ends), ends),
             not_starting_with(fields.texts("not_starting_with")),
-            repeat(ANY_CHAR, 0, math.inf if most_characters is None else most_characters),
+            repeat(ANY_CHAR, 0, math.inf if max_characters is None else max_characters),
         )
-        return (term,) if most_tokens is None else (Metered(term, most_tokens),) * bool(most_tokens)
+        return (term,) if max_tokens is None else (Metered(term, max_tokens),) * bool(max_tokens)
 
     def _tag(self, fields: Fields) -> Tag:
         begin, end = fields.take("begin", str), fields.any("end")

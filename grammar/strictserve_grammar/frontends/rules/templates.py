@@ -28,13 +28,13 @@ def read_template(builder: Builder, template: Any, read: Callable[[str, Any], Sy
         elif name in unused:
             symbols += _slot(name, unused.pop(name), read)
         else:
-            raise TextError.at(text, piece.start(), *_fault(piece[0], name, slots))
+            raise TextError.at(text, piece.start(), *_error(piece[0], name, slots))
     for name in unused:
         raise TextError(f"The slot {name!r} has no blank in the text", hint=f"Add {{{name}}}, or drop the slot.")
     return symbols
 
 
-def _fault(piece: str, name: str | None, slots: dict[str, Any]) -> tuple[str, str]:
+def _error(piece: str, name: str | None, slots: dict[str, Any]) -> tuple[str, str]:
     if name is None:
         return f"The template has a lone `{piece}`", f"Write `{piece * 2}` for the brace itself."
     if name in slots:

@@ -1,4 +1,4 @@
-"""Compiles JSON Schema to the typed form, in stages.
+"""Compiles JSON Schema to the schema IR, in stages.
 
 1. `parse`, with `references`, checks the schema and turns it into a formula of `terms`.
 2. `meaning` removes the combinators and negations of a term, leaving `alternatives` for each type.

@@ -48,7 +48,7 @@ def _shape(rule: ArrayRule, length: int, node_for: Callable[[Terms], int]) -> Ar
     tail = rule.terms_for(length)
 
     def uncounted(kind: Tally | None) -> Terms:
-        """An item must not add unseen to a tally that has a ceiling."""
+        """An item must not add unseen to a tally that has a maximum."""
         return tuple(other.item.negation for other in rule.tallies if other is not kind and other.most is not None)
 
     return ArrayShape(

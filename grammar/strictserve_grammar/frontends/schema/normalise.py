@@ -1,4 +1,4 @@
-"""Builds the form: one node for each distinct set of terms that applies at some place in a document."""
+"""Builds the schema IR: one node for each distinct set of terms that applies at some place in a document."""
 
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.frontends.schema import terms as t

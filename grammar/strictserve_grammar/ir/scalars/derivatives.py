@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import count, pairwise
 
 from strictserve_grammar.base import deadline
+from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.ir.scalars import ranges
 from strictserve_grammar.ir.scalars.errors import ScalarError
 from strictserve_grammar.ir.scalars.ranges import Ranges
@@ -117,7 +118,7 @@ def is_empty(term: Term) -> bool:
     return shortest(term) is None
 
 
-@lru_cache(maxsize=1 << 14)
+@byte_cache(8 * MIB)
 def shortest(term: Term) -> str | None:
     """A member with the fewest characters, or None if there is none."""
     if term.nullable:

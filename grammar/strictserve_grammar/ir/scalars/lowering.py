@@ -5,9 +5,9 @@ intersection and complement mean the same on the text as on the value.
 """
 
 from collections import defaultdict
-from functools import lru_cache
 from json.encoder import encode_basestring
 
+from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.ir.scalars import ranges
 from strictserve_grammar.ir.scalars.ranges import Ranges
 from strictserve_grammar.ir.scalars.syntax import MAX_COUNT
@@ -53,7 +53,7 @@ def _group(options: list[str]) -> str:
     return "(?:" + "|".join(options) + ")"
 
 
-@lru_cache(maxsize=1 << 10)
+@byte_cache(4 * MIB)
 def _chars(points: Ranges) -> str:
     raw = ranges.subtract(points, ESCAPED)
     if raw == points:
@@ -73,7 +73,7 @@ def _counts(term: Term) -> str:
     return _COUNTS.get(counts, counts)
 
 
-@lru_cache(maxsize=1 << 12)
+@byte_cache(16 * MIB)
 def _regex(term: Term) -> str:
     match term.kind:
         case Kind.CHARS:

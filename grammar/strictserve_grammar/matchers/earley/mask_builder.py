@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from strictserve_grammar.base import deadline
-from strictserve_grammar.base.bitmasks import Tokens, pack
+from strictserve_grammar.base.bitmasks import Mask, Tokens, pack, tokens_of
+from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.matchers.earley import states
 from strictserve_grammar.matchers.earley.network import Slot
 from strictserve_grammar.matchers.earley.plans import Plan
 from strictserve_grammar.matchers.earley.spelling import Speller
 from strictserve_grammar.matchers.earley.states import DEAD, PROBE, State
-from strictserve_grammar.matchers.json import TokenIndex
-from strictserve_grammar.matchers.protocol import Mask
-from strictserve_grammar.vocab.trie import Trie, json_exits
+from strictserve_grammar.vocab.token_index import TokenIndex
+from strictserve_grammar.vocab.trie import json_exits
 
 # Past any of these, all that was learned is forgotten. A state's moves take 1 KiB.
 _MAX_STATES = 30_000
@@ -38,18 +38,17 @@ class MaskBuilder:
     """For the number of each state, the number of the state after each byte. The dead state's is 0."""
     _is_known: NDArray[np.bool_]
 
-    def __init__(self, lexicon: TokenIndex) -> None:
-        self.lexicon = lexicon
-        self.speller = Speller(lexicon)
-        self.byte_tokens = {piece[0]: token for token, piece in enumerate(lexicon.pieces) if len(piece) == 1}
-        self._trie = Trie(lexicon.pieces)
-        self._exits = json_exits(lexicon.pieces)
+    def __init__(self, token_index: TokenIndex) -> None:
+        self.token_index = token_index
+        self.speller = Speller(token_index)
+        self._trie = token_index.trie
+        self._exits = json_exits(token_index.pieces)
         self._lock = Lock()
-        self.survey = lru_cache(maxsize=1 << 11)(self._survey)
-        self.by_target = lru_cache(maxsize=16)(self._by_target)
-        self.heaviest = lru_cache(maxsize=1 << 11)(self._heaviest)
-        self.plan = lru_cache(maxsize=1 << 14)(self._plan)
-        self.leaving = lru_cache(maxsize=1 << 9)(self._leaving)
+        self.entry = byte_cache(64 * MIB)(self._entry)
+        self.by_target = byte_cache(32 * MIB)(self._by_target)
+        self.heaviest = byte_cache(2 * MIB)(self._heaviest)
+        self.plan = byte_cache(16 * MIB)(self._plan)
+        self.leaving = byte_cache(16 * MIB)(self._leaving)
         self._forget()
 
     def admit(self, grammar_bytes: int) -> None:
@@ -64,11 +63,11 @@ class MaskBuilder:
 
     def _heaviest(self, state: State) -> float:
         """The most that finishing weighs after any token of the state's mask."""
-        return max((self.plan(target).weight for target in self.survey(state).targets), default=0)
+        return max((self.plan(target).weight for target in self.entry(state).targets), default=0)
 
     def _leaving(self, state: State, last_bytes: bytes) -> dict[bytes, list[int]]:
         """The texts that might end a document in one of these bytes, with the tokens that go on into the state."""
-        pieces, firsts, found = self.lexicon.pieces, states.next_bytes(state), {}
+        pieces, firsts, found = self.token_index.pieces, states.next_bytes(state), {}
         for text, tokens in self._exits.items():
             rests = ((token, pieces[token][len(text) :]) for token in tokens if text[-1] in last_bytes)
             if fitting := [
@@ -77,10 +76,10 @@ class MaskBuilder:
                 found[text] = fitting
         return found
 
-    def _survey(self, state: State) -> MaskCacheEntry:
+    def _entry(self, state: State) -> MaskCacheEntry:
         reached, targets = self._scan(state)
         real = {number: target for number, target in targets.items() if _is_real(target)}
-        bits = np.zeros(32 * self.lexicon.words, np.bool_)
+        bits = np.zeros(32 * self.token_index.words, np.bool_)
         bits[: len(reached)] = reached
         probing = list(targets.keys() - real)
         entering: list[int] = np.flatnonzero(np.isin(reached, probing)).tolist() if probing else []
@@ -142,7 +141,7 @@ class MaskBuilder:
         self._moves = np.zeros((1024, 256), np.int32)
         self._is_known = np.zeros(1024, np.bool_)
         states.forget()
-        for remembered in (self.survey, self.by_target, self.heaviest, self.plan, self.leaving, self.speller.ending):
+        for remembered in (self.entry, self.by_target, self.heaviest, self.plan, self.leaving, self.speller.ending):
             remembered.cache_clear()
 
 
@@ -152,4 +151,4 @@ def _is_real(state: State) -> bool:
 
 @lru_cache(maxsize=1 << 12)
 def _members(byte_set: int) -> NDArray[np.intp]:
-    return np.flatnonzero(np.unpackbits(np.frombuffer(byte_set.to_bytes(32, "little"), np.uint8), bitorder="little"))
+    return tokens_of(np.frombuffer(byte_set.to_bytes(32, "little"), np.int32))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from strictserve_grammar.base import deadline
-from strictserve_grammar.base.bitmasks import allow, allows, pack
+from strictserve_grammar.base.bitmasks import Mask, allow, allows, mask_of
 from strictserve_grammar.base.errors import TextError
 from strictserve_grammar.ir.symbols import Marker
 from strictserve_grammar.matchers.earley import states
@@ -19,7 +19,6 @@ from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
 from strictserve_grammar.matchers.earley.meters import Meters
 from strictserve_grammar.matchers.earley.plans import Branch, Plan
 from strictserve_grammar.matchers.earley.states import DEAD, PROBE, State
-from strictserve_grammar.matchers.protocol import Mask
 
 _MAX_OPEN_DOCUMENTS = 256
 _LONGEST_FORCED_TEXT = 8192
@@ -28,7 +27,7 @@ _LONGEST_FORCED_TEXT = 8192
 class Setting(NamedTuple):
     """What all positions in one grammar share."""
 
-    scanner: MaskBuilder
+    mask_builder: MaskBuilder
     schemas: Sequence[Schema]
 
 
@@ -36,7 +35,7 @@ class Position:
     """It never changes. Its state holds no call: each has become an open document."""
 
     def __init__(self, setting: Setting, state: State, documents: Sequence[OpenDocument], meters: Meters) -> None:
-        self._setting, self._scanner = setting, setting.scanner
+        self._setting, self._mask_builder = setting, setting.mask_builder
         self._state, self._documents, self._meters = state, documents, meters
 
     @classmethod
@@ -61,12 +60,12 @@ class Position:
 
     def after(self, token: int, is_allowed: bool = False) -> "Position | None":
         """`is_allowed` says that a mask or a plan vouches for the token, so that some way on is sure to be left."""
-        if piece := self._scanner.lexicon.pieces[token]:
+        if piece := self._mask_builder.token_index.pieces[token]:
             state, documents = self._read(piece)
         else:
             taken = states.past(item for item in self._state if item[0] == Marker(token))
             state, documents = _open_documents(self._setting, taken)
-        state, meters = self._meters.spend(state, self._scanner.speller)
+        state, meters = self._meters.spend(state, self._mask_builder.speller)
         if state or len(documents) > 1 or not is_allowed:
             documents = list(filter(OpenDocument.is_live, documents)) or documents * (is_allowed and not state)
         return Position(self._setting, state, documents, meters) if state or documents else None
@@ -92,7 +91,7 @@ class Position:
 
     def is_forced(self, token: int) -> bool:
         """True only if the token's text is sure to come next."""
-        piece = self._scanner.lexicon.pieces[token]
+        piece = self._mask_builder.token_index.pieces[token]
         return bool(piece) and self.forced_bytes(len(piece)).startswith(piece)
 
     def forced_bytes(self, enough: int = _LONGEST_FORCED_TEXT) -> bytes:
@@ -106,24 +105,21 @@ class Position:
         return text
 
     def _next_forced_bytes(self) -> bytes:
-        texts = [document.engine.forced_bytes() for document in self._documents]
+        texts = [document.parser.forced_bytes() for document in self._documents]
         if self._state:
             texts.append(_forced_by(self._state))
         return _common_start(texts)
 
     @property
     def _meters_are_low(self) -> bool:
-        return self._meters.are_low(self._scanner.survey(self._state).metered)
+        return self._meters.are_low(self._mask_builder.entry(self._state).metered)
 
     @cached_property
     def _inner_mask(self) -> Mask:
         """The tokens that stay in the automaton, or in one document."""
-        mask = self._scanner.survey(self._state).mask.copy()
+        mask = self._mask_builder.entry(self._state).mask.copy()
         if self._meters_are_low:
-            bits = np.zeros(32 * len(mask), np.bool_)
-            for _, tokens in self._targets():
-                bits[tokens] = True
-            mask = pack(bits)
+            mask = mask_of((tokens for _, tokens in self._targets()), len(mask))
         for document in self._documents:
             mask |= document.mask()
         return mask
@@ -132,7 +128,9 @@ class Position:
     def _crossings(self) -> dict[int, "Position"]:
         """Markers, and the tokens that reach into a document or out of one. They are few, and tried one by one."""
         tokens = {lexeme.token for lexeme, _, _ in self._state if isinstance(lexeme, Marker)}
-        tokens.update(self._scanner.survey(self._state).entering, *map(OpenDocument.leaving_tokens, self._documents))
+        tokens.update(
+            self._mask_builder.entry(self._state).entering, *map(OpenDocument.leaving_tokens, self._documents)
+        )
         found = {}
         for token in tokens:
             deadline.check()
@@ -143,29 +141,29 @@ class Position:
     @cached_property
     def mask(self) -> Mask:
         mask = self._inner_mask.copy()
-        allow(mask, [*self._crossings, *self._scanner.lexicon.end_tokens * self.can_end])
+        allow(mask, [*self._crossings, *self._mask_builder.token_index.end_tokens * self.can_end])
         return mask
 
     def plan(self) -> Plan | None:
         plans = [document.plan() for document in self._documents]
-        plans.append(self._scanner.plan(self._state) if self._state else None)
+        plans.append(self._mask_builder.plan(self._state) if self._state else None)
         return min(filter(None, plans), key=lambda plan: plan.weight, default=None)
 
     def heaviest(self) -> float:
         """The most that finishing weighs after any allowed token."""
         weights = [document.heaviest() for document in self._documents]
-        weights += [math.inf if self._meters_are_low else self._scanner.heaviest(self._state)]
+        weights += [math.inf if self._meters_are_low else self._mask_builder.heaviest(self._state)]
         return max(weights + [branch.plan.weight for branch in self._crossing_branches()])
 
     def branches(self) -> Iterator[Branch]:
-        yield from (Branch(tokens, self._scanner.plan(target)) for target, tokens in self._targets())
+        yield from (Branch(tokens, self._mask_builder.plan(target)) for target, tokens in self._targets())
         for document in self._documents:
             yield from document.branches()
         yield from self._crossing_branches()
 
     def _targets(self) -> Iterator[tuple[State, np.ndarray]]:
-        for target, tokens in self._scanner.by_target(self._state):
-            target = self._meters.spend(target, self._scanner.speller)[0]
+        for target, tokens in self._mask_builder.by_target(self._state):
+            target = self._meters.spend(target, self._mask_builder.speller)[0]
             if any(slot is not PROBE for _, slot, _ in target):
                 yield target, tokens
 
@@ -178,7 +176,7 @@ def _open_documents(setting: Setting, state: State) -> tuple[State, list[OpenDoc
     if not setting.schemas:
         return state, []
     state, calls = states.split_calls(state)
-    return state, [setting.schemas[schema].open(then, setting.scanner) for schema, then in calls]
+    return state, [setting.schemas[schema].open(then, setting.mask_builder) for schema, then in calls]
 
 
 def _forced_by(state: State) -> bytes:

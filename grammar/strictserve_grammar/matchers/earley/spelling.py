@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import groupby
 
+from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.ir.symbols import Marker
 from strictserve_grammar.matchers.earley import lexemes
 from strictserve_grammar.matchers.earley.lexemes import Lexeme
-from strictserve_grammar.matchers.json import TokenIndex
+from strictserve_grammar.vocab.token_index import TokenIndex
 
 Piece = bytes | Marker
 
@@ -17,9 +17,9 @@ _WORD_START = re.compile(rb"(?<=\S)(?= )")
 
 
 class Speller:
-    def __init__(self, lexicon: TokenIndex) -> None:
-        self._word = lru_cache(maxsize=1 << 15)(lexicon.tokens)
-        self.ending = lru_cache(maxsize=1 << 15)(self._ending)
+    def __init__(self, token_index: TokenIndex) -> None:
+        self._word = byte_cache(16 * MIB)(token_index.tokens)
+        self.ending = byte_cache(16 * MIB)(self._ending)
 
     def cost(self, text: bytes) -> int:
         return sum(len(self._word(word)) for word in _WORD_START.split(text))

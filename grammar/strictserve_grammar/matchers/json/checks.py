@@ -1,43 +1,53 @@
-"""Decides what a form needs beyond its grammar, and holds what all its matchers share."""
+"""What a schema needs beyond its grammar: nothing repeats, and the document ends within its budget."""
 
+import copy
 import math
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import NamedTuple, Self
 
+import numpy as np
+
+from strictserve_grammar.base.bitmasks import Mask, allows, forbid, mask_of, tokens_of, unpack
 from strictserve_grammar.base.errors import ConstraintError
+from strictserve_grammar.base.seen import starting_with
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.scalars.cursor import is_extendable
 from strictserve_grammar.ir.schema import ArrayShape, SchemaIR
-from strictserve_grammar.matchers.json.checked import CheckedMatcher
+from strictserve_grammar.matchers.forcing import Forcing, Parser, ParserMatcher
 from strictserve_grammar.matchers.json.completion_bound import CompletionBound
 from strictserve_grammar.matchers.json.containers import Nodes
 from strictserve_grammar.matchers.json.enumerator import ValueEnumerator
-from strictserve_grammar.matchers.json.key_watch import KeyWatch
+from strictserve_grammar.matchers.json.lookahead import Branch, Lookahead
 from strictserve_grammar.matchers.json.members import LONGEST_PLAN
 from strictserve_grammar.matchers.json.planner import Effort, Planner
-from strictserve_grammar.matchers.json.reader import Reader, State
+from strictserve_grammar.matchers.json.reader import IN_BARE, IN_STRING, Reader, State
 from strictserve_grammar.matchers.json.risky_tokens import RiskyTokenFilter
 from strictserve_grammar.matchers.json.stack import StackFrame
-from strictserve_grammar.matchers.protocol import EngineMatcher
-from strictserve_grammar.vocab.token_index import TokenIndex
+from strictserve_grammar.matchers.json.unique_keys import UniqueKeyMatcher
+from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 
 
 class JsonChecks:
-    """Any number of threads may share it. Raises ConstraintError if no document has enough distinct items or keys."""
+    """Shared by a schema's matchers and threads. Raises ConstraintError if it has too few distinct items or keys."""
 
-    def __init__(self, form: SchemaIR, lexicon: TokenIndex) -> None:
-        self.lexicon = lexicon
-        self._nodes = Nodes(form)
-        self._catalogue = ValueEnumerator(self._nodes, lexicon)
+    def __init__(self, ir: SchemaIR, forcing: Forcing) -> None:
+        self.forcing = forcing
+        self.token_index = token_index = forcing.vocabulary.index
+        self._nodes = Nodes(ir)
+        self._enumerator = ValueEnumerator(self._nodes, token_index)
         self.reader = Reader(self._nodes)
-        self.lookout = RiskyTokenFilter(self._nodes, self._catalogue, lexicon)
-        self.ceiling = CompletionBound(self._nodes, self._catalogue)
-        unique = [shape for node in form for shape in node.arrays if shape.unique]
-        extended = [shape for node in form for shape in node.objects if shape.extras]
+        self.risky_tokens = RiskyTokenFilter(self._nodes, self._enumerator, token_index)
+        self.completion_bound = CompletionBound(self._nodes, self._enumerator)
+        unique = [shape for node in ir for shape in node.arrays if shape.unique]
+        extended = [shape for node in ir for shape in node.objects if shape.extras]
         limited = [shape for shape in extended if not all(is_extendable(extra.keys.inner) for extra in shape.extras)]
         self._has_extras, self._needs_reader = bool(extended), bool(unique or limited)
-        self.is_delicate = any(map(self._can_starve, unique)) or any(shape.min_properties > 1 for shape in limited)
+        self.needs_whole_plans = any(map(self._can_starve, unique)) or any(
+            shape.min_properties > 1 for shape in limited
+        )
         """Whether a choice can use up what a later member needs, so that every step must be planned to the end."""
-        if self.is_delicate and self.plan(State(StackFrame.root()), whole=True, effort=Effort()) is None:
+        if self.needs_whole_plans and self.plan(State(StackFrame.root()), whole=True, effort=Effort()) is None:
             cause = "No document satisfies the schema: it asks for more distinct items or keys than there are"
             raise ConstraintError(cause, hint="Lower minItems or minProperties, or allow more values.")
 
@@ -45,33 +55,202 @@ class JsonChecks:
     def opening_plan(self) -> tuple[int, ...]:
         """The tokens of the shortest document that the planner finds."""
         text = self.plan(State(StackFrame.root()), whole=True, effort=Effort())
-        if text is None or self.lexicon.cost(text) == math.inf:
+        if text is None or self.token_index.cost(text) == math.inf:
             cause = f"No document of at most {LONGEST_PLAN:,} bytes was found, so none can be fitted to a token limit"
             raise ConstraintError(cause, hint="Lower minLength or minItems.")
-        return self.lexicon.tokens(text)
+        return self.token_index.tokens(text)
 
     @property
     def min_tokens(self) -> int:
         return len(self.opening_plan)
 
-    def wrap(self, engine: EngineMatcher, max_tokens: int | None) -> EngineMatcher:
-        """Takes a matcher at the start of a document."""
+    def matcher(self, parser: Parser, inputs: MatcherInputs) -> Matcher:
+        """The cheapest matcher that makes every check. The parser is at the start of a document."""
+        max_tokens = inputs.max_tokens
         if max_tokens is not None and max_tokens < self.min_tokens:
             cause = f"The shortest document needs {self.min_tokens} tokens, but the limit is {max_tokens}"
             raise ConstraintError(cause, hint=f"Allow at least {self.min_tokens} tokens.")
         if max_tokens is not None or self._needs_reader:
-            return CheckedMatcher(self, engine, max_tokens)
-        return KeyWatch(engine, self.lexicon) if self._has_extras else engine
+            return CheckedMatcher(self, parser, inputs)
+        return (UniqueKeyMatcher if self._has_extras else ParserMatcher)(parser, self.forcing, inputs)
 
     def plan(self, state: State, whole: bool, effort: Effort) -> bytes | None:
         try:
-            if not whole and self.lookout.is_safe(state):
+            if not whole and self.risky_tokens.is_safe(state):
                 return b""
-            return Planner(self._catalogue, state, whole, effort).plan()
+            return Planner(self._enumerator, state, whole, effort).plan()
         except ScalarError as error:
             raise ConstraintError(f"A value cannot be planned: {error}", hint="Simplify its keywords.") from None
 
     def _can_starve(self, shape: ArrayShape) -> bool:
         if shape.counted or shape.min_items < 2:
             return bool(shape.counted)
-        return bool(shape.prefix) or shape.items is None or not self.lookout.has_values(shape.items, shape.min_items)
+        return (
+            bool(shape.prefix) or shape.items is None or not self.risky_tokens.has_values(shape.items, shape.min_items)
+        )
+
+
+class _BranchCosts(NamedTuple):
+    """The branches from a state with their costs, the cheapest first. It holds for as long as a string stays free."""
+
+    state: State
+    whole: bool
+    parser_mask: Mask
+    branches: list[tuple[float, Branch]]
+    live: Mask
+
+
+class _Step(NamedTuple):
+    mask: Mask
+    branches: Sequence[tuple[float, Branch]] = ()
+    too_costly: Mask | None = None
+    """The tokens that only the budget forbids."""
+
+
+class CheckedMatcher(ParserMatcher):
+    """Near the limit it always holds tokens that finish in time. Any other token needs such a plan of its own."""
+
+    def __init__(self, checks: JsonChecks, parser: Parser, inputs: MatcherInputs) -> None:
+        super().__init__(parser, checks.forcing, inputs)
+        self._checks, self._token_index = checks, checks.token_index
+        self._state = State(StackFrame.root())
+        self._plan = () if inputs.max_tokens is None else checks.opening_plan
+        self._costs: _BranchCosts | None = None
+        self._step: _Step | None = None
+        self._cleared: list[int] = []  # Forced tokens that need no further check
+
+    def _fill(self, out: Mask) -> None:
+        if self._step:
+            out[:] = self._step.mask
+            return
+        self._parser.fill(out)
+        if self._checks.needs_whole_plans or self._is_near_limit():
+            self._step = self._steer(out)
+        elif (suspects := self._checks.risky_tokens.suspects(self._state, out)) is None:
+            self._step = _Step(self._branch_costs(out, whole=False).live)
+        else:
+            if suspects:
+                lookahead = self._lookahead(whole=False)
+                forbid(
+                    out,
+                    [token for token in set(suspects) if allows(out, token) and lookahead.plan_after(token) is None],
+                )
+            self._step = _Step(out.copy())
+        out[:] = self._step.mask
+
+    def _advance(self, token: int) -> bool:
+        if not (piece := self._vocabulary.token_bytes(token)):
+            return False
+        is_cleared = self._cleared[:1] == [token]
+        if not is_cleared and not self._step and self._needs_mask(token):
+            self.mask()
+        step = self._step
+        if (step and not allows(step.mask, token)) or not self._parser.advance(token):
+            return False
+        if not (state := self._checks.reader.read(self._state, piece)):
+            self._parser.rollback(1)
+            return False
+        self._plan = self._plan_after(token, step.branches if step else ())
+        if step and step.too_costly is not None and not self.closed_early:
+            self.closed_early = self._rules_out_other_text(step.too_costly, token)
+        self._state, self._step = state, None
+        self._cleared = self._cleared[1:] if is_cleared else []
+        return True
+
+    def _forced_tokens(self) -> list[int]:
+        """The parser's, as far as the budget allows them: near the limit it may need a shorter spelling."""
+        tokens = super()._forced_tokens()
+        if not tokens or not (self._checks.needs_whole_plans or self._is_near_limit(tokens)):
+            self._cleared = tokens.copy()
+            return tokens
+        return tokens[: self.validate(tokens)]
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def moved(self, parser: Parser, state: State) -> Self:
+        """A matcher at another point in the document, for a caller that reads the text and keeps the budget itself."""
+        twin = copy.copy(self)
+        twin._parser, twin._state, twin._step = parser, state, None
+        return twin
+
+    def branches(self) -> list[Branch]:
+        """Each token that leaves a way to finish, with a plan for it."""
+        parser_mask = np.empty(self._token_index.words, np.int32)
+        self._parser.fill(parser_mask)
+        return [branch for _, branch in self._branch_costs(parser_mask, whole=True).branches]
+
+    def _end(self, token: int) -> bool:
+        """A number could have gone on, had there been room."""
+        if self._state.phase is IN_BARE and self._state.frame.parent is None and self._is_near_limit():
+            self.mask()
+        too_costly = self._step.too_costly if self._step else None
+        accepted = self._parser.can_end()
+        self.closed_early |= accepted and too_costly is not None and bool(too_costly.any())
+        return accepted
+
+    def _needs_mask(self, token: int) -> bool:
+        """False only if the parser's word on the token is enough. That makes most drafts cheap to check."""
+        if self._checks.needs_whole_plans or self._state.frame.recording or self._is_near_limit():
+            return True
+        suspects = self._checks.risky_tokens.outside_items(self._state)
+        return suspects is None or token in suspects
+
+    def _is_near_limit(self, ahead: Sequence[int] = ()) -> bool:
+        if self._left == math.inf:
+            return False
+        text = b"".join(self._token_index.pieces[token] for token in ahead)
+        deepest = self._state.frame.depth + text.count(b"{") + text.count(b"[") + self._token_index.max_opened
+        return self._left - len(ahead) <= self._checks.completion_bound.down_to(deepest)
+
+    def _rules_out_other_text(self, too_costly: Mask, token: int) -> bool:
+        """To forbid a longer spelling of the very text that is written steers nothing."""
+        pieces = self._token_index.pieces
+        text = b"".join(pieces[planned] for planned in (token, *self._plan))
+        return not all(text.startswith(pieces[other]) for other in tokens_of(too_costly))
+
+    def _lookahead(self, whole: bool) -> Lookahead:
+        plan = partial(self._checks.plan, whole=whole, effort=Effort())
+        return Lookahead(self._checks.reader, self._token_index, plan, self._state)
+
+    def _branch_costs(self, parser_mask: Mask, whole: bool) -> _BranchCosts:
+        self._state = self._state.settled()
+        state, known = _without_unrivalled_text(self._state), self._costs
+        if known and (known.state, known.whole) == (state, whole) and np.array_equal(known.parser_mask, parser_mask):
+            return known
+        branches = self._lookahead(whole).branches(unpack(parser_mask))
+        costs = [(self._token_index.cost(branch.plan), branch) for branch in branches] if whole else []
+        if state is not self._state and any(self._state.text in branch.plan for branch in branches):
+            state = self._state
+        costs.sort(key=lambda pair: pair[0])
+        self._costs = _BranchCosts(state, whole, parser_mask.copy(), costs, self._mask_of(branches, parser_mask))
+        return self._costs
+
+    def _mask_of(self, branches: list[Branch], parser_mask: Mask) -> Mask:
+        held = (*self._token_index.end_tokens, *self._plan[:1])
+        return mask_of([held, *(branch.tokens for branch in branches)], self._words) & parser_mask
+
+    def _steer(self, parser_mask: Mask) -> _Step:
+        costs = self._branch_costs(parser_mask, whole=True)
+        fitting = [pair for pair in costs.branches if pair[0] < self._left]
+        if len(fitting) == len(costs.branches) and all(allows(costs.live, token) for token in self._plan[:1]):
+            return _Step(costs.live, fitting)
+        mask = self._mask_of([branch for _, branch in fitting], parser_mask)
+        return _Step(mask, fitting, None if self._left == math.inf else costs.live & ~mask)
+
+    def _plan_after(self, token: int, branches: Sequence[tuple[float, Branch]]) -> tuple[int, ...]:
+        held = self._plan[1:] if self._plan[:1] == (token,) else None
+        for cost, branch in branches:
+            if held is not None and len(held) <= cost:
+                break
+            if token in branch.tokens:
+                return self._token_index.tokens(branch.plan)
+        return held or ()
+
+
+def _without_unrivalled_text(state: State) -> State:
+    """Once no earlier string starts like this one, more text changes no plan."""
+    if state.phase is not IN_STRING or not state.frame.recording or starting_with(state.leaves, state.text):
+        return state
+    return state._replace(text=b"", cursors=state.current_cursors())

@@ -16,8 +16,8 @@ _LONGEST_LITERAL = len("false")
 class CompletionBound:
     """Adds up, for each depth, the most that a value at that depth may still need outside its open member."""
 
-    def __init__(self, nodes: Nodes, catalogue: ValueEnumerator) -> None:
-        self._nodes, self._catalogue = nodes, catalogue
+    def __init__(self, nodes: Nodes, enumerator: ValueEnumerator) -> None:
+        self._nodes, self._enumerator = nodes, enumerator
         self._lock = Lock()
         self._totals: list[float] = []
         self._next_nodes = {ROOT}
@@ -40,18 +40,18 @@ class CompletionBound:
     def _children(self, node: int) -> Iterator[int]:
         for array in self._nodes[node].arrays:
             yield from array.rules.item_nodes
-        for shape in self._nodes.form[node].objects:
+        for shape in self._nodes.ir[node].objects:
             yield from (member.value for member in shape.properties)
             yield from (extra.value for extra in shape.extras)
 
     def _needs(self, node: int) -> Iterator[float]:
         opening = self._nodes[node]
         yield from (longest_ending(opening.string.term) + 1, opening.number.term.longest, _LONGEST_LITERAL)
-        yield from (self._array(place.rules) for place in opening.arrays)
-        yield from (self._object(place.rules) for place in opening.objects)
+        yield from (self._array(container.rules) for container in opening.arrays)
+        yield from (self._object(container.rules) for container in opening.objects)
 
     def _size(self, node: int) -> float:
-        value = self._catalogue.smallest(node)
+        value = self._enumerator.smallest(node)
         return len(value.text) if value else math.inf
 
     def _fresh_size(self, node: int) -> float:

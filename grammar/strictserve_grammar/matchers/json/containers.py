@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from strictserve_grammar.base.seen import Seen
 from strictserve_grammar.ir.scalars.cursor import Cursor, holds_all_long_strings, is_extendable
 from strictserve_grammar.ir.scalars.lowering import spell
 from strictserve_grammar.ir.scalars.terms import NOTHING, Kind, alternatives, both, either, negate, words
 from strictserve_grammar.ir.schema import ArrayShape, ObjectShape, SchemaIR
-from strictserve_grammar.matchers.json.seen import Seen
 
 LITERALS = {None: "null", True: "true", False: "false"}
 
@@ -46,7 +46,7 @@ class ObjectRules:
         return patterns
 
 
-class ObjectPlace(NamedTuple):
+class ObjectState(NamedTuple):
     rules: ObjectRules
     passed: int = 0
     """A bit for each property that can no longer be written."""
@@ -62,8 +62,8 @@ class ObjectPlace(NamedTuple):
         shape = self.rules.shape
         return not self.missing and self.size >= shape.min_properties and self.has_extra >= shape.needs_extra
 
-    def take(self, key: bytes) -> "tuple[int, ObjectPlace] | None":
-        """The node of the key's value, and the place after it."""
+    def take(self, key: bytes) -> "tuple[int, ObjectState] | None":
+        """The node of the key's value, and the container's state after it."""
         rules, any_order = self.rules, self.rules.shape.any_order
         if (index := rules.indexes.get(key)) is not None:
             bit = 1 << index
@@ -77,8 +77,8 @@ class ObjectPlace(NamedTuple):
                     return self._within_limit(value, self.passed if any_order else rules.every, True)
         return None
 
-    def _within_limit(self, value: int, passed: int, has_extra: bool) -> "tuple[int, ObjectPlace] | None":
-        shape, after = self.rules.shape, ObjectPlace(self.rules, passed, self.size + 1, has_extra)
+    def _within_limit(self, value: int, passed: int, has_extra: bool) -> "tuple[int, ObjectState] | None":
+        shape, after = self.rules.shape, ObjectState(self.rules, passed, self.size + 1, has_extra)
         if shape.max_properties is None:
             return value, after
         owed = after.missing.bit_count() + (shape.needs_extra and not has_extra)
@@ -93,7 +93,7 @@ class ArrayRules:
         self.item_nodes = item_nodes(shape)
 
 
-class ArrayPlace(NamedTuple):
+class ArrayState(NamedTuple):
     rules: ArrayRules
     size: int
     counts: tuple[int, ...]
@@ -107,24 +107,24 @@ class ArrayPlace(NamedTuple):
     def can_close(self) -> bool:
         return self.size >= self.rules.shape.min_items and not (self.counts and any(self.owed))
 
-    def steps(self) -> "Iterator[tuple[int, ArrayPlace]]":
-        """Each node that the next item may be, and the place after it."""
+    def steps(self) -> "Iterator[tuple[int, ArrayState]]":
+        """Each node that the next item may be, and the container's state after it."""
         rules, size, counts = self
         shape = rules.shape
         if size == shape.max_items:
             return
         if size < len(shape.prefix):
-            yield shape.prefix[size], ArrayPlace(rules, size + 1, counts)
+            yield shape.prefix[size], ArrayState(rules, size + 1, counts)
             return
         if shape.items is not None:
-            yield shape.items, ArrayPlace(rules, size + 1, counts)
+            yield shape.items, ArrayState(rules, size + 1, counts)
         for index, (kind, count) in enumerate(zip(shape.counted, counts, strict=True)):
             if count != kind.most:
                 after = min(count + 1, kind.least) if kind.most is None else count + 1
-                yield kind.value, ArrayPlace(rules, size + 1, (*counts[:index], after, *counts[index + 1 :]))
+                yield kind.value, ArrayState(rules, size + 1, (*counts[:index], after, *counts[index + 1 :]))
 
 
-Place = ObjectPlace | ArrayPlace
+ContainerState = ObjectState | ArrayState
 
 
 def item_nodes(shape: ArrayShape) -> list[int]:
@@ -135,8 +135,8 @@ def item_nodes(shape: ArrayShape) -> list[int]:
 class Openings:
     """The ways in which a value of one node may begin. Each is worked out when it is first needed."""
 
-    def __init__(self, form: SchemaIR, index: int) -> None:
-        self.index, self.node = index, form[index]
+    def __init__(self, ir: SchemaIR, index: int) -> None:
+        self.index, self.node = index, ir[index]
 
     @cached_property
     def string(self) -> Cursor:
@@ -152,18 +152,18 @@ class Openings:
         return Cursor(either(self.number.term, words(LITERALS[literal] for literal in self.node.literals)))
 
     @cached_property
-    def objects(self) -> tuple[ObjectPlace, ...]:
-        return tuple(ObjectPlace(ObjectRules(self.index, shape)) for shape in self.node.objects)
+    def objects(self) -> tuple[ObjectState, ...]:
+        return tuple(ObjectState(ObjectRules(self.index, shape)) for shape in self.node.objects)
 
     @cached_property
-    def arrays(self) -> tuple[ArrayPlace, ...]:
+    def arrays(self) -> tuple[ArrayState, ...]:
         shapes = self.node.arrays
-        return tuple(ArrayPlace(ArrayRules(self.index, shape), 0, (0,) * len(shape.counted)) for shape in shapes)
+        return tuple(ArrayState(ArrayRules(self.index, shape), 0, (0,) * len(shape.counted)) for shape in shapes)
 
 
 class Nodes(dict[int, Openings]):
-    def __init__(self, form: SchemaIR) -> None:
-        self.form = form
+    def __init__(self, ir: SchemaIR) -> None:
+        self.ir = ir
 
     def __missing__(self, index: int) -> Openings:
-        return self.setdefault(index, Openings(self.form, index))
+        return self.setdefault(index, Openings(self.ir, index))

@@ -1,34 +1,73 @@
-"""The values of each node of a form: the smallest, and as many distinct ones as anybody asks for."""
+"""The values of each node of a schema IR: the smallest, and as many distinct ones as anybody asks for."""
 
 import heapq
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import chain, count
 from threading import RLock
+from typing import Generic, TypeVar
 
+from strictserve_grammar.base.caches import MIB, byte_cache
+from strictserve_grammar.base.seen import Seen, added, holds
 from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.ir.schema import ArrayShape, Node
-from strictserve_grammar.matchers.json.containers import LITERALS, ArrayPlace, Nodes, Place, item_nodes
-from strictserve_grammar.matchers.json.members import LONGEST_PLAN, Value, container, entry, fewest_members, set_bits
-from strictserve_grammar.matchers.json.seen import Seen, added, holds
+from strictserve_grammar.matchers.json.containers import LITERALS, ArrayState, ContainerState, Nodes, item_nodes
+from strictserve_grammar.matchers.json.members import (
+    LONGEST_PLAN,
+    Value,
+    container_value,
+    entry,
+    fewest_members,
+    set_bits,
+)
 from strictserve_grammar.matchers.json.stack import bare_identity
-from strictserve_grammar.matchers.json.streams import Stream
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 _MAX_FRUITLESS_STEPS = 2000
 
-Step = tuple[Value, Place, Seen]
+Step = tuple[Value, ContainerState, Seen]
+
+
+Item = TypeVar("Item")
+
+
+class Stream(Generic[Item]):
+    """A sequence that is computed only as far as it is read, and only once."""
+
+    def __init__(self, source: Iterator[Item], lock: RLock) -> None:
+        self._source, self._lock = source, lock
+        self._items: list[Item] = []
+        self._running = False
+
+    def __iter__(self) -> Iterator[Item]:
+        for index in count():
+            if not self.has(index + 1):
+                return
+            yield self._items[index]
+
+    def has(self, length: int) -> bool:
+        """Whether there are so many items. A source that reads its own stream sees only those it has given."""
+        if len(self._items) >= length:
+            return True
+        with self._lock:
+            if not self._running:
+                self._running = True
+                try:
+                    while len(self._items) < length and (item := next(self._source, None)) is not None:
+                        self._items.append(item)
+                finally:
+                    self._running = False
+            return len(self._items) >= length
 
 
 class ValueEnumerator:
-    def __init__(self, nodes: Nodes, lexicon: TokenIndex) -> None:
-        self.nodes, self.lexicon = nodes, lexicon
+    def __init__(self, nodes: Nodes, token_index: TokenIndex) -> None:
+        self.nodes, self.token_index = nodes, token_index
         self._lock = RLock()
         self._smallest: dict[int, Value | None] = {}
         self._estimates: dict[int, Value | None] = {}
         self._values: dict[int, Stream[Value]] = {}
         self._keys: dict[Cursor, Stream[bytes]] = {}
-        self._remembered_closing = lru_cache(maxsize=256)(self._closing)
+        self._remembered_closing = byte_cache(MIB // 4)(self._closing)
 
     def smallest(self, node: int) -> Value | None:
         """The value with about the fewest tokens. None if uniqueness leaves the node none, or only enormous ones."""
@@ -51,13 +90,13 @@ class ValueEnumerator:
             self._keys[cursor] = Stream((b'"%b"' % ending for ending in cursor.endings()), self._lock)
         return self._keys[cursor]
 
-    def closing(self, place: Place, seen: Seen) -> bytes | None:
+    def closing(self, container: ContainerState, seen: Seen) -> bytes | None:
         """The text of the fewest members that let the container close."""
-        shape = place.rules.shape
+        shape = container.rules.shape
         needs_fresh = shape.unique if isinstance(shape, ArrayShape) else shape.min_properties or shape.needs_extra
-        return self._remembered_closing(place, seen if needs_fresh else ())
+        return self._remembered_closing(container, seen if needs_fresh else ())
 
-    def rests(self, start: Place, start_seen: Seen) -> Iterator[list[Value]]:
+    def rests(self, start: ContainerState, start_seen: Seen) -> Iterator[list[Value]]:
         """The ways to go on to the end of a container: the cheapest, and then all others, roughly by length."""
         if (rest := fewest_members(self, start, start_seen)) is None:
             return
@@ -75,41 +114,41 @@ class ValueEnumerator:
             _, _, before, steps = heapq.heappop(queue)
             if not (step := next(steps, None)):
                 continue
-            member, place, seen = step
+            member, container, seen = step
             members, fruitless = [*before, member], fruitless + 1
             identities = tuple(member.identity for member in members)
-            visit = (place, identities if isinstance(place, ArrayPlace) else frozenset(identities))
-            rest = None if visit in visited else fewest_members(self, place, seen)
+            visit = (container, identities if isinstance(container, ArrayState) else frozenset(identities))
+            rest = None if visit in visited else fewest_members(self, container, seen)
             length = sum(len(member.text) + 2 for member in members + (rest or []))
             push(length, before, steps)
             if rest is not None:
                 fruitless = 0
                 visited.add(visit)
                 yield members + rest
-                for further in self._steps(place, seen):
+                for further in self._steps(container, seen):
                     push(length, members, further)
 
-    def _closing(self, place: Place, seen: Seen) -> bytes | None:
-        members = fewest_members(self, place, seen)
+    def _closing(self, container: ContainerState, seen: Seen) -> bytes | None:
+        members = fewest_members(self, container, seen)
         return None if members is None else b", ".join(member.text for member in members)
 
-    def _steps(self, place: Place, seen: Seen) -> list[Iterator[Step]]:
+    def _steps(self, container: ContainerState, seen: Seen) -> list[Iterator[Step]]:
         """For each kind of member that may come next, its values."""
-        if isinstance(place, ArrayPlace):
-            return [self._items(node, after, seen) for node, after in place.steps()]
-        rules = place.rules
-        listed = [iter([rules.keys[index]]) for index in set_bits(rules.every & ~place.passed)]
+        if isinstance(container, ArrayState):
+            return [self._items(node, after, seen) for node, after in container.steps()]
+        rules = container.rules
+        listed = [iter([rules.keys[index]]) for index in set_bits(rules.every & ~container.passed)]
         extras = [iter(self.keys(keys)) for keys, node in rules.extras if self.smallest(node)]
 
         def entries(keys: Iterator[bytes]) -> Iterator[Step]:
             for key in (key for key in keys if not holds(seen, key)):
-                if not (slot := place.take(key)):
+                if not (slot := container.take(key)):
                     return
                 yield from ((entry(key, value), slot[1], added(seen, key)) for value in self.values(slot[0]))
 
         return [entries(keys) for keys in listed + extras]
 
-    def _items(self, node: int, after: ArrayPlace, seen: Seen) -> Iterator[Step]:
+    def _items(self, node: int, after: ArrayState, seen: Seen) -> Iterator[Step]:
         for value in self.values(node):
             if not after.rules.unique:
                 yield value, after, seen
@@ -123,16 +162,16 @@ class ValueEnumerator:
         kinds = [
             (Value(text, bare_identity(text)) for text in opening.bare.endings()),
             (Value(key, key) for key in self.keys(opening.string)),
-            *(self._containers(b"]", place) for place in opening.arrays),
-            *(self._containers(b"}", place) for place in opening.objects),
+            *(self._containers(b"]", container) for container in opening.arrays),
+            *(self._containers(b"}", container) for container in opening.objects),
         ]
         for value in chain([smallest], heapq.merge(*kinds, key=lambda value: len(value.text))):
             if value.identity not in given:
                 given.add(value.identity)
                 yield value
 
-    def _containers(self, closer: bytes, place: Place) -> Iterator[Value]:
-        return (container(closer, members) for members in self.rests(place, ()))
+    def _containers(self, closer: bytes, container: ContainerState) -> Iterator[Value]:
+        return (container_value(closer, members) for members in self.rests(container, ()))
 
     def _solve(self, start: int) -> None:
         """Nodes may need each other, so their smallest values are improved in rounds until none changes."""
@@ -154,9 +193,9 @@ class ValueEnumerator:
                 del self._estimates[node]
 
     def _needed_first(self, start: int) -> tuple[list[int], bool]:
-        form = self.nodes.form
+        ir = self.nodes.ir
         done: dict[int, None] = {}
-        path, is_cyclic = {start: _needed_nodes(form[start])}, False
+        path, is_cyclic = {start: _needed_nodes(ir[start])}, False
         while path:
             node = next(reversed(path))
             child = next(path[node], None)
@@ -166,21 +205,24 @@ class ValueEnumerator:
             elif child in path:
                 is_cyclic = True
             elif child not in done and child not in self._smallest and child not in self._estimates:
-                path[child] = _needed_nodes(form[child])
+                path[child] = _needed_nodes(ir[child])
         return list(done), is_cyclic
 
     def _best_value(self, node: int) -> Value | None:
         opening, options = self.nodes[node], []
         for literal in opening.node.literals:
             options.append(Value(LITERALS[literal].encode(), LITERALS[literal].encode()))
-        if (text := self.lexicon.ending(opening.number)) is not None:
+        if (text := self.token_index.ending(opening.number)) is not None:
             options.append(Value(text, bare_identity(text)))
-        if opening.string.term.shortest <= LONGEST_PLAN and (text := self.lexicon.ending(opening.string)) is not None:
+        if (
+            opening.string.term.shortest <= LONGEST_PLAN
+            and (text := self.token_index.ending(opening.string)) is not None
+        ):
             options.append(Value(b'"%b"' % text, b'"%b"' % text))
-        for closer, places in ((b"]", opening.arrays), (b"}", opening.objects)):
-            rests = (fewest_members(self, place, ()) for place in places)
-            options += [container(closer, members) for members in rests if members is not None]
-        weighed = (value._replace(weight=self.lexicon.cost(b" %b," % value.text)) for value in options)
+        for closer, containers in ((b"]", opening.arrays), (b"}", opening.objects)):
+            rests = (fewest_members(self, container, ()) for container in containers)
+            options += [container_value(closer, members) for members in rests if members is not None]
+        weighed = (value._replace(weight=self.token_index.cost(b" %b," % value.text)) for value in options)
         return min(weighed, key=lambda value: (value.weight, len(value.text)), default=None)
 
 

@@ -1,4 +1,4 @@
-"""Where each token that the engine allows would lead: to a dead end, or to a plan for the rest of the document."""
+"""Where each token that the parser allows would lead: to a dead end, or to a plan for the rest of the document."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from strictserve_grammar.base.bitmasks import Bits, Tokens
+from strictserve_grammar.base.seen import Seen
 from strictserve_grammar.ir.scalars.terms import is_run
-from strictserve_grammar.matchers.json.containers import ObjectPlace
+from strictserve_grammar.matchers.json.containers import ObjectState
 from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING, Reader, State
-from strictserve_grammar.matchers.json.seen import Seen
 from strictserve_grammar.vocab.token_classes import Cursors, Effect, without_limit
 from strictserve_grammar.vocab.token_index import TokenIndex
 
@@ -28,14 +28,14 @@ class Branch(NamedTuple):
 
 class Lookahead:
     def __init__(
-        self, reader: Reader, lexicon: TokenIndex, plan: Callable[[State], bytes | None], state: State
+        self, reader: Reader, token_index: TokenIndex, plan: Callable[[State], bytes | None], state: State
     ) -> None:
-        self._reader, self._lexicon, self._plan, self._state = reader, lexicon, plan, state
+        self._reader, self._token_index, self._plan, self._state = reader, token_index, plan, state
         self._plans: dict[State, bytes | None] = {}
 
     def branches(self, bits: Bits) -> list[Branch]:
         """Uses `bits` up."""
-        bits[list(self._lexicon.end_tokens)] = False
+        bits[list(self._token_index.end_tokens)] = False
         in_string = self._state.phase is IN_STRING or self._state.phase is IN_KEY
         found = list(self._by_class(bits)) if in_string and np.count_nonzero(bits) > _FEW_TOKENS else []
         singles: dict[bytes, list[int]] = {}
@@ -45,9 +45,9 @@ class Lookahead:
         return found + [Branch(np.array(tokens, np.intp), plan) for plan, tokens in singles.items()]
 
     def plan_after(self, token: int) -> bytes | None:
-        if not (state := self._reader.read(self._state, self._lexicon.pieces[token])):
+        if not (state := self._reader.read(self._state, self._token_index.pieces[token])):
             return None
-        if state.level.recording or state.level is not self._state.level:
+        if state.frame.recording or state.frame is not self._state.frame:
             return self._plan(state)
         state = state.settled()
         if state not in self._plans:
@@ -56,15 +56,15 @@ class Lookahead:
 
     def _by_class(self, bits: Bits) -> Iterator[Branch]:
         """Leaves in `bits` the tokens that need a plan of their own, because they may spell a string that matters."""
-        state, lexicon = self._state, self._lexicon
+        state, token_index = self._state, self._token_index
         if not (cursors := self._cursors()):
             return
-        compared = state.phase is IN_KEY or state.level.recording
+        compared = state.phase is IN_KEY or state.frame.recording
         alike = bits.copy()
         if compared:
-            alike[[token for texts in self._notable() for token in lexicon.following(texts, state.text)]] = False
+            alike[[token for texts in self._notable() for token in token_index.following(texts, state.text)]] = False
         bits &= ~alike
-        for effect, tokens in lexicon.classes.table(cursors).among(alike):
+        for effect, tokens in token_index.classes.table(cursors).among(alike):
             if (plan := self.plan_after(int(tokens[0]))) is None:
                 continue
             if not compared or not plan:  # An empty plan says that the state was safe without one.
@@ -72,8 +72,8 @@ class Lookahead:
             elif not _carries_over(effect, plan):
                 bits[tokens[:_MAX_TRIED_SINGLY]] = True
             else:
-                whole = state.text + lexicon.pieces[tokens[0]] + plan
-                clashing = lexicon.following(tuple(sorted(_STRING.findall(whole)[1:])), state.text)
+                whole = state.text + token_index.pieces[tokens[0]] + plan
+                clashing = token_index.following(tuple(sorted(_STRING.findall(whole)[1:])), state.text)
                 clashes = np.isin(tokens, list(clashing)) if clashing else np.zeros(len(tokens), np.bool_)
                 bits[tokens[clashes]] = True
                 yield Branch(tokens[~clashes], plan)
@@ -82,23 +82,23 @@ class Lookahead:
         state = self._state
         if state.phase is IN_STRING:
             cursors = tuple(cursor for _, cursor in state.current_cursors())
-            # The engine keeps a lone run within its length, and the ending does not depend on that limit.
+            # The parser keeps a lone run within its length, and the ending does not depend on that limit.
             is_lone_run = len(cursors) == 1 and is_run(cursors[0].term) and not state.diverged
             return (without_limit(cursors[0])[1],) if is_lone_run else cursors
-        starts = (keys for place in self._objects() for keys, _ in place.rules.key_patterns)
+        starts = (keys for container in self._objects() for keys, _ in container.rules.key_patterns)
         return tuple(dict.fromkeys(cursor for keys in starts if (cursor := keys.advance(state.text[1:]))))
 
-    def _objects(self) -> list[ObjectPlace]:
-        return [place for place in self._state.level.places if isinstance(place, ObjectPlace)]
+    def _objects(self) -> list[ObjectState]:
+        return [container for container in self._state.frame.containers if isinstance(container, ObjectState)]
 
     def _notable(self) -> list[Seen]:
         state = self._state
-        leaves = [state.leaves] if state.level.recording else []
+        leaves = [state.leaves] if state.frame.recording else []
         if state.phase is IN_STRING:
             return leaves
-        rules = [place.rules for place in self._objects()]
+        rules = [container.rules for container in self._objects()]
         excluded = (keys for one in rules for _, keys in one.key_patterns if keys != one.sorted_keys)
-        return [*leaves, state.level.seen, *(one.sorted_keys for one in rules), *excluded]
+        return [*leaves, state.frame.seen, *(one.sorted_keys for one in rules), *excluded]
 
 
 def _carries_over(effect: Effect, plan: bytes) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from strictserve_grammar.base.errors import ConstraintError
+from strictserve_grammar.base.seen import Seen, holds, starting_with
 from strictserve_grammar.ir.scalars.cursor import Cursor
-from strictserve_grammar.matchers.json.containers import ObjectPlace, Place
+from strictserve_grammar.matchers.json.containers import ContainerState, ObjectState
 from strictserve_grammar.matchers.json.enumerator import ValueEnumerator
 from strictserve_grammar.matchers.json.members import Value
 from strictserve_grammar.matchers.json.reader import AFTER_VALUE, BEFORE_KEY, BEFORE_VALUE, IN_KEY, IN_STRING, State
-from strictserve_grammar.matchers.json.seen import Seen, holds, starting_with
 from strictserve_grammar.matchers.json.stack import StackFrame, bare_identity, container_identity
 
 DEEPEST_UNIQUE_ITEM = 100
@@ -35,33 +35,33 @@ class Effort:
 class Planner:
     """Makes one plan. Unless it is to be `whole`, it stops where uniqueness has no more say, and any will do."""
 
-    def __init__(self, catalogue: ValueEnumerator, state: State, whole: bool, effort: Effort) -> None:
-        self._nodes, self._catalogue, self._lexicon = catalogue.nodes, catalogue, catalogue.lexicon
+    def __init__(self, enumerator: ValueEnumerator, state: State, whole: bool, effort: Effort) -> None:
+        self._nodes, self._enumerator, self._token_index = enumerator.nodes, enumerator, enumerator.token_index
         self._state, self._whole, self._effort = state, whole, effort
-        self._tries = _LEAST_TRIES + 8 * (len(state.leaves) + len(state.level.seen))
+        self._tries = _LEAST_TRIES + 8 * (len(state.leaves) + len(state.frame.seen))
 
     def plan(self) -> bytes | None:
-        state, level = self._state, self._state.level
-        if level.recording and level.depth > DEEPEST_UNIQUE_ITEM:
+        state, frame = self._state, self._state.frame
+        if frame.recording and frame.depth > DEEPEST_UNIQUE_ITEM:
             return None
         if self._whole:
-            self._remember_outer_endings(level)
+            self._remember_outer_endings(frame)
         if state.phase is AFTER_VALUE or state.just_opened:
-            return self._to_end(level)
+            return self._to_end(frame)
         if state.phase is BEFORE_VALUE:
-            return _joined(state.text, self._from_value(level))
+            return _joined(state.text, self._from_value(frame))
         if state.phase is BEFORE_KEY:
-            return _joined(state.text + b'"', self._from_key(level, b'"'))
+            return _joined(state.text + b'"', self._from_key(frame, b'"'))
         if state.phase is IN_KEY:
-            return self._from_key(level, state.text)
+            return self._from_key(frame, state.text)
         return self._cheapest(self._from_scalar(node, cursor) for node, cursor in state.current_cursors())
 
-    def _remember_outer_endings(self, level: StackFrame) -> None:
+    def _remember_outer_endings(self, frame: StackFrame) -> None:
         """From the outside in, so that deep nesting needs no deep recursion."""
         unknown = []
-        while level.parent and not level.parent.endings:
-            level = level.parent
-            unknown.append(level)
+        while frame.parent and not frame.parent.endings:
+            frame = frame.parent
+            unknown.append(frame)
         for outer in reversed(unknown):
             for node in () if outer.recording else outer.nodes:
                 self._after_value(outer, node, b"")
@@ -71,7 +71,7 @@ class Planner:
         if not self._whole:
             return next(found, None)
         options = list(found)
-        return min(options, key=self._lexicon.cost) if len(options) > 1 else next(iter(options), None)
+        return min(options, key=self._token_index.cost) if len(options) > 1 else next(iter(options), None)
 
     def _first(self, plans: Iterable[bytes | None]) -> bytes | None:
         for plan in plans:
@@ -80,126 +80,132 @@ class Planner:
                 return plan
         return None
 
-    def _first_value(self, level: StackFrame, node: int, values: Iterable[tuple[bytes, bytes]]) -> bytes | None:
+    def _first_value(self, frame: StackFrame, node: int, values: Iterable[tuple[bytes, bytes]]) -> bytes | None:
         """The first plan that starts with one of these texts, each of which makes a value with the given identity."""
 
         def plans() -> Iterator[bytes | None]:
             for index, (text, identity) in enumerate(values):
-                yield _joined(text, self._after_value(level, node, identity))
-                if not level.recording or (index == 0 and self._after_value(level, node, _UNLIKE_ANY) is None):
+                yield _joined(text, self._after_value(frame, node, identity))
+                if not frame.recording or (index == 0 and self._after_value(frame, node, _UNLIKE_ANY) is None):
                     return
 
         return self._first(plans())
 
-    def _after_value(self, level: StackFrame, node: int, identity: bytes) -> bytes | None:
-        if level.recording:
-            return self._to_end(level.with_value((node,), identity))
+    def _after_value(self, frame: StackFrame, node: int, identity: bytes) -> bytes | None:
+        if frame.recording:
+            return self._to_end(frame.with_value((node,), identity))
         if not self._whole:
             return b""
-        if node not in level.endings:
-            level.endings[node] = self._to_end(level.with_value((node,), b""))
-        return level.endings[node]
+        if node not in frame.endings:
+            frame.endings[node] = self._to_end(frame.with_value((node,), b""))
+        return frame.endings[node]
 
-    def _to_end(self, level: StackFrame | None) -> bytes | None:
+    def _to_end(self, frame: StackFrame | None) -> bytes | None:
         """From between two members."""
         self._effort.spend()
-        if level is None or level.parent is None:
-            return b"" if level else None
-        return self._cheapest(self._closing(level, level.parent, place) for place in level.places)
+        if frame is None or frame.parent is None:
+            return b"" if frame else None
+        return self._cheapest(self._closing(frame, frame.parent, container) for container in frame.containers)
 
-    def _closing(self, level: StackFrame, parent: StackFrame, place: Place) -> bytes | None:
+    def _closing(self, frame: StackFrame, parent: StackFrame, container: ContainerState) -> bytes | None:
         def closed(members: list[Value]) -> tuple[bytes, bytes]:
-            texts = [b""] * (not level.empty) + [member.text for member in members]
-            identities = chain(level.members, (member.identity for member in members))
-            return b", ".join(texts) + level.closer, container_identity(level.closer, identities)
+            texts = [b""] * (not frame.empty) + [member.text for member in members]
+            identities = chain(frame.members, (member.identity for member in members))
+            return b", ".join(texts) + frame.closer, container_identity(frame.closer, identities)
 
         if parent.recording:
-            return self._first_value(parent, place.rules.node, map(closed, self._catalogue.rests(place, level.seen)))
+            return self._first_value(
+                parent, container.rules.node, map(closed, self._enumerator.rests(container, frame.seen))
+            )
         if not self._whole:
             return b""
-        if (text := self._catalogue.closing(place, level.seen)) is None:
+        if (text := self._enumerator.closing(container, frame.seen)) is None:
             return None
-        comma = b", " if text and not level.empty else b""
-        return _joined(comma + text + level.closer, self._after_value(parent, place.rules.node, b""))
+        comma = b", " if text and not frame.empty else b""
+        return _joined(comma + text + frame.closer, self._after_value(parent, container.rules.node, b""))
 
-    def _from_value(self, level: StackFrame) -> bytes | None:
-        return self._cheapest(self._first_value(level, node, self._values(node)) for node in level.nodes)
+    def _from_value(self, frame: StackFrame) -> bytes | None:
+        return self._cheapest(self._first_value(frame, node, self._values(node)) for node in frame.nodes)
 
     def _values(self, node: int) -> Iterator[tuple[bytes, bytes]]:
-        if not (smallest := self._catalogue.smallest(node)):
+        if not (smallest := self._enumerator.smallest(node)):
             return
         yield smallest[:2]
-        opening, values = self._nodes[node], (value[:2] for value in self._catalogue.values(node))
+        opening, values = self._nodes[node], (value[:2] for value in self._enumerator.values(node))
         yield from islice(values, 1, _SHORTEST_TRIED_FIRST)
         yield from ((text, bare_identity(text)) for text in opening.number.detours())
         yield from ((b'"%b"' % text, b'"%b"' % text) for text in opening.string.detours())
         yield from values
 
     def _endings(self, cursor: Cursor) -> Iterator[bytes]:
-        if (cheapest := self._lexicon.ending(cursor)) is None:
+        if (cheapest := self._token_index.ending(cursor)) is None:
             return
         yield cheapest
         endings = cursor.endings()
         yield from chain(islice(endings, _SHORTEST_TRIED_FIRST), cursor.detours(), endings)
 
     def _from_scalar(self, node: int, cursor: Cursor) -> bytes | None:
-        level, quote = self._state.level, b'"' * (self._state.phase is IN_STRING)
+        frame, quote = self._state.frame, b'"' * (self._state.phase is IN_STRING)
 
         def finished(ending: bytes) -> tuple[bytes, bytes]:
             text = self._state.text + ending + quote
-            return ending + quote, bare_identity(text) if level.recording and not quote else text
+            return ending + quote, bare_identity(text) if frame.recording and not quote else text
 
-        return self._first_value(level, node, map(finished, self._endings(cursor)))
+        return self._first_value(frame, node, map(finished, self._endings(cursor)))
 
-    def _from_key(self, level: StackFrame, text: bytes) -> bytes | None:
+    def _from_key(self, frame: StackFrame, text: bytes) -> bytes | None:
         def plan(key: bytes) -> bytes | None:
-            return _joined(key[len(text) :] + b": ", self._after_key(level, key))
+            return _joined(key[len(text) :] + b": ", self._after_key(frame, key))
 
-        def plans(place: ObjectPlace) -> Iterator[bytes | None]:
-            required, optional = self._listed_keys(place, text)
+        def plans(container: ObjectState) -> Iterator[bytes | None]:
+            required, optional = self._listed_keys(container, text)
             # A key that must come anyway costs nothing more.
             if (found := self._first(map(plan, required))) is not None:
                 yield found
                 return
             yield self._first(map(plan, optional))
-            for keys, node in place.rules.extras if place.rules.shape.any_order or not place.missing else ():
-                if (cursor := keys.advance(text[1:])) and self._catalogue.smallest(node):
+            for keys, node in (
+                container.rules.extras if container.rules.shape.any_order or not container.missing else ()
+            ):
+                if (cursor := keys.advance(text[1:])) and self._enumerator.smallest(node):
                     candidates = (text + ending + b'"' for ending in self._endings(cursor))
-                    yield self._first(map(plan, _new_keys(level, self._state.leaves, candidates)))
+                    yield self._first(map(plan, _new_keys(frame, self._state.leaves, candidates)))
 
-        return self._cheapest(plan for place in level.places if isinstance(place, ObjectPlace) for plan in plans(place))
+        return self._cheapest(
+            plan for container in frame.containers if isinstance(container, ObjectState) for plan in plans(container)
+        )
 
-    def _after_key(self, level: StackFrame, key: bytes) -> bytes | None:
-        if self._whole and key in level.endings:
-            return level.endings[key]
-        plan = self._from_value(keyed) if (keyed := level.with_key(key)) else None
+    def _after_key(self, frame: StackFrame, key: bytes) -> bytes | None:
+        if self._whole and key in frame.endings:
+            return frame.endings[key]
+        plan = self._from_value(keyed) if (keyed := frame.with_key(key)) else None
         if self._whole:
-            level.endings[key] = plan
+            frame.endings[key] = plan
         return plan
 
-    def _listed_keys(self, place: ObjectPlace, text: bytes) -> tuple[list[bytes], Iterator[bytes]]:
+    def _listed_keys(self, container: ObjectState, text: bytes) -> tuple[list[bytes], Iterator[bytes]]:
         """The required keys that may start with the text; and the others, the cheapest first."""
-        rules = place.rules
-        keys = [key for key in starting_with(rules.sorted_keys, text) if not place.passed >> rules.indexes[key] & 1]
+        rules = container.rules
+        keys = [key for key in starting_with(rules.sorted_keys, text) if not container.passed >> rules.indexes[key] & 1]
         required = sorted(
             (key for key in keys if rules.required >> rules.indexes[key] & 1), key=rules.indexes.__getitem__
         )
 
         def optional() -> Iterator[bytes]:
-            slots = ((key, place.take(key)) for key in keys if not rules.required >> rules.indexes[key] & 1)
-            values = ((key, self._catalogue.smallest(slot[0])) for key, slot in slots if slot)
-            weighed = [(self._lexicon.cost(key[len(text) :]) + value.weight, key) for key, value in values if value]
+            slots = ((key, container.take(key)) for key in keys if not rules.required >> rules.indexes[key] & 1)
+            values = ((key, self._enumerator.smallest(slot[0])) for key, slot in slots if slot)
+            weighed = [(self._token_index.cost(key[len(text) :]) + value.weight, key) for key, value in values if value]
             yield from (key for _, key in sorted(weighed))
 
-        return (required if rules.shape.any_order else list(filter(place.take, required[:1]))), optional()
+        return (required if rules.shape.any_order else list(filter(container.take, required[:1]))), optional()
 
 
-def _new_keys(level: StackFrame, leaves: Seen, keys: Iterable[bytes]) -> Iterator[bytes]:
+def _new_keys(frame: StackFrame, leaves: Seen, keys: Iterable[bytes]) -> Iterator[bytes]:
     """Stops after a key that no item has had, since no other could do better."""
     for key in keys:
-        if not holds(level.seen, key):
+        if not holds(frame.seen, key):
             yield key
-            if not level.recording or not holds(leaves, key):
+            if not frame.recording or not holds(leaves, key):
                 return
 
 

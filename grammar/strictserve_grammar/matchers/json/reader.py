@@ -1,13 +1,13 @@
-"""Follows the JSON text of a document through its form."""
+"""Follows the JSON text of a document through its schema IR."""
 
 import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+from strictserve_grammar.base.seen import Seen, added
 from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.ir.scalars.terms import NOTHING
 from strictserve_grammar.matchers.json.containers import Nodes
-from strictserve_grammar.matchers.json.seen import Seen, added
 from strictserve_grammar.matchers.json.stack import StackFrame, bare_identity, container_identity
 
 STRING_CONTENT = re.compile(rb'(?:[^"\\]+|\\.)*', re.DOTALL)
@@ -28,7 +28,7 @@ BEFORE_VALUE, BEFORE_KEY, IN_STRING, IN_KEY, IN_BARE, AFTER_VALUE = Phase
 
 
 class State(NamedTuple):
-    level: StackFrame
+    frame: StackFrame
     phase: Phase = BEFORE_VALUE
     text: bytes = b""
     """Before a key or a value, the rest of the separator. In one, its text so far."""
@@ -38,12 +38,12 @@ class State(NamedTuple):
     leaves: Seen = ()
     """All scalars and keys so far inside unique arrays. An item with a new one is sure to be new itself."""
     diverged: bool = False
-    """Whether a repeated item has ruled out an alternative that the engine still allows."""
+    """Whether a repeated item has ruled out an alternative that the parser still allows."""
 
     @property
     def just_opened(self) -> bool:
-        level = self.level
-        return level.empty and not level.key and level.parent is not None and self.phase in (BEFORE_KEY, BEFORE_VALUE)
+        frame = self.frame
+        return frame.empty and not frame.key and frame.parent is not None and self.phase in (BEFORE_KEY, BEFORE_VALUE)
 
     def current_cursors(self) -> tuple[tuple[int, Cursor], ...]:
         content = self.text[self.phase is IN_STRING :]
@@ -51,10 +51,10 @@ class State(NamedTuple):
 
     def settled(self) -> "State":
         """Without the text of a value that nothing will be compared with."""
-        if self.level.recording or self.phase not in (IN_STRING, IN_BARE):
+        if self.frame.recording or self.phase not in (IN_STRING, IN_BARE):
             return self
         text = b'"' if self.phase is IN_STRING else b""
-        return State(self.level, self.phase, text, self.current_cursors(), self.escaped, self.leaves, self.diverged)
+        return State(self.frame, self.phase, text, self.current_cursors(), self.escaped, self.leaves, self.diverged)
 
 
 class Reader:
@@ -62,7 +62,7 @@ class Reader:
         self._nodes = nodes
 
     def read(self, start: State, data: bytes) -> State | None:
-        """Takes bytes that the engine allows. None if they repeat something, or fit only an alternative that did."""
+        """Takes bytes that the parser allows. None if they repeat something, or fit only an alternative that did."""
         state: State | None = start
         while data and state:
             if state.phase is IN_STRING or state.phase is IN_KEY:
@@ -74,19 +74,19 @@ class Reader:
         return state
 
     def _in_string(self, state: State, data: bytes) -> tuple[State | None, bytes]:
-        level, phase, text, cursors, escaped, leaves, diverged = state
+        frame, phase, text, cursors, escaped, leaves, diverged = state
         content = STRING_CONTENT.match(data, escaped)
         assert content
         end = content.end()
         if not data.startswith(b'"', end):
-            state = State(level, phase, text + data, cursors, end < len(data), leaves, diverged)
+            state = State(frame, phase, text + data, cursors, end < len(data), leaves, diverged)
             return state.settled() if len(text) > _LONGEST_KEPT_TEXT else state, b""
         if phase is IN_STRING:
             return self._after_scalar(state, text + data[:end], b'"'), data[end + 1 :]
         key = text + data[: end + 1]
-        if not (keyed := level.with_key(key)):
+        if not (keyed := frame.with_key(key)):
             return None, b""
-        leaves = added(leaves, key) if level.recording else leaves
+        leaves = added(leaves, key) if frame.recording else leaves
         return State(keyed, BEFORE_VALUE, b": ", (), False, leaves, diverged), data[end + 1 :]
 
     def _in_bare(self, state: State, data: bytes) -> tuple[State | None, bytes]:
@@ -95,52 +95,52 @@ class Reader:
         text, rest = state.text + content[0], data[content.end() :]
         if rest:
             return self._after_scalar(state, text, b""), rest
-        return State(state.level, IN_BARE, text, state.cursors, False, state.leaves, state.diverged), b""
+        return State(state.frame, IN_BARE, text, state.cursors, False, state.leaves, state.diverged), b""
 
     def _after_scalar(self, state: State, text: bytes, quote: bytes) -> State | None:
         nodes = [node for node, _ in state.cursors]
-        if len(nodes) > 1 or state.diverged:  # Otherwise the engine has checked it.
+        if len(nodes) > 1 or state.diverged:  # Otherwise the parser has checked it.
             moved = ((node, cursor.advance(text[len(quote) :])) for node, cursor in state.cursors)
             nodes = [node for node, cursor in moved if cursor and cursor.can_end]
-        if not state.level.recording or not nodes:
-            return _after_value(state.level, nodes, b"", state.leaves, state.diverged)
+        if not state.frame.recording or not nodes:
+            return _after_value(state.frame, nodes, b"", state.leaves, state.diverged)
         identity = text + quote if quote else bare_identity(text)
-        return _after_value(state.level, nodes, identity, added(state.leaves, identity), state.diverged)
+        return _after_value(state.frame, nodes, identity, added(state.leaves, identity), state.diverged)
 
     def _between(self, state: State, data: bytes) -> tuple[State | None, bytes]:
-        level, phase, owed, _, _, leaves, diverged = state
+        frame, phase, owed, _, _, leaves, diverged = state
         if owed:
-            return State(level, phase, owed[len(data) :], (), False, leaves, diverged), data[len(owed) :]
+            return State(frame, phase, owed[len(data) :], (), False, leaves, diverged), data[len(owed) :]
         first, rest = data[:1], data[1:]
-        if first == level.closer:
+        if first == frame.closer:
             return _closed(state), rest
         if phase is AFTER_VALUE:
-            phase = BEFORE_KEY if level.closer == b"}" else BEFORE_VALUE
-            return State(level, phase, b" ", (), False, leaves, diverged), rest
+            phase = BEFORE_KEY if frame.closer == b"}" else BEFORE_VALUE
+            return State(frame, phase, b" ", (), False, leaves, diverged), rest
         if phase is BEFORE_KEY:
-            return State(level, IN_KEY, first, (), False, leaves, diverged), rest
-        openings = [self._nodes[node] for node in level.nodes]
+            return State(frame, IN_KEY, first, (), False, leaves, diverged), rest
+        openings = [self._nodes[node] for node in frame.nodes]
         if first == b"{":
-            inner = level.opened(b"}", tuple(place for opening in openings for place in opening.objects))
+            inner = frame.opened(b"}", tuple(container for opening in openings for container in opening.objects))
             return State(inner, BEFORE_KEY, b"", (), False, leaves, diverged), rest
         if first == b"[":
-            inner = level.opened(b"]", tuple(place for opening in openings for place in opening.arrays))
+            inner = frame.opened(b"]", tuple(container for opening in openings for container in opening.arrays))
             return State(inner, BEFORE_VALUE, b"", (), False, leaves, diverged), rest
         quoted = first == b'"'
         starts = ((opening.index, opening.string if quoted else opening.bare) for opening in openings)
         cursors = tuple(start for start in starts if start[1].term is not NOTHING)
-        return State(level, IN_STRING if quoted else IN_BARE, first, cursors, False, leaves, diverged), rest
+        return State(frame, IN_STRING if quoted else IN_BARE, first, cursors, False, leaves, diverged), rest
 
 
 def _closed(state: State) -> State | None:
-    level = state.level
-    assert level.parent
-    nodes = [place.rules.node for place in level.places if place.can_close]
-    identity = container_identity(level.closer, level.members) if level.parent.recording else b""
-    return _after_value(level.parent, nodes, identity, state.leaves, state.diverged)
+    frame = state.frame
+    assert frame.parent
+    nodes = [container.rules.node for container in frame.containers if container.can_close]
+    identity = container_identity(frame.closer, frame.members) if frame.parent.recording else b""
+    return _after_value(frame.parent, nodes, identity, state.leaves, state.diverged)
 
 
-def _after_value(level: StackFrame, nodes: list[int], identity: bytes, leaves: Seen, diverged: bool) -> State | None:
-    if not (after := level.with_value(nodes, identity, len(leaves))):
+def _after_value(frame: StackFrame, nodes: list[int], identity: bytes, leaves: Seen, diverged: bool) -> State | None:
+    if not (after := frame.with_value(nodes, identity, len(leaves))):
         return None
-    return State(after, AFTER_VALUE, b"", (), False, leaves, diverged or level.repeats(identity))
+    return State(after, AFTER_VALUE, b"", (), False, leaves, diverged or frame.repeats(identity))

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from strictserve_grammar.base.bitmasks import unpack
+from strictserve_grammar.base.bitmasks import Mask, unpack
+from strictserve_grammar.base.seen import starting_with
 from strictserve_grammar.ir.scalars.cursor import is_extendable
 from strictserve_grammar.ir.scalars.derivatives import derive
 from strictserve_grammar.ir.scalars.endings import least_count, takes_any_digits
 from strictserve_grammar.ir.scalars.terms import NOTHING
-from strictserve_grammar.matchers.json.containers import ArrayPlace, Nodes, Place
+from strictserve_grammar.matchers.json.containers import ArrayState, ContainerState, Nodes
 from strictserve_grammar.matchers.json.enumerator import ValueEnumerator
 from strictserve_grammar.matchers.json.members import set_bits
 from strictserve_grammar.matchers.json.planner import DEEPEST_UNIQUE_ITEM
@@ -23,9 +24,7 @@ from strictserve_grammar.matchers.json.reader import (
     IN_STRING,
     State,
 )
-from strictserve_grammar.matchers.json.seen import starting_with
 from strictserve_grammar.matchers.json.stack import StackFrame
-from strictserve_grammar.matchers.protocol import Mask
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 _DEEPEST_LOOK = 3
@@ -33,73 +32,78 @@ _ENDLESS_DIGITS = 8
 
 
 class RiskyTokenFilter:
-    def __init__(self, nodes: Nodes, catalogue: ValueEnumerator, lexicon: TokenIndex) -> None:
-        self._nodes, self._catalogue, self._lexicon = nodes, catalogue, lexicon
+    def __init__(self, nodes: Nodes, enumerator: ValueEnumerator, token_index: TokenIndex) -> None:
+        self._nodes, self._enumerator, self._token_index = nodes, enumerator, token_index
         self._endless: dict[int, bool] = {}
 
     def suspects(self, state: State, mask: Mask) -> list[int] | None:
         """None if any token could."""
-        level, lexicon = state.level, self._lexicon
-        if state.diverged or self._is_scarce(level):
-            return None
-        suspects = lexicon.spanning
-        if level.seen and (state.phase is IN_KEY or state.phase is BEFORE_KEY):
-            text = state.text if state.phase is IN_KEY else b""
-            if all(place.rules.keys_extend for place in level.places):
-                suspects = suspects + lexicon.repeating(level.seen, text)
-            elif text:
-                suspects = [*suspects, *lexicon.following(level.seen, text)]
-            else:
-                return None
-        if not level.recording:
+        suspects = self.outside_items(state)
+        if suspects is None or not state.frame.recording:
             return suspects
-        if level.depth + lexicon.most_opened > DEEPEST_UNIQUE_ITEM:
+        if state.frame.depth + self._token_index.max_opened > DEEPEST_UNIQUE_ITEM:
             return None
         more = self._in_item(state, mask)
         return None if more is None else suspects + more
 
+    def outside_items(self, state: State) -> list[int] | None:
+        """The suspects, but for those that could repeat an item of an array."""
+        frame, token_index = state.frame, self._token_index
+        if state.diverged or self._is_scarce(frame):
+            return None
+        suspects = token_index.spanning
+        if frame.seen and (state.phase is IN_KEY or state.phase is BEFORE_KEY):
+            text = state.text if state.phase is IN_KEY else b""
+            if all(container.rules.keys_extend for container in frame.containers):
+                suspects = suspects + token_index.repeating(frame.seen, text)
+            elif text:
+                suspects = [*suspects, *token_index.following(frame.seen, text)]
+            else:
+                return None
+        return suspects
+
     def is_safe(self, state: State) -> bool:
         """True only if there is surely a way to finish from here."""
-        level, phase = state.level, state.phase
-        if state.diverged or (level.recording and level.depth > DEEPEST_UNIQUE_ITEM):
+        frame, phase = state.frame, state.phase
+        if state.diverged or (frame.recording and frame.depth > DEEPEST_UNIQUE_ITEM):
             return False
-        if phase in (BEFORE_KEY, BEFORE_VALUE, IN_KEY) and not level.key and self._is_scarce(level):
+        if phase in (BEFORE_KEY, BEFORE_VALUE, IN_KEY) and not frame.key and self._is_scarce(frame):
             return False
-        if phase is IN_KEY and not all(place.rules.keys_extend for place in level.places):
+        if phase is IN_KEY and not all(container.rules.keys_extend for container in frame.containers):
             return False
-        if not (item := _levels_in_rivalled_item(state)):
+        if not (item := _frames_in_rivalled_item(state)):
             return True
         if phase is IN_STRING or phase is IN_BARE:
             if _outnumbers_rivals(state):
                 return True
-        elif phase is BEFORE_VALUE and (len(item) == 1 or (level.key and all(map(self._is_endless, level.nodes)))):
+        elif phase is BEFORE_VALUE and (len(item) == 1 or (frame.key and all(map(self._is_endless, frame.nodes)))):
             return True
-        return any(all(map(self._can_differ_later, _places_ahead(inner))) for inner in item[:-1])
+        return any(all(map(self._can_differ_later, _containers_ahead(inner))) for inner in item[:-1])
 
-    def _can_differ_later(self, place: Place) -> bool:
-        if isinstance(place, ArrayPlace) or place.rules.shape.max_properties is not None:
+    def _can_differ_later(self, container: ContainerState) -> bool:
+        if isinstance(container, ArrayState) or container.rules.shape.max_properties is not None:
             return False
-        later = (place.rules.shape.properties[index].value for index in set_bits(place.missing))
-        return place.rules.takes_any_key or any(map(self._is_endless, later))
+        later = (container.rules.shape.properties[index].value for index in set_bits(container.missing))
+        return container.rules.takes_any_key or any(map(self._is_endless, later))
 
     def _in_item(self, state: State, mask: Mask) -> list[int] | None:
-        lexicon, leaves = self._lexicon, state.leaves
-        if not (item := _levels_in_rivalled_item(state)):
+        token_index, leaves = self._token_index, state.leaves
+        if not (item := _frames_in_rivalled_item(state)):
             return []
-        can_grow = any(all(place.rules.takes_any_key for place in level.places) for level in item)
+        can_grow = any(all(container.rules.takes_any_key for container in frame.containers) for frame in item)
         if state.phase is IN_STRING or state.phase is IN_KEY:
             if can_grow or (state.cursors and all(is_extendable(cursor.term) for _, cursor in state.cursors)):
-                closing = lexicon.repeating(leaves, state.text)
-                return [token for token in closing if not can_grow or b"}" in lexicon.pieces[token]]
-            return list(lexicon.following(leaves, state.text))
+                closing = token_index.repeating(leaves, state.text)
+                return [token for token in closing if not can_grow or b"}" in token_index.pieces[token]]
+            return list(token_index.following(leaves, state.text))
         if can_grow:
-            return lexicon.ending_objects[np.flatnonzero(unpack(mask)[lexicon.ending_objects])].tolist()
-        if state.phase is BEFORE_VALUE and not state.just_opened and all(map(self._is_free_text, state.level.nodes)):
-            return lexicon.repeating(leaves, b"")
+            return token_index.ending_objects[np.flatnonzero(unpack(mask)[token_index.ending_objects])].tolist()
+        if state.phase is BEFORE_VALUE and not state.just_opened and all(map(self._is_free_text, state.frame.nodes)):
+            return token_index.repeating(leaves, b"")
         if not self._takes_any_numeral(state):
             return None
         others = unpack(mask)
-        others[lexicon.numerals] = others[list(lexicon.end_tokens)] = False
+        others[token_index.numerals] = others[list(token_index.end_tokens)] = False
         return np.flatnonzero(others).tolist()
 
     def _takes_any_numeral(self, state: State) -> bool:
@@ -107,11 +111,11 @@ class RiskyTokenFilter:
         if state.phase is IN_BARE and state.text.lstrip(b"-").isdigit():
             cursors = [cursor for _, cursor in state.current_cursors()]
         elif state.phase is BEFORE_VALUE and not state.text:
-            cursors = [self._nodes[node].number for node in state.level.nodes]
+            cursors = [self._nodes[node].number for node in state.frame.nodes]
         else:
             return False
         least = len(str(len(state.leaves)))
-        counts = range(least, least + self._lexicon.longest_numeral)
+        counts = range(least, least + self._token_index.longest_numeral)
         terms = [derive(cursor.term, first) for cursor in cursors for first in "123456789"]
         return bool(terms) and all(takes_any_digits(term, count) for term in set(terms) for count in counts)
 
@@ -123,22 +127,24 @@ class RiskyTokenFilter:
             and not (opening.objects or opening.arrays)
         )
 
-    def _is_scarce(self, level: StackFrame) -> bool:
-        """Whether this level or an outer one may have no key or item left after the present one."""
-        if level.scarce is None:
-            outer = level.parent is not None and self._is_scarce(level.parent)
-            level.scarce = outer or any(self._runs_out(place, len(level.seen) + 2) for place in level.places)
-        return level.scarce
+    def _is_scarce(self, frame: StackFrame) -> bool:
+        """Whether this frame or an outer one may have no key or item left after the present one."""
+        if frame.scarce is None:
+            outer = frame.parent is not None and self._is_scarce(frame.parent)
+            frame.scarce = outer or any(
+                self._runs_out(container, len(frame.seen) + 2) for container in frame.containers
+            )
+        return frame.scarce
 
-    def _runs_out(self, place: Place, needed: int) -> bool:
-        if isinstance(place, ArrayPlace):
-            nodes = place.rules.item_nodes if place.rules.unique else ()
+    def _runs_out(self, container: ContainerState, needed: int) -> bool:
+        if isinstance(container, ArrayState):
+            nodes = container.rules.item_nodes if container.rules.unique else ()
             return not all(self.has_values(node, needed) for node in nodes)
-        rules = place.rules
-        return not rules.keys_extend and not all(self._catalogue.keys(keys).has(needed) for keys, _ in rules.extras)
+        rules = container.rules
+        return not rules.keys_extend and not all(self._enumerator.keys(keys).has(needed) for keys, _ in rules.extras)
 
     def has_values(self, node: int, count: int) -> bool:
-        return self._is_endless(node) or self._catalogue.values(node).has(count)
+        return self._is_endless(node) or self._enumerator.values(node).has(count)
 
     def _is_endless(self, node: int) -> bool:
         if node not in self._endless:
@@ -147,7 +153,7 @@ class RiskyTokenFilter:
 
     def _looks_endless(self, index: int, depth: int) -> bool:
         """True only if no document can use up the node's values."""
-        node = self._nodes.form[index]
+        node = self._nodes.ir[index]
         if node.strings and node.strings.inner.plain and node.strings.inner.longest == math.inf:
             return True
         if node.numbers and takes_any_digits(derive(node.numbers.term, "1"), _ENDLESS_DIGITS):
@@ -164,20 +170,20 @@ class RiskyTokenFilter:
         return depth > 0 and any(self._looks_endless(member, depth - 1) for member in members)
 
 
-def _levels_in_rivalled_item(state: State) -> list[StackFrame]:
+def _frames_in_rivalled_item(state: State) -> list[StackFrame]:
     """From the innermost out to a unique array whose present item may yet equal an earlier one. Empty if none may."""
-    levels: list[StackFrame] = []
-    level: StackFrame | None = state.level
-    while level and level.recording:
-        levels.append(level)
-        if level.leaf_count >= 0 and not (level is state.level and state.phase is AFTER_VALUE):
-            return levels if level.leaf_count == len(state.leaves) else []
-        level = level.parent
+    frames: list[StackFrame] = []
+    frame: StackFrame | None = state.frame
+    while frame and frame.recording:
+        frames.append(frame)
+        if frame.leaf_count >= 0 and not (frame is state.frame and state.phase is AFTER_VALUE):
+            return frames if frame.leaf_count == len(state.leaves) else []
+        frame = frame.parent
     return []
 
 
-def _places_ahead(level: StackFrame) -> Iterable[Place]:
-    return (place for _, place in level.slots) if level.key else level.places
+def _containers_ahead(frame: StackFrame) -> Iterable[ContainerState]:
+    return (container for _, container in frame.slots) if frame.key else frame.containers
 
 
 def _outnumbers_rivals(state: State) -> bool:

@@ -1,17 +1,17 @@
-"""The stack of open objects and arrays. A level never changes, so copies of a matcher share it.
+"""The stack of open objects and arrays. A frame never changes, so copies of a matcher share it.
 
-Where alternatives overlap, a level holds a place in each that still fits. The stack itself never forks.
+Where alternatives overlap, a frame holds a state for each that still fits. The stack itself never forks.
 """
 
 import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from strictserve_grammar.base.seen import Seen, added, holds
 from strictserve_grammar.ir.schema import ROOT
-from strictserve_grammar.matchers.json.containers import ArrayPlace, ObjectPlace, Place
-from strictserve_grammar.matchers.json.seen import Seen, added, holds
+from strictserve_grammar.matchers.json.containers import ArrayState, ContainerState, ObjectState
 
-Slots = tuple[tuple[int, Place], ...]
+Slots = tuple[tuple[int, ContainerState], ...]
 
 
 @dataclass(slots=True, eq=False)
@@ -21,9 +21,9 @@ class StackFrame:
     depth: int
     recording: bool
     """Whether the values in here count towards an item that must be unique."""
-    places: tuple[Place, ...] = ()
+    containers: tuple[ContainerState, ...] = ()
     slots: Slots = ()
-    """Each node that the next value may be, and the place after it."""
+    """Each node that the next value may be, and the container's state after it."""
     seen: Seen = ()
     """The keys of an object, or the identities of an array's items if they must be unique."""
     members: tuple[bytes, ...] = ()
@@ -35,7 +35,7 @@ class StackFrame:
     endings: dict[int | bytes, bytes | None] = field(default_factory=dict)
     """The planner's memory: the plan after a value of each node, or after each key."""
     scarce: bool | None = None
-    """The lookout's memory."""
+    """`RiskyTokenFilter`'s memory."""
 
     @classmethod
     def root(cls) -> "StackFrame":
@@ -45,48 +45,62 @@ class StackFrame:
     def nodes(self) -> Collection[int]:
         return dict.fromkeys(node for node, _ in self.slots) if self.parent else (ROOT,)
 
-    def opened(self, closer: bytes, places: tuple[Place, ...]) -> "StackFrame":
-        recording = self.recording or any(place.rules.unique for place in places)
-        return StackFrame(self, closer, self.depth + 1, recording, places, _item_slots(places))
+    def opened(self, closer: bytes, containers: tuple[ContainerState, ...]) -> "StackFrame":
+        recording = self.recording or any(container.rules.unique for container in containers)
+        return StackFrame(self, closer, self.depth + 1, recording, containers, _item_slots(containers))
 
     def with_key(self, key: bytes) -> "StackFrame | None":
         if holds(self.seen, key):
             return None
-        slots = tuple(slot for place in self.places if isinstance(place, ObjectPlace) and (slot := place.take(key)))
+        slots = tuple(
+            slot
+            for container in self.containers
+            if isinstance(container, ObjectState) and (slot := container.take(key))
+        )
         if not slots:
             return None
         seen = added(self.seen, key)
         return StackFrame(
-            self.parent, self.closer, self.depth, self.recording, self.places, slots, seen, self.members, key
+            self.parent, self.closer, self.depth, self.recording, self.containers, slots, seen, self.members, key
         )
 
     def with_value(self, nodes: Collection[int], identity: bytes, leaf_count: int = -1) -> "StackFrame | None":
         """After a value that is of just these nodes."""
         if self.parent is None:
             return self if nodes else None
-        places = tuple(dict.fromkeys(place for node, place in self.slots if node in nodes))
+        containers = tuple(dict.fromkeys(container for node, container in self.slots if node in nodes))
         seen, members = self.seen, self.members
-        if not self.recording or not any(place.rules.unique for place in places):
+        if not self.recording or not any(container.rules.unique for container in containers):
             leaf_count = -1
         elif holds(seen, identity):
-            places = tuple(place for place in places if not place.rules.unique)
+            containers = tuple(container for container in containers if not container.rules.unique)
         else:
             seen = added(seen, identity)
-        if not places:
+        if not containers:
             return None
         if self.parent.recording:
             members += (self.key + identity,)
-        slots = _item_slots(places)
+        slots = _item_slots(containers)
         return StackFrame(
-            self.parent, self.closer, self.depth, self.recording, places, slots, seen, members, b"", False, leaf_count
+            self.parent,
+            self.closer,
+            self.depth,
+            self.recording,
+            containers,
+            slots,
+            seen,
+            members,
+            b"",
+            False,
+            leaf_count,
         )
 
     def repeats(self, identity: bytes) -> bool:
         return self.closer == b"]" and holds(self.seen, identity)
 
 
-def _item_slots(places: tuple[Place, ...]) -> Slots:
-    return tuple(step for place in places if isinstance(place, ArrayPlace) for step in place.steps())
+def _item_slots(containers: tuple[ContainerState, ...]) -> Slots:
+    return tuple(step for container in containers if isinstance(container, ArrayState) for step in container.steps())
 
 
 def bare_identity(text: bytes) -> bytes:

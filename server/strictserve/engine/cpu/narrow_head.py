@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from strictserve_grammar.analysis import unpack
+
 # Past this share of the vocabulary, gathering rows costs more than the packed product with all of them.
 _MAX_SHARE = 1 / 16
 
@@ -55,5 +57,5 @@ class NarrowHead:
 
 
 def _few_allowed(masks: NDArray[np.int32], most: int) -> torch.Tensor | None:
-    bits = np.unpackbits(np.bitwise_or.reduce(masks).view(np.uint8), bitorder="little").view(np.bool_)
+    bits = unpack(np.bitwise_or.reduce(masks))
     return torch.from_numpy(bits.nonzero()[0]) if np.count_nonzero(bits) <= most else None

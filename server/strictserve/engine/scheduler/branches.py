@@ -1,27 +1,19 @@
 """A request that only weighs a few next tokens. It is masked to them, so that their logprobs are the top ones."""
 
-from typing import Self
-
-import numpy as np
-from numpy.typing import NDArray
+from strictserve_grammar import Matcher, MatcherInputs, Vocabulary
+from strictserve_grammar.analysis import Mask, allow
 
 
-class BranchMatcher:
-    closed_early = False
-    finished = False
+class BranchMatcher(Matcher):
+    def __init__(self, tokens: list[int], vocabulary: Vocabulary, max_drafts: int) -> None:
+        super().__init__(vocabulary, MatcherInputs(max_rollback=max_drafts))
+        self._tokens = tokens
 
-    def __init__(self, tokens: list[int]) -> None:
-        self._tokens = np.array(tokens, np.uint32)
-
-    def fill(self, out: NDArray[np.int32]) -> None:
+    def _fill(self, out: Mask) -> None:
         out[:] = 0
-        np.bitwise_or.at(out.view(np.uint32), self._tokens // 32, np.uint32(1) << self._tokens % 32)
+        allow(out, self._tokens)
 
-    def advance(self, token: int) -> bool:
+    def _advance(self, token: int) -> bool:
         return token in self._tokens
 
-    def forced_tokens(self) -> list[int]:
-        return []
-
-    def copy(self) -> Self:
-        return self
+    _end = _advance

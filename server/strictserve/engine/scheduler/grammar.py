@@ -1,9 +1,7 @@
 """Our matcher, behind the interface that vLLM's scheduler drives."""
 
 import logging
-from collections import deque
 from collections.abc import Callable
-from itertools import takewhile
 from typing import TypeVar
 
 import numpy as np
@@ -12,8 +10,7 @@ from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from strictserve.core.generation import GrammarEnding
 from strictserve.engine.messages import Outcome
-from strictserve.engine.scheduler.branches import BranchMatcher
-from strictserve_grammar import Compiler, ConstraintError, Matcher
+from strictserve_grammar import Compiler, ConstraintError, Matcher, MatcherInputs
 from strictserve_grammar.analysis import working_seconds
 
 logger = logging.getLogger(__name__)
@@ -29,21 +26,20 @@ Result = TypeVar("Result")
 class VllmGrammar(StructuredOutputGrammar):
     """Follows one request's tokens. A failure ends that request with an error, and never reaches the engine's loop."""
 
-    def __init__(self, matcher: Matcher | BranchMatcher, max_drafts: int) -> None:
+    def __init__(self, matcher: Matcher) -> None:
         self.failed = False
         self.has_jumped = False
         self.jump_is_likely = False
         self.jumped_tokens = 0
         self._matcher = matcher
         self._cause: str | None = None
-        self._earlier: deque[Matcher | BranchMatcher] = deque(maxlen=max_drafts)
 
     @classmethod
     def start(cls, compiler: Compiler, ending: GrammarEnding, max_drafts: int) -> "VllmGrammar":
-        matcher = compiler.load(ending.grammar).matcher(max_tokens=ending.budget)
+        matcher = compiler.load(ending.grammar).matcher(inputs=MatcherInputs(ending.budget, max_rollback=max_drafts))
         if not all(map(matcher.advance, ending.opening)):
             raise ValueError("the grammar rejects its own opening")
-        grammar = cls(matcher, max_drafts)
+        grammar = cls(matcher)
         grammar.has_jumped = bool(ending.opening)
         return grammar
 
@@ -63,27 +59,19 @@ class VllmGrammar(StructuredOutputGrammar):
         self.has_jumped = False
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        return bool(self._guarded(lambda: all(map(self._advance, tokens))))
+        return bool(self._guarded(lambda: all(map(self._matcher.advance, tokens))))
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        return self._guarded(lambda: list(takewhile(self._matcher.copy().advance, tokens))) or []
+        return tokens[: self._guarded(lambda: self._matcher.validate(tokens)) or 0]
 
     def rollback(self, num_tokens: int) -> None:
-        for _ in range(num_tokens):
-            self._matcher = self._earlier.pop()
+        self._guarded(lambda: self._matcher.rollback(num_tokens))
 
     def is_terminated(self) -> bool:
         return self._matcher.finished
 
     def reset(self) -> None:
         raise NotImplementedError("vLLM's scheduler never resets a grammar")
-
-    def _advance(self, token: int) -> bool:
-        before = self._matcher.copy() if self._earlier.maxlen else None
-        accepted = self._matcher.advance(token)
-        if accepted and before is not None:
-            self._earlier.append(before)
-        return accepted
 
     def _guarded(self, step: Callable[[], Result]) -> Result | None:
         if self.failed:

@@ -20,6 +20,7 @@ from strictserve.engine.scheduler.jumps import JumpingScheduler, grammar_of
 from strictserve.engine.scheduler.tails import TailSharingScheduler
 from strictserve.engine.vocabulary import load_vocabulary
 from strictserve_grammar import Compiler
+from strictserve_grammar.analysis import mask_words
 
 _LOADING_THREADS = 4
 
@@ -38,7 +39,7 @@ class MaskingScheduler(JumpingScheduler, TailSharingScheduler):
         self._loader = ThreadPoolExecutor(_LOADING_THREADS, thread_name_prefix="grammar-loader")
         # The manager would allocate this through a backend of its own, and has none.
         rows = config.scheduler_config.max_num_seqs * (1 + config.num_speculative_tokens)
-        words = -(-self._compiler.vocabulary.size // 32)
+        words = mask_words(self._compiler.vocabulary.size)
         self.structured_output_manager._grammar_bitmask = torch.zeros((rows, words), dtype=torch.int32)
 
     def add_request(self, request: Request) -> None:
@@ -47,7 +48,7 @@ class MaskingScheduler(JumpingScheduler, TailSharingScheduler):
             _constrain(request, self._loader.submit(VllmGrammar.start, self._compiler, ending, max_drafts))
             request.status = RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
         elif tokens := take_branch(request.sampling_params):
-            _constrain(request, VllmGrammar(BranchMatcher(tokens), max_drafts))
+            _constrain(request, VllmGrammar(BranchMatcher(tokens, self._compiler.vocabulary, max_drafts)))
         super().add_request(request)
 
     def get_grammar_bitmask(self, scheduler_output: SchedulerOutput) -> TimedGrammarOutput | None:

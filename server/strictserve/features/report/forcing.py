@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from strictserve_grammar import Grammar, Vocabulary
+from strictserve_grammar.analysis import unpack
 
 _DOCUMENTS = 16
 _MAX_SAMPLED = 2000
@@ -25,7 +26,7 @@ def forced_share(grammar: Grammar, vocabulary: Vocabulary) -> float:
             if tokens := matcher.forced_tokens():
                 forced, run = forced + len(tokens), 0
             else:
-                allowed = np.unpackbits(matcher.mask().view(np.uint8), bitorder="little")[: vocabulary.size].view(bool)
+                allowed = unpack(matcher.mask())[: vocabulary.size]
                 # A uniform choice would hardly ever leave a string.
                 preferred = [allowed & closing] * (run >= _FREE_TOKENS) + [allowed & printable, allowed]
                 options = next(found for mask in preferred if (found := np.flatnonzero(mask)).size)

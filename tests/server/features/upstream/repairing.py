@@ -9,7 +9,7 @@ import numpy as np
 
 from strictserve.features.upstream.repair.outcomes import Room
 from strictserve.features.upstream.repair.worker import RepairWorker
-from strictserve_grammar import Matcher
+from strictserve_grammar import MatcherInputs
 from tests.grammar.support import default_compiler
 
 ROOM = Room(most=400, free=12)
@@ -40,7 +40,7 @@ def walk(ending, chance):
     compiler = default_compiler()
     vocabulary, tokens = compiler.vocabulary, list(ending.opening)
     grammar = compiler._link(pickle.loads(ending.grammar))
-    matcher = Matcher(grammar._start_without_xgrammar(ending.budget), vocabulary)  # Importing xgrammar takes seconds.
+    matcher = grammar._start_without_xgrammar(MatcherInputs(ending.budget))  # Importing xgrammar takes seconds.
     assert all(map(matcher.advance, tokens))
     while not matcher.finished:
         allowed = np.flatnonzero(np.unpackbits(matcher.mask().view(np.uint8), bitorder="little"))

@@ -4,12 +4,10 @@ import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Self
-
-import numpy as np
+from typing import NamedTuple
 
 from strictserve_grammar.base import deadline
-from strictserve_grammar.base.bitmasks import allow, allows, pack, unpack
+from strictserve_grammar.base.bitmasks import Mask, allow, allows, mask_of, tokens_of
 from strictserve_grammar.base.errors import TextError
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.symbols import Marker
@@ -18,7 +16,7 @@ from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
 from strictserve_grammar.matchers.earley.plans import Branch, Plan
 from strictserve_grammar.matchers.earley.position import Position
 from strictserve_grammar.matchers.forcing import Forcing
-from strictserve_grammar.matchers.protocol import Mask
+from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 
 # A plan's pieces may take fewer tokens together than apart. A plan that is heavier than this is not tried.
 _MAX_SAVING = 16
@@ -39,28 +37,36 @@ def bounded_work() -> Iterator[None]:
         raise TextError(f"A pattern is too complex to follow: {error}", hint="Simplify it.") from None
 
 
-class RuleMatcher:
+class EarleyMatcher(Matcher):
     """Near the limit it always holds tokens that finish in time. Any other token needs such a plan of its own."""
 
     def __init__(
-        self, position: Position, scanner: MaskBuilder, forcing: Forcing, max_tokens: int | None, plan: tuple[int, ...]
+        self,
+        position: Position,
+        mask_builder: MaskBuilder,
+        forcing: Forcing,
+        inputs: MatcherInputs,
+        plan: tuple[int, ...],
     ) -> None:
-        self._position, self._scanner, self._forcing = position, scanner, forcing
-        self._left = math.inf if max_tokens is None else max_tokens
+        super().__init__(forcing.vocabulary, inputs)
+        self._position, self._mask_builder, self._forcing = position, mask_builder, forcing
         self._plan: tuple[int, ...] | None = plan
         self._step: _Step | None = None
-        self.closed_early = False
 
-    def fill(self, out: Mask) -> None:
+    def _fill(self, out: Mask) -> None:
         with bounded_work():
             out[:] = self._current_step().mask
 
-    def advance(self, token: int) -> bool:
+    def _end(self, token: int) -> bool:
         with bounded_work():
-            if token in self._scanner.lexicon.end_tokens:
-                if self._position.can_end and self._left < math.inf:
-                    self._note_steering(self._current_step(), ())
-                return self._position.can_end
+            if self._position.can_end and self._left < math.inf:
+                self._note_steering(self._current_step(), ())
+            return self._position.can_end
+
+    def _advance(self, token: int) -> bool:
+        if not self._vocabulary.text_bytes(token):
+            return False
+        with bounded_work():
             if self._left < math.inf and not self._step and self._takes_forced(token):
                 return True
             step = self._current_step() if self._left < math.inf else self._step
@@ -74,26 +80,24 @@ class RuleMatcher:
         self._move(position, plan)
         return True
 
-    def forced_tokens(self) -> list[int]:
+    def _forced_tokens(self) -> list[int]:
         trial, run = _Trial(copy.copy(self)), list[int]()
         with bounded_work():
             while len(run) < _LONGEST_FORCED_RUN:
                 lexeme = trial.matcher._position.only_lexeme
                 if lexeme is Special.END or not trial.matcher._left:
-                    return [*run, self._scanner.lexicon.end_tokens[0]]
+                    return [*run, self._mask_builder.token_index.end_tokens[0]]
                 tokens = [lexeme.token] if isinstance(lexeme, Marker) else self._forcing.advance_over(trial)
                 if not tokens or (isinstance(lexeme, Marker) and not trial.advance(lexeme.token)):
                     break
                 run += tokens
         return run
 
-    def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._position = self._position.copy()
-        return twin
+    def _detach(self) -> None:
+        self._position = self._position.copy()
 
     def _move(self, position: Position, plan: tuple[int, ...] | None) -> None:
-        self._position, self._plan, self._step, self._left = position, plan, None, self._left - 1
+        self._position, self._plan, self._step = position, plan, None
 
     def _takes_forced(self, token: int) -> bool:
         """Forced text that plainly fits needs no mask."""
@@ -113,45 +117,43 @@ class RuleMatcher:
         return self._step
 
     def _steered_step(self) -> _Step:
-        lexicon, fitting = self._scanner.lexicon, []
+        token_index, fitting = self._mask_builder.token_index, []
         if self._plan is None and (plan := self._position.plan()):
-            self._plan = plan.tokens(self._scanner.speller)
-        bits = np.zeros(32 * lexicon.words, np.bool_)
+            self._plan = plan.tokens(self._mask_builder.speller)
         for branch in self._position.branches():
             deadline.check()
             if self._fits(branch.plan):
                 fitting.append(branch)
-                bits[branch.tokens] = True
-        mask = pack(bits) & self._position.mask
-        allow(mask, [*(self._plan or ())[:1], *lexicon.end_tokens * self._position.can_end])
+        mask = mask_of((branch.tokens for branch in fitting), token_index.words) & self._position.mask
+        allow(mask, [*(self._plan or ())[:1], *token_index.end_tokens * self._position.can_end])
         return _Step(mask, fitting)
 
     def _fits(self, plan: Plan) -> bool:
         if not self._left <= plan.weight <= _MAX_SAVING * self._left:
             return plan.weight < self._left
-        return len(plan.tokens(self._scanner.speller)) < self._left
+        return len(plan.tokens(self._mask_builder.speller)) < self._left
 
     def _plan_after(self, token: int, fitting: Sequence[Branch]) -> tuple[int, ...] | None:
         plans = [self._plan[1:]] if self._plan and self._plan[0] == token else []
-        plans += [branch.plan.tokens(self._scanner.speller) for branch in fitting if token in branch.tokens]
+        plans += [branch.plan.tokens(self._mask_builder.speller) for branch in fitting if token in branch.tokens]
         return min(plans, key=len, default=None)
 
     def _note_steering(self, step: _Step, written: Sequence[int]) -> None:
         """To forbid another spelling of the very text that is written steers nothing."""
         if self.closed_early or step.mask is self._position.mask:
             return
-        pieces = self._scanner.lexicon.pieces
+        pieces = self._mask_builder.token_index.pieces
         text = b"".join(pieces[token] for token in written)
-        too_costly = np.flatnonzero(unpack(self._position.mask & ~step.mask))
+        too_costly = tokens_of(self._position.mask & ~step.mask)
         self.closed_early = not all(pieces[other] and text.startswith(pieces[other]) for other in too_costly)
 
 
 class _Trial:
-    """A spare matcher, as `Forcing` wants it."""
+    """A spare matcher, as `Forcing` wants it. It leaves the history alone, which it shares with the original."""
 
-    def __init__(self, matcher: RuleMatcher) -> None:
+    def __init__(self, matcher: EarleyMatcher) -> None:
         self.matcher = matcher
-        self.fill, self.advance = matcher.fill, matcher.advance
+        self.fill, self.advance = matcher._fill, matcher._accept
 
     def forced_bytes(self) -> bytes:
         return self.matcher._position.forced_bytes()

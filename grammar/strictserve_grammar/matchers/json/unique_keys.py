@@ -1,14 +1,12 @@
-"""Keeps keys from repeating, where that is all there is to do. It needs no form, and is several times cheaper."""
+"""Keeps keys from repeating, where that is all there is to do. It needs no IR, and is several times cheaper."""
 
-import copy
 import re
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from strictserve_grammar.base.bitmasks import allows, forbid
+from strictserve_grammar.base.bitmasks import Mask, allows, forbid
+from strictserve_grammar.base.seen import Seen, added, holds
+from strictserve_grammar.matchers.forcing import ParserMatcher
 from strictserve_grammar.matchers.json.reader import STRING_CONTENT
-from strictserve_grammar.matchers.json.seen import Seen, added, holds
-from strictserve_grammar.matchers.protocol import EngineMatcher, Mask
-from strictserve_grammar.vocab.token_index import TokenIndex
 
 _STRUCTURE = re.compile(rb'["{}\[\],]')
 
@@ -27,41 +25,34 @@ class _Position(NamedTuple):
     escaped: bool = False
 
 
-class KeyWatch:
-    """For forms in which whatever starts an extra key also starts a new one: only its closing quote can go wrong."""
+class UniqueKeyMatcher(ParserMatcher):
+    """For schemas in which whatever starts an extra key also starts a new one: only its closing quote can go wrong."""
 
-    def __init__(self, engine: EngineMatcher, lexicon: TokenIndex) -> None:
-        self._engine, self._lexicon = engine, lexicon
-        self._position = _Position(_Open(None, None))
+    _position = _Position(_Open(None, None))
 
-    def fill(self, out: Mask) -> None:
-        self._engine.fill(out)
-        position, lexicon = self._position, self._lexicon
-        suspects = lexicon.spanning
+    def _fill(self, out: Mask) -> None:
+        self._parser.fill(out)
+        position, token_index = self._position, self._vocabulary.index
+        suspects = token_index.spanning
         if position.key is not None and position.inside.keys:
-            suspects = suspects + lexicon.repeating(position.inside.keys, position.key)
+            suspects = suspects + token_index.repeating(position.inside.keys, position.key)
         if suspects:
             forbid(
-                out, [token for token in suspects if allows(out, token) and not _read(position, lexicon.pieces[token])]
+                out,
+                [token for token in suspects if allows(out, token) and not _read(position, token_index.pieces[token])],
             )
 
-    def advance(self, token: int) -> bool:
+    def _advance(self, token: int) -> bool:
         _, key, _, escaped = self._position
-        if not key and not escaped and self._lexicon.is_inert[token]:
-            return self._engine.advance(token)
-        position = _read(self._position, self._lexicon.pieces[token])
-        if not position or not self._engine.advance(token):
+        if not (piece := self._vocabulary.token_bytes(token)):
+            return False
+        if not key and not escaped and self._vocabulary.index.is_inert[token]:
+            return self._parser.advance(token)
+        position = _read(self._position, piece)
+        if not position or not self._parser.advance(token):
             return False
         self._position = position
         return True
-
-    def forced_tokens(self) -> list[int]:
-        return self._engine.forced_tokens()
-
-    def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._engine = self._engine.copy()
-        return twin
 
 
 def _read(position: _Position, data: bytes) -> _Position | None:
