@@ -18,7 +18,7 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 from loadtests.workloads import Case
-from strictserve.core.generation import EngineRequest, GrammarEnding, Sampling
+from strictserve.core.generation import EngineRequest, GrammarEnding, Prompt, Sampling
 from strictserve.core.settings import Settings
 from strictserve.engine.client import sampling_params
 from strictserve.engine.config import configure
@@ -79,5 +79,5 @@ class OurRig(StockRig):
 
     def request(self, case: Case) -> Request:
         compiled = self._compile(json.dumps(case.schema), False)
-        job = EngineRequest([], case.max_tokens, Sampling(), GrammarEnding(compiled.grammar, compiled.opening))
+        job = EngineRequest(Prompt([]), case.max_tokens, Sampling(), GrammarEnding(compiled.grammar, compiled.opening))
         return self._request(sampling_params(job, {}), compiled.opening)

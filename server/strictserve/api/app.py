@@ -6,15 +6,14 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from strictserve.api import errors as failures
-from strictserve.api import routes
-from strictserve.serving.generator import Service
+from strictserve.api import errors, routes
+from strictserve.api.services import Services
 
 
-def build_app(service: Service) -> FastAPI:
+def build_app(services: Services) -> FastAPI:
     app = FastAPI(title="strictserve", version=version("strictserve"), docs_url=None, redoc_url=None)
-    for kind in failures.HANDLED:
-        app.add_exception_handler(kind, failures.respond_to_failure)
+    for kind in errors.HANDLED:
+        app.add_exception_handler(kind, errors.respond_to_failure)
     for module in pkgutil.iter_modules(routes.__path__):
-        app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").routes(service))
+        app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").routes(services))
     return app

@@ -12,15 +12,23 @@ class ContentPart(BaseModel):
     type: str
     text: str | None = None
     refusal: str | None = None
+    data: Any = None
+
+    def as_text(self) -> str | None:
+        if self.type == "input_json" and self.data is not None:
+            return json.dumps(self.data, ensure_ascii=False)
+        return self.refusal if self.type == "refusal" else self.text if self.type.endswith("text") else None
 
 
-def text_of(content: str | list[ContentPart], param: str) -> str:
+Content = str | list[ContentPart]
+
+
+def text_of(content: Content, param: str) -> str:
     if isinstance(content, str):
         return content
     texts = []
     for index, part in enumerate(content):
-        text = part.refusal if part.type == "refusal" else part.text if part.type.endswith("text") else None
-        if text is None:
+        if (text := part.as_text()) is None:
             message = f"{param}[{index}] of type {part.type!r} holds no text, and this server takes text only."
             raise ApiError(message, param=f"{param}[{index}]", code="invalid_value")
         texts.append(text)
@@ -66,7 +74,7 @@ class ChatMessage(BaseModel):
     """Other fields are left out: clients send back whole messages as they got them."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[ContentPart] | None = None
+    content: Content | None = None
     name: str | None = None
     tool_call_id: str | None = None
     tool_calls: list[ToolCall] | None = None

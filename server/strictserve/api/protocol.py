@@ -1,14 +1,17 @@
-"""The request bodies. An unknown field is refused, because it may be a constraint that would go unenforced."""
+"""Requests as they come over the wire. An unknown field is refused: it may be a constraint that would go unenforced."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from strictserve.api.messages import ChatMessage
+from strictserve.chat.renderer import Conversation, SchemaInPrompt
+from strictserve.chat.tools.config import read_tool_config
+from strictserve.core.constraints import read_constraint
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import FreeEnding, Sampling
-
-MAX_CHOICES = 128
+from strictserve.core.generation import FreeEnding, Message, Sampling
+from strictserve.core.limits import MAX_CHOICES
+from strictserve.core.settings import Settings
 
 TokenId = Annotated[int, Field(ge=0)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -33,14 +36,31 @@ class StreamOptions(ApiModel):
     include_obfuscation: bool = False
 
 
-class SamplingRequest(ApiModel):
+class ConstrainedRequest(ApiModel):
+    """What every route that generates under a constraint takes."""
+
     model: str | None = None
+    max_tokens: Count | None = None
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    cache_salt: str | None = Field(None, min_length=1)
+    schema_in_prompt: bool = True
+    close_on_limit: bool | None = None
+    score_fields: bool = False
+
+    def schema_shown(self) -> SchemaInPrompt:
+        if not self.schema_in_prompt:
+            return "none"
+        return "whole" if "schema_in_prompt" in self.model_fields_set else "cut"
+
+    def closes_on_limit(self, settings: Settings) -> bool:
+        return settings.close_on_limit if self.close_on_limit is None else self.close_on_limit
+
+
+class SamplingRequest(ConstrainedRequest):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: int = Field(1, ge=1, le=MAX_CHOICES)
-    max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
-    cache_salt: str | None = Field(None, min_length=1)
 
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
@@ -50,7 +70,6 @@ class SamplingRequest(ApiModel):
     frequency_penalty: Penalty | None = None
     repetition_penalty: float | None = Field(None, ge=0.01, le=100)
     logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] | None = Field(None, max_length=1024)
-    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
 
     stop: StopString | list[StopString] | None = None
     stop_token_ids: list[TokenId] | None = Field(None, max_length=64)
@@ -69,10 +88,6 @@ class SamplingRequest(ApiModel):
     regex: Any = None
     ebnf: Any = None
     grammar: Any = None
-
-    schema_in_prompt: bool = True
-    close_on_limit: bool | None = None
-    score_fields: bool = False
 
     # For OpenAI's own bookkeeping: clients send them, and they cannot change an answer.
     user: str | None = None
@@ -93,7 +108,11 @@ class SamplingRequest(ApiModel):
     def token_limit(self) -> int | None:
         return self.max_completion_tokens or self.max_tokens
 
-    def sampling(self, logprobs: int | None) -> Sampling:
+    def logprobs_wanted(self) -> int | None:
+        """How many alternatives to list for each token. None asks for no logprobs."""
+        raise NotImplementedError
+
+    def sampling(self) -> Sampling:
         return Sampling(
             temperature=0 if self.top_p == 0 else self.temperature,
             top_p=self.top_p or None,
@@ -104,7 +123,7 @@ class SamplingRequest(ApiModel):
             repetition_penalty=self.repetition_penalty,
             logit_bias=self.logit_bias,
             seed=self.seed,
-            logprobs=logprobs,
+            logprobs=self.logprobs_wanted(),
         )
 
     def free_ending(self) -> FreeEnding:
@@ -129,6 +148,24 @@ class ConversationRequest(SamplingRequest):
     tool_choice: Any = "auto"
     parallel_tool_calls: bool | None = None
 
+    def as_conversation(self) -> Conversation:
+        raise NotImplementedError
+
+    def _conversation(self, messages: list[Message], param: str, effort: Effort | None) -> Conversation:
+        options, budget = self.chat_template_kwargs, self.thinking_token_budget
+        if effort:
+            options = {"reasoning_effort": effort, "enable_thinking": effort != "none", **options}
+        return Conversation(
+            messages,
+            read_constraint(self.constraint_fields()),
+            read_tool_config(self.tools, self.tool_choice, self.parallel_tool_calls),
+            options,
+            self.schema_shown(),
+            thinking_budget=0 if effort == "none" else None if budget == -1 else budget,
+            param=param,
+            cache_salt=self.cache_salt,
+        )
+
 
 class ChatCompletionRequest(ConversationRequest):
     messages: list[ChatMessage] = Field(min_length=1)
@@ -152,6 +189,13 @@ class ChatCompletionRequest(ConversationRequest):
         if self.top_logprobs and not self.logprobs:
             raise ApiError("top_logprobs needs logprobs: true.", param="top_logprobs", code="invalid_value")
 
+    def logprobs_wanted(self) -> int | None:
+        return (self.top_logprobs or 0) if self.logprobs else None
+
+    def as_conversation(self) -> Conversation:
+        messages = [message.for_template(f"messages[{index}]") for index, message in enumerate(self.messages)]
+        return self._conversation(messages, "messages", self.reasoning_effort)
+
 
 class CompletionRequest(SamplingRequest):
     prompt: str | list[str] | list[TokenId] | list[list[TokenId]]
@@ -169,6 +213,9 @@ class CompletionRequest(SamplingRequest):
             raise unsupported("echo", "echo together with logprobs")
         if len(self.prompts()) * self.n > MAX_CHOICES:
             raise ApiError(f"The prompts times n must be at most {MAX_CHOICES}.", param="prompt", code="invalid_value")
+
+    def logprobs_wanted(self) -> int | None:
+        return self.logprobs
 
     def prompts(self) -> list[Any]:
         is_one = isinstance(self.prompt, str) or not self.prompt or isinstance(self.prompt[0], int)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 
 from strictserve.chat.reasoning.thinking import Thinking
 from strictserve.chat.structural_tags import any_text, held_to
@@ -16,11 +17,16 @@ class OutputFormat:
     calling: Calling | None = None
     thinking: Thinking | None = None
 
-    def parts(self) -> list[Constraint]:
+    @property
+    def has_parts(self) -> bool:
+        return bool(self.calling or self.thinking)
+
+    def stated_constraints(self) -> list[Constraint]:
         """The constraints that the caller wrote."""
         tools = self.calling.tool_config.callable if self.calling else ()
         return [part for part in (self.content, *(tool.input for tool in tools)) if part]
 
+    @cached_property
     def constraint(self) -> Constraint | None:
         calling, content, thinking = self.calling, self.content, self.thinking
         if calling and calling.spelling is BARE and not calling.may_repeat:
@@ -30,7 +36,7 @@ class OutputFormat:
             return content
 
         # Or a thought that has run out of budget could go on as free text.
-        not_starting_with = [thinking.marks.start] if thinking and not thinking.is_open else []
+        not_starting_with = [thinking.tags.start] if thinking and not thinking.is_open else []
         if calling:
             whole = calling.format(content, not_starting_with)
         else:

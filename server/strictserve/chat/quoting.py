@@ -29,15 +29,15 @@ class Quoter:
         self._quoted: LRUCache[tuple[str, int], tuple[str, int]] = LRUCache(_CACHED_CHARACTERS, lambda pair: pair[1])
         self._lock = threading.Lock()
 
-    def quote(self, text: str, param: str, most_tokens: int) -> str:
+    def quote(self, text: str, param: str, max_tokens: int) -> str:
         """With a \\u escape wherever the tokenizer would see a control token, so JSON keeps its meaning."""
         with self._lock:
-            if known := self._quoted.get((text, most_tokens)):
+            if known := self._quoted.get((text, max_tokens)):
                 return known[0]
-        quoted = self._quote(text, param, most_tokens)
+        quoted = self._quote(text, param, max_tokens)
         if (size := 200 + len(text) + len(quoted)) <= _CACHED_CHARACTERS:
             with self._lock:
-                self._quoted[text, most_tokens] = quoted, size
+                self._quoted[text, max_tokens] = quoted, size
         return quoted
 
     def defused(self, value: Any) -> Any:

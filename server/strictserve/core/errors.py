@@ -26,5 +26,14 @@ class ApiError(Exception):
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
 
+def prompt_too_long(tokens: int | str, context: int, param: str) -> ApiError:
+    return ApiError(
+        f"The prompt is too long: it has {tokens} tokens, and the model's context length is {context} tokens, "
+        "the answer included.",
+        param=param,
+        code="context_length_exceeded",
+    )
+
+
 class StartError(Exception):
     """The server cannot start, for a reason that its operator can mend."""

@@ -1,10 +1,36 @@
 """What the front end asks of the engine and gets back, free of vLLM's types."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal
 
-FinishReason = Literal["stop", "length", "tool_calls"]
+FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
+Message = dict[str, Any]
+"""One turn, as a chat template takes it."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """All that the model is given, and all that keys its place in the prefix cache."""
+
+    tokens: list[int]
+    param: str = "prompt"
+    """Where the request states it, for error messages."""
+    cache_salt: str | None = None
+
+    def extended(self, tokens: Iterable[int]) -> "Prompt":
+        return replace(self, tokens=[*self.tokens, *tokens])
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -49,11 +75,10 @@ class GrammarEnding:
 class EngineRequest:
     """One sequence to generate."""
 
-    prompt: list[int]
+    prompt: Prompt
     max_tokens: int
     sampling: Sampling
     ending: FreeEnding | GrammarEnding
-    cache_salt: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,9 +88,9 @@ class TokenLogprob:
     likeliest: list[tuple[int, float]]
 
     @classmethod
-    def certain(cls, token: int, most_listed: int) -> "TokenLogprob":
+    def certain(cls, token: int, max_listed: int) -> "TokenLogprob":
         """For a token that was not sampled, which is its own only candidate."""
-        return cls(token, 0.0, [(token, 0.0)][:most_listed])
+        return cls(token, 0.0, [(token, 0.0)][:max_listed])
 
 
 @dataclass(frozen=True)
@@ -88,16 +113,43 @@ class CallPiece:
 
 @dataclass
 class Delta:
-    """The next piece of one sequence. The service splits it: thinking comes first, then text, then calls."""
+    """The next piece of one sequence. The output parser splits it: thinking comes first, then text, then calls."""
 
     text: str = ""
     tokens: list[int] = field(default_factory=list)
     logprobs: list[TokenLogprob] = field(default_factory=list)
     finish_reason: FinishReason | None = None
     closed_early: bool = False
-    cached_tokens: int = 0
+    usage: Usage = Usage()
+    """The sequence's so far, so only that of its last delta is added up."""
     reasoning: str = ""
-    reasoning_tokens: int = 0
+    answer_start: int = 0
+    """How many of the sequence's tokens come before its answer. It is set once the thinking is over."""
     calls: Sequence[CallPiece] = ()
     slots: dict[str, str] | None = None
     field_scores: dict[str, list[dict[str, Any]]] | None = None
+    refusal: str = ""
+    changes: list[dict[str, Any]] | None = None
+    """What was repaired in an upstream model's answer."""
+
+    @staticmethod
+    def joined(deltas: Sequence["Delta"]) -> "Delta":
+        """What is said once, such as the finish reason, is in the last."""
+        return replace(
+            deltas[-1],
+            text="".join(delta.text for delta in deltas),
+            tokens=[token for delta in deltas for token in delta.tokens],
+            logprobs=[row for delta in deltas for row in delta.logprobs],
+            reasoning="".join(delta.reasoning for delta in deltas),
+            calls=[piece for delta in deltas for piece in delta.calls],
+        )
+
+    def extensions(self) -> dict[str, Any]:
+        """Our own fields, which every wire format adds to a choice."""
+        fields = {"closed_early": self.closed_early or None, "slots": self.slots, "field_scores": self.field_scores}
+        repairs = {} if self.changes is None else {"repaired": bool(self.changes), "changes": self.changes}
+        return {name: value for name, value in fields.items() if value is not None} | repairs
+
+
+Outputs = AsyncGenerator[tuple[int, Delta]]
+"""Each choice's index and next delta."""

@@ -1,6 +1,9 @@
-"""How much one request may ask to have scored."""
+"""How much one request may ask for."""
+
+MAX_CHOICES = 128
 
 MAX_FIELDS = 400
+"""To be scored."""
 MAX_CANDIDATES = 2000
 """In one field."""
 MAX_TOTAL_CANDIDATES = 20_000

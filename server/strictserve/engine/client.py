@@ -18,7 +18,7 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from strictserve.core import metrics
 from strictserve.core.admission import engine_dead
 from strictserve.core.errors import ApiError, StartError
-from strictserve.core.generation import Delta, EngineRequest, GrammarEnding
+from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, Prompt
 from strictserve.engine.config import EngineSetup
 from strictserve.engine.messages import Outcome, as_branch_args, as_extra_args
 from strictserve.engine.outputs import OutputReader, raise_if_failed
@@ -38,7 +38,7 @@ class Engine:
         self.model_names: list[str] = arguments.served_model_name or [arguments.model]
         self._model_defaults = dict(model.get_diff_sampling_param())
         self.default_max_tokens: int | None = self._model_defaults.pop("max_tokens", None)
-        self._most_logprobs: int = arguments.max_logprobs
+        self._max_logprobs: int = arguments.max_logprobs
         self._counting: asyncio.Task[None] | None = None
         try:
             self._llm = AsyncLLM.from_vllm_config(
@@ -59,26 +59,26 @@ class Engine:
         """A token's bytes, or its name if it adds none to the text."""
         return self.vocabulary.token_bytes(token) or (self.tokenizer.convert_ids_to_tokens(token) or "").encode()
 
-    async def generate(self, job: EngineRequest) -> AsyncGenerator[Delta]:
+    async def generate(self, request: EngineRequest) -> AsyncGenerator[Delta]:
         """Closing the generator aborts the request."""
-        if 0 <= self._most_logprobs < (job.sampling.logprobs or 0):
-            message = f"This server gives at most {self._most_logprobs} logprobs for a token."
+        if 0 <= self._max_logprobs < (request.sampling.logprobs or 0):
+            message = f"This server gives at most {self._max_logprobs} logprobs for a token."
             raise ApiError(message, param="logprobs", code="invalid_value")
-        reader = OutputReader(job, self.vocabulary)
-        opening = job.ending.opening if isinstance(job.ending, GrammarEnding) else ()
-        prompt = tokens_input([*job.prompt, *opening], cache_salt=job.cache_salt)
+        reader = OutputReader(request, self.vocabulary)
+        opening = request.ending.opening if isinstance(request.ending, GrammarEnding) else ()
+        prompt = request.prompt.extended(opening)
         with _as_api_errors():
-            async with self._run(prompt, sampling_params(job, self._model_defaults)) as outputs:
+            async with self._run(prompt, sampling_params(request, self._model_defaults)) as outputs:
                 async for output in outputs:
                     yield reader.read(output)
 
-    async def share(self, prefix: Sequence[int], cache_salt: str | None) -> int:
+    async def share(self, prefix: Prompt) -> int:
         """Computes a prefix once for the requests that follow. Returns how much of it was cached already."""
-        return (await self._branch(prefix, prefix[-1:], cache_salt, trunk=True)).num_cached_tokens or 0
+        return (await self._branch(prefix, prefix.tokens[-1:], trunk=True)).num_cached_tokens or 0
 
-    async def weigh(self, prompt: Sequence[int], tokens: Sequence[int], cache_salt: str | None) -> list[float]:
+    async def weigh(self, prompt: Prompt, tokens: Sequence[int]) -> list[float]:
         """The logits of these tokens after the prompt, up to a constant."""
-        (completion,) = (await self._branch(prompt, tokens, cache_salt, trunk=False)).outputs
+        (completion,) = (await self._branch(prompt, tokens, trunk=False)).outputs
         return [completion.logprobs[0][token].logprob for token in tokens]
 
     async def refresh_metrics(self) -> None:
@@ -92,15 +92,14 @@ class Engine:
         # Its finaliser would shut down again, and fail noisily in an interpreter that is half gone.
         self._llm.shutdown = lambda: None
 
-    def _run(self, prompt: Any, params: SamplingParams) -> aclosing[AsyncGenerator[RequestOutput]]:
-        return aclosing(self._llm.generate(prompt, params, uuid.uuid4().hex))
+    def _run(self, prompt: Prompt, params: SamplingParams) -> aclosing[AsyncGenerator[RequestOutput]]:
+        inputs = tokens_input(prompt.tokens, cache_salt=prompt.cache_salt)
+        return aclosing(self._llm.generate(inputs, params, uuid.uuid4().hex))
 
-    async def _branch(
-        self, prompt: Sequence[int], tokens: Sequence[int], cache_salt: str | None, trunk: bool
-    ) -> RequestOutput:
+    async def _branch(self, prompt: Prompt, tokens: Sequence[int], trunk: bool) -> RequestOutput:
         with _as_api_errors():
             params = branch_params(tokens, trunk)
-            async with self._run(tokens_input(list(prompt), cache_salt=cache_salt), params) as outputs:
+            async with self._run(prompt, params) as outputs:
                 (output,) = [output async for output in outputs]
         (completion,) = output.outputs
         raise_if_failed(completion, Outcome.of(completion.stop_reason))
@@ -137,15 +136,15 @@ def branch_params(tokens: Sequence[int], trunk: bool) -> SamplingParams:
     )
 
 
-def sampling_params(job: EngineRequest, model_defaults: dict[str, Any]) -> SamplingParams:
-    fields = model_defaults | {name: value for name, value in asdict(job.sampling).items() if value is not None}
+def sampling_params(request: EngineRequest, model_defaults: dict[str, Any]) -> SamplingParams:
+    fields = model_defaults | {name: value for name, value in asdict(request.sampling).items() if value is not None}
     if "seed" in fields:
         fields["seed"] %= 2**63  # vLLM reads -1 as no seed.
-    ending = job.ending
+    ending = request.ending
     if isinstance(ending, GrammarEnding):
         # A budget counts the document's tokens, and the end token comes on top.
-        total = job.max_tokens if ending.budget is None else ending.budget + 1
+        total = request.max_tokens if ending.budget is None else ending.budget + 1
         fields |= {"max_tokens": total - len(ending.opening), "detokenize": False, "extra_args": as_extra_args(ending)}
     else:
-        fields |= {"max_tokens": job.max_tokens, **asdict(ending)}
+        fields |= {"max_tokens": request.max_tokens, **asdict(ending)}
     return SamplingParams(**fields, output_kind=RequestOutputKind.DELTA, skip_clone=True)

@@ -8,7 +8,7 @@ from vllm.outputs import CompletionOutput, RequestOutput
 
 from strictserve.core import metrics
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, TokenLogprob
+from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, TokenLogprob, Usage
 from strictserve.engine.messages import Outcome
 from strictserve_grammar import Vocabulary
 
@@ -17,14 +17,14 @@ _LEAST_LOGPROB = -9999.0
 
 
 class OutputReader:
-    def __init__(self, job: EngineRequest, vocabulary: Vocabulary) -> None:
-        self._job = job
+    def __init__(self, request: EngineRequest, vocabulary: Vocabulary) -> None:
+        self._request = request
         self._vocabulary = vocabulary
-        self._is_constrained = isinstance(job.ending, GrammarEnding)
-        self._unsent_opening = job.ending.opening if isinstance(job.ending, GrammarEnding) else ()
+        self._is_constrained = isinstance(request.ending, GrammarEnding)
+        self._unsent_opening = request.ending.opening if isinstance(request.ending, GrammarEnding) else ()
         self._decoded_tokens = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")()
-        self._tokens_left = job.max_tokens
+        self._tokens_left = request.max_tokens
 
     def read(self, output: RequestOutput) -> Delta:
         (completion,) = output.outputs
@@ -38,13 +38,15 @@ class OutputReader:
         # Only a closed document's end token can lie past the limit, and it is not charged.
         tokens = [*opening, *completion.token_ids][: self._tokens_left]
         self._tokens_left -= len(tokens)
+        prompt_tokens = len(self._request.prompt.tokens)
+        cached_tokens = min(output.num_cached_tokens or 0, prompt_tokens)
         return Delta(
             text=self._document_text(tokens) if self._is_constrained else completion.text,
             tokens=tokens,
             logprobs=self._logprobs(opening, completion),
             finish_reason=completion.finish_reason,
             closed_early=completion.finish_reason == "stop" and outcome.closed_early,
-            cached_tokens=min(output.num_cached_tokens or 0, len(self._job.prompt)),
+            usage=Usage(prompt_tokens, self._request.max_tokens - self._tokens_left, cached_tokens),
         )
 
     def _document_text(self, tokens: list[int]) -> str:
@@ -52,7 +54,7 @@ class OutputReader:
         return self._decoder.decode(b"".join(map(self._vocabulary.text_bytes, tokens)))
 
     def _logprobs(self, opening: tuple[int, ...], completion: CompletionOutput) -> list[TokenLogprob]:
-        wanted = self._job.sampling.logprobs
+        wanted = self._request.sampling.logprobs
         if wanted is None:
             return []
         rows = [TokenLogprob.certain(token, wanted) for token in opening]

@@ -1,8 +1,8 @@
-"""Splits one answer's pieces into thinking, text and calls, and has each part checked as it ends."""
+"""Splits one answer's deltas into thinking, text and calls, and has each part checked as it ends."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import accumulate
 
 from strictserve.chat.output_format import OutputFormat
 from strictserve.chat.reasoning.thinking import ThinkingReader
@@ -14,30 +14,45 @@ from strictserve.serving.output_validator import OutputValidator
 
 class OutputParser:
     def __init__(
-        self, shape: OutputFormat, ending: FreeEnding, check: OutputValidator, spelling: Callable[[int], bytes]
+        self,
+        output_format: OutputFormat,
+        ending: FreeEnding,
+        validator: OutputValidator,
+        spelling: Callable[[int], bytes],
     ) -> None:
-        self._shape = shape
-        self._check = check
+        self._format = output_format
+        self._validator = validator
         self._spelling = spelling
-        self._thinking = ThinkingReader(shape.thinking) if shape.thinking else None
-        self._calls = CallReader(shape.calling, text_is_free=shape.content is None) if shape.calling else None
-        self._inputs = {tool.name: tool.input for tool in shape.calling.tool_config.callable} if shape.calling else {}
+        self._thinking = ThinkingReader(output_format.thinking) if output_format.thinking else None
+        self._calls = (
+            CallReader(output_format.calling, text_is_free=output_format.content is None)
+            if output_format.calling
+            else None
+        )
+        self._inputs = (
+            {tool.name: tool.input for tool in output_format.calling.tool_config.callable}
+            if output_format.calling
+            else {}
+        )
         # Stop strings end free text only: not thinking, and not what a constraint holds.
-        is_free = shape.content is None and (shape.calling or shape.thinking)
+        is_free = output_format.content is None and output_format.has_parts
         self._stops = (is_free and ending.stop) or []
         self._keeps_stop = ending.include_stop_str_in_output
         self._may_start_stop = ""
-        self._tokens: list[int] = []
+        self._token_ends: list[int] = [0]
         self._text: list[str] = []
         self._input: list[str] = []
         self._latest: CallPiece | None = None
 
-    async def split(self, delta: Delta) -> Delta:
+    async def parse(self, delta: Delta) -> Delta:
         """The result may finish the answer before the engine has, at a stop string."""
         delta, is_all = replace(delta), delta.finish_reason is not None
         if self._thinking:
-            self._tokens += delta.tokens
+            for token in delta.tokens:
+                self._token_ends.append(self._token_ends[-1] + len(self._spelling(token)))
             delta.reasoning, delta.text = self._thinking.read(delta.text, is_all)
+            delta.answer_start = self._tokens_within(self._thinking.answer_offset)
+            delta.usage = replace(delta.usage, reasoning_tokens=self._tokens_within(self._thinking.bytes_read))
         if self._calls and (self._thinking is None or self._thinking.is_over):
             delta.text, delta.calls = self._calls.read(delta.text, is_all)
         is_stopped = self._cut_at_stop(delta, is_all or bool(delta.calls))
@@ -46,10 +61,10 @@ class OutputParser:
             await self._follow(piece)
         if delta.finish_reason == "stop" and not is_stopped:
             await self._finish(delta)
-        if delta.finish_reason and self._thinking:
-            ends = accumulate(len(self._spelling(token)) for token in self._tokens)
-            delta.reasoning_tokens = sum(end <= self._thinking.bytes_read for end in ends)
         return delta
+
+    def _tokens_within(self, offset: int) -> int:
+        return bisect_right(self._token_ends, offset) - 1
 
     def _cut_at_stop(self, delta: Delta, is_all: bool) -> bool:
         delta.text, stop, self._may_start_stop = split_at_mark(self._may_start_stop + delta.text, self._stops, is_all)
@@ -64,16 +79,16 @@ class OutputParser:
         self._input.append(piece.text)
         self._latest = piece
         if piece.is_last and (constraint := self._inputs[piece.call.name]):
-            await self._check.require_valid(constraint, "".join(self._input))
+            await self._validator.require_valid(constraint, "".join(self._input))
 
     async def _finish(self, delta: Delta) -> None:
-        content = self._shape.content
-        if self._calls and (fault := self._calls.fault()):
-            raise self._check.failure("tools", fault)
+        content = self._format.content
+        if self._calls and (problem := self._calls.problem()):
+            raise self._validator.failure("tools", problem)
         if self._latest:
             if self._latest.call.is_custom:  # Nothing but the end of the answer ends its text.
                 delta.calls = [*delta.calls, CallPiece(self._latest.call, "", is_first=False, is_last=True)]
                 await self._follow(delta.calls[-1])
             delta.finish_reason = "tool_calls"
         elif content:
-            delta.slots = await self._check.require_valid(content, "".join(self._text))
+            delta.slots = await self._validator.require_valid(content, "".join(self._text))

@@ -21,19 +21,19 @@ class OutputValidator:
         """Gives a template's slots, which the check finds on its way."""
         status = 500
         try:
-            fault, slots = await self._pool.call(constraint.schema, answer, constraint.kind)
+            problem, slots = await self._pool.call(constraint.schema, answer, constraint.kind)
         except Overrun as overrun:
-            fault, status = f"validating it {overrun}", 400  # A retry would cost as much again.
+            problem, status = f"validating it {overrun}", 400  # A retry would cost as much again.
         except Exception as error:
-            fault = f"the validator failed: {error!r}"
-        if fault is not None:
-            raise self.failure(constraint.param, fault, status)
+            problem = f"the validator failed: {error!r}"
+        if problem is not None:
+            raise self.failure(constraint.param, problem, status)
         return slots
 
-    def failure(self, param: str, fault: str, status: int = 500) -> ApiError:
+    def failure(self, param: str, problem: str, status: int = 500) -> ApiError:
         metrics.last_check_failures.inc()
         logger.error("An answer failed the last check")
-        message = f"The answer did not pass the last check against {param}: {fault}."
+        message = f"The answer did not pass the last check against {param}: {problem}."
         return ApiError(message, param=param, code="last_check_failed", status=status)
 
     async def close(self) -> None:

@@ -6,8 +6,8 @@ import sys
 from strictserve.validation.formats import language, read_template
 from strictserve.validation.nodes import Sequence
 from strictserve.validation.positions import Positions
-from strictserve.validation.schemas import schema_fault
-from strictserve.validation.shell import command_fault
+from strictserve.validation.schemas import schema_problem
+from strictserve.validation.shell import command_problem
 
 __all__ = ["AnswerValidator", "template_slots"]
 
@@ -26,9 +26,9 @@ class AnswerValidator:
     def __call__(self, source: str, answer: str, kind: str = "json_schema") -> str | None:
         """What is wrong with the answer, or None. `source` is the constraint as JSON text."""
         if kind == "json_schema":
-            return schema_fault(source, answer)
+            return schema_problem(source, answer)
         if kind == "shell":
-            return command_fault(json.loads(source), answer)
+            return command_problem(json.loads(source), answer)
         if Positions(answer).matches(language(kind, json.loads(source), is_whole=True)):
             return None
         return _MISMATCHES.get(kind, "the grammar does not derive it")

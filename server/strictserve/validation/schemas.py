@@ -33,7 +33,7 @@ _DRAFTS = {
 Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError] | None]
 
 
-def schema_fault(schema: str, answer: str) -> str | None:
+def schema_problem(schema: str, answer: str) -> str | None:
     try:
         value = json.loads(answer, object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite)
     except ValueError as error:
@@ -63,7 +63,7 @@ def json_value(schema: Any) -> Span:
             return 0
         # A number alone has no closing mark, so what follows it may look like more of it.
         candidates = range(start + 1, end + 1) if text[start] in "-0123456789" else [end]
-        return sum(1 << end for end in candidates if schema_fault(source, text[start:end]) is None)
+        return sum(1 << end for end in candidates if schema_problem(source, text[start:end]) is None)
 
     return Span(ends)
 

@@ -17,7 +17,7 @@ _TOKEN = re.compile(rf"{_WORD}|\|", re.ASCII)
 _DEFAULT_ARGUMENT = "[A-Za-z0-9_./][A-Za-z0-9_./-]*"
 
 
-def command_fault(policy: dict[str, Any], line: str) -> str | None:
+def command_problem(policy: dict[str, Any], line: str) -> str | None:
     if not _LINE.fullmatch(line):
         return "it holds shell syntax other than plain words, single quotes and pipes"
     stages: list[list[str]] = [[]]
@@ -29,13 +29,13 @@ def command_fault(policy: dict[str, Any], line: str) -> str | None:
     if len(stages) - 1 > policy.get("max_pipes", 0):
         return "it has too many pipes"
     for words in stages:
-        faults = [
-            _words_fault(rules, words[len(name.split()) :])
+        problems = [
+            _words_problem(rules, words[len(name.split()) :])
             for name, rules in policy["commands"].items()
             if words[: len(name.split())] == name.split()
         ]
-        if all(faults):
-            return faults[-1] if faults else "it runs a command that the policy does not list"
+        if all(problems):
+            return problems[-1] if problems else "it runs a command that the policy does not list"
     return None
 
 
@@ -45,12 +45,12 @@ def command_line(policy: dict[str, Any]) -> Span:
     def ends(text: str, start: int) -> int:
         longest = _LINE.match(text, start)
         candidates = range(start, longest.end() + 1) if longest else ()
-        return sum(1 << end for end in candidates if command_fault(policy, text[start:end]) is None)
+        return sum(1 << end for end in candidates if command_problem(policy, text[start:end]) is None)
 
     return Span(ends)
 
 
-def _words_fault(rules: dict[str, Any], words: list[str]) -> str | None:
+def _words_problem(rules: dict[str, Any], words: list[str]) -> str | None:
     flags, options, required = rules.get("flags", []), rules.get("options", {}), rules.get("required", [])
     switches, arguments, rest = list[str](), list[str](), iter(words)
     for word in rest:
@@ -73,10 +73,10 @@ def _words_fault(rules: dict[str, Any], words: list[str]) -> str | None:
         return f"it lacks the required {missing[0]}"
     if len(switches) > rules.get("max_flags", len({*flags, *options})):
         return "it has too many flags"
-    return _arguments_fault(rules, arguments)
+    return _arguments_problem(rules, arguments)
 
 
-def _arguments_fault(rules: dict[str, Any], arguments: list[str]) -> str | None:
+def _arguments_problem(rules: dict[str, Any], arguments: list[str]) -> str | None:
     patterns = [rules["args"]] if isinstance(rules.get("args"), str) else rules.get("args", [])
     least = rules.get("min_args", 0)
     if not least <= len(arguments) <= rules.get("max_args", max(least, len(patterns))):

@@ -13,7 +13,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Sampling
+from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Prompt, Sampling
 from strictserve.core.settings import Settings
 from strictserve.engine.environment import prepare_environment
 from tests.support.models import MODEL, chat_tokens
@@ -95,7 +95,9 @@ class Bench:
 
     def constrained(self, prompt, max_tokens=60, **sampling):
         ending = GrammarEnding(self.compiled.grammar, self.compiled.opening)
-        return EngineRequest(prompt, max_tokens, Sampling(**{"temperature": 0, "logprobs": 20, **sampling}), ending)
+        return EngineRequest(
+            Prompt(prompt), max_tokens, Sampling(**{"temperature": 0, "logprobs": 20, **sampling}), ending
+        )
 
     def branch(self, *branches, trunk=False, salt=None):
         """Each is a prompt and the tokens to weigh after it."""
@@ -125,8 +127,10 @@ class Bench:
         for job in jobs:
             self.started += 1
             opening = list(getattr(job.ending, "opening", ()))
-            self.engine.add_request(str(self.started), tokens_input(job.prompt + opening), sampling_params(job, {}))
-            results[str(self.started)] = {"prompt": job.prompt, "opening": opening, "tokens": [], "logits": []}
+            self.engine.add_request(
+                str(self.started), tokens_input(job.prompt.tokens + opening), sampling_params(job, {})
+            )
+            results[str(self.started)] = {"prompt": job.prompt.tokens, "opening": opening, "tokens": [], "logits": []}
         requests = list(self.scheduler.requests.values())
         for request in requests:
             while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
@@ -169,7 +173,9 @@ def score(bench):
 def seeded(bench):
     """The same seeded request alone, and then in chunks beside an unseeded one."""
     job = bench.constrained(prompt_of("Any animal.", 30), max_tokens=20, temperature=1.5, seed=7)
-    unseeded = EngineRequest(job.prompt[:5], 6, Sampling(temperature=1, logprobs=1), FreeEnding(ignore_eos=True))
+    unseeded = EngineRequest(
+        Prompt(job.prompt.tokens[:5]), 6, Sampling(temperature=1, logprobs=1), FreeEnding(ignore_eos=True)
+    )
     alone = bench.run(job)
     bench.scheduler.max_num_scheduled_tokens = 8
     return [run["requests"][-1]["tokens"] for run in (alone, bench.run(unseeded, job))]
@@ -179,7 +185,7 @@ def run_path(output_file, flags):
     bench = Bench(flags)
     cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
     free = EngineRequest(
-        prompt_of("Name a river.", 24), 5, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True)
+        Prompt(prompt_of("Name a river.", 24)), 5, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True)
     )
     rivals = [prompt_of(f"{animal}: describe it in JSON.", 54) for animal in ("A wild horse", "My dog")]
     report = {
@@ -201,7 +207,7 @@ def run_workers(output_file, flags):
     """gpt2's heads divide by two. Any tokens do for a prompt."""
     bench = Bench(flags, "openai-community/gpt2")
     prompts = [list(range(start, start + 54)) for start in (1000, 5000)]
-    free = EngineRequest(prompts[0][:9], 3, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True))
+    free = EngineRequest(Prompt(prompts[0][:9]), 3, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True))
     report = {
         "workers": len(bench.engine.collective_rpc("take_counts")),
         "beside_free": bench.run(free, bench.constrained(prompts[0])),

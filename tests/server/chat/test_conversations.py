@@ -5,9 +5,8 @@ import json
 import pytest
 
 from strictserve.api.messages import ChatMessage
-from strictserve.chat.conversations import Conversation, prepare
 from strictserve.chat.reasoning.tags import THINK
-from strictserve.chat.renderer import Renderer
+from strictserve.chat.renderer import Conversation, Renderer
 from strictserve.chat.tools.config import read_tool_config
 from strictserve.chat.tools.formats import BARE, HERMES, LLAMA, MISTRAL, MISTRAL_LISTS, PLAIN
 from strictserve.core.constraints import as_constraint
@@ -31,18 +30,18 @@ HISTORY = [
 
 
 def prepared(messages=MESSAGES, tools=(), choice="auto", template=None, parser=None, fields=None, **options):
-    renderer = Renderer(tokenizer(), 1000, template or TEMPLATE.read_text())
+    renderer = Renderer(tokenizer(), 1000, template or TEMPLATE.read_text(), parser)
     messages = [ChatMessage(**message).for_template("messages") for message in messages]
     talk = Conversation(messages, tool_config=read_tool_config(tools, choice, None), options=options, **fields or {})
-    tokens, shape = prepare(renderer, talk, parser)
-    return tokenizer().decode(tokens), shape
+    prompt, shape = renderer.chat(talk)
+    return tokenizer().decode(prompt.tokens), shape
 
 
 def test_by_default_the_test_template_is_the_models_own():
     for messages in (MESSAGES, [{"role": "system", "content": "Be kind."}, *MESSAGES]):
         text, shape = prepared(messages)
         assert text == tokenizer().decode(chat_tokens(messages))
-        assert shape.constraint() is shape.thinking is None
+        assert shape.constraint is shape.thinking is None
 
 
 @pytest.mark.parametrize("family", FORMATS)
@@ -65,13 +64,13 @@ def test_any_other_template_gets_the_plain_format_before_the_messages(options):
 def test_a_named_call_in_the_plain_format_is_its_arguments_alone():
     text, shape = prepared(tools=TOOLS, choice=named("set_lamp"))
     assert shape.calling.spelling is BARE
-    assert (shape.constraint().kind, json.loads(shape.constraint().schema)) == ("json_schema", LAMP)
+    assert (shape.constraint.kind, json.loads(shape.constraint.schema)) == ("json_schema", LAMP)
     assert "get_time" not in text
 
 
 def test_tools_that_may_not_be_called_leave_the_prompt_alone():
     assert prepared(tools=TOOLS, choice="none", calls="hermes") == prepared()
-    assert prepared(tools=TOOLS, fields={"instructs": False})[0] == prepared()[0]
+    assert prepared(tools=TOOLS, fields={"schema_in_prompt": "none"})[0] == prepared()[0]
 
 
 @pytest.mark.parametrize("tools", [TOOLS, []])
@@ -104,9 +103,17 @@ def test_thinking_is_told_from_the_template():
     assert not prepared(thinks="optionally")[1].thinking.is_open
     assert prepared(thinks="optionally", enable_thinking=False)[1].thinking is None
     drops_earlier_thinking = "{% for each in messages %}{{ each.content.split('</think>')[-1] }}{% endfor %}"
-    assert prepared(template=drops_earlier_thinking)[1].thinking.marks == THINK
+    assert prepared(template=drops_earlier_thinking)[1].thinking.tags == THINK
 
 
 def test_a_named_parser_overrules_the_template():
-    assert prepared(parser="qwen3")[1].thinking.marks == THINK
+    assert prepared(parser="qwen3")[1].thinking.tags == THINK
     assert prepared(parser="none", thinks="always")[1].thinking is None
+
+
+def test_a_template_is_probed_once(monkeypatch):
+    renderer = Renderer(tokenizer(), 1000, TEMPLATE.read_text())
+    talk = Conversation(MESSAGES, tool_config=read_tool_config(TOOLS, "auto", None), options={"calls": "hermes"})
+    first, renders, render = renderer.chat(talk), [], tokenizer().apply_chat_template
+    monkeypatch.setattr(tokenizer(), "apply_chat_template", lambda *a, **k: renders.append(a) or render(*a, **k))
+    assert (renderer.chat(talk), len(renders)) == (first, 1)

@@ -45,10 +45,10 @@ def read():
     """Gives the thinking, the text, the calls and the finish reason."""
 
     async def run(shape, pieces, finish, stop):
-        splitter, deltas = OutputParser(shape, FreeEnding(stop), check, lambda token: b""), []
+        parser, deltas = OutputParser(shape, FreeEnding(stop), check, lambda token: b""), []
         for delta in [*map(Delta, pieces[:-1]), Delta(pieces[-1], finish_reason=finish)]:
             if not (deltas and deltas[-1].finish_reason):
-                deltas.append(await splitter.split(delta))
+                deltas.append(await parser.parse(delta))
         inputs = {}
         for piece in (piece for delta in deltas for piece in delta.calls):
             assert piece.is_first == (piece.call not in inputs)
@@ -172,7 +172,7 @@ def walk(compiler, constraint, chance):
 def test_random_walks_read_back_as_valid_parts(read, compiler, spelling, fields):
     form, chance = shape(spelling, **fields), random.Random(6)
     for _ in range(6):
-        _, text, made, finish = read(form, [walk(compiler, form.constraint(), chance)])
+        _, text, made, finish = read(form, [walk(compiler, form.constraint, chance)])
         assert finish == ("tool_calls" if made or "choice" in fields else "stop")
         for name, arguments in made:
             jsonschema.validate(json.loads(arguments), SCHEMAS[name])

@@ -9,11 +9,11 @@ import pytest
 from prometheus_client import REGISTRY
 
 from strictserve.api.app import build_app
+from strictserve.api.services import Services
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta
 from strictserve.core.settings import Settings
-from strictserve.serving.generator import Service
 from strictserve.serving.output_validator import OutputValidator
 from strictserve_grammar import Compiler
 from tests.support.calls import CHAT, PET, chat_body, events, refusal
@@ -88,7 +88,7 @@ def test_an_invalid_answer_never_ends_with_stop():
             jumps_forward=True,
             spelling=None,
         )
-        service = Service(engine, Settings())
+        service = Services(engine, Settings())
         async with httpx.AsyncClient(transport=httpx.ASGITransport(build_app(service)), base_url="http://test") as http:
             responses = [await http.post(CHAT, json=chat_body(PET, stream=stream)) for stream in (False, True)]
         await service.close()

@@ -1,1 +1,1 @@
-"""OpenAI's Responses API, on top of the same orders as chat completions."""
+"""OpenAI's Responses API, on top of the same requests as chat completions."""

@@ -1,20 +1,22 @@
-"""Builds a response from an answer's pieces. A stream sends the events, and a whole reply only the last snapshot."""
+"""The wire format of Responses. A stream sends the events, and a whole reply only the last snapshot."""
 
 import time
 import uuid
 from collections.abc import Iterator
+from itertools import chain, count
 
-from strictserve.api.formatters import Json, TokenBytes, logprob_entries, our_fields
+from strictserve.api.formatters import TokenBytes, logprob_entries, response_usage
+from strictserve.api.replies import Json, encode_event
 from strictserve.api.responses.items import CallItem, Item, MessageItem, ReasoningItem
 from strictserve.api.responses.protocol import ResponsesRequest
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta
 
 
-class ResponseInProgress:
-    def __init__(self, body: ResponsesRequest, model: str, input_tokens: int, token_bytes: TokenBytes) -> None:
-        self._input_tokens = input_tokens
-        self._output_tokens = 0
+class ResponsesFormatter:
+    def __init__(self, body: ResponsesRequest, model: str, token_bytes: TokenBytes) -> None:
+        self._sequence_numbers = count()
+        self._has_started = False
         self._token_bytes = token_bytes
         self._items: list[Item] = []
         self._open: Item | None = None
@@ -35,25 +37,34 @@ class ResponseInProgress:
             "store": False,
         }
 
-    def snapshot(self) -> Json:
+    def whole(self, outputs: list[tuple[int, Delta]]) -> Json:
+        for _, delta in outputs:
+            list(self._add(delta))
+        return self._snapshot()
+
+    def events(self, index: int, delta: Delta) -> Iterator[bytes]:
+        opening = [] if self._has_started else [self._lifecycle("created"), self._lifecycle("in_progress")]
+        self._has_started = True
+        return map(self._encode, chain(opening, self._add(delta)))
+
+    def end(self, error: ApiError | None) -> Iterator[bytes]:
+        return map(self._encode, self._fail(error) if error else ())
+
+    def _encode(self, event: Json) -> bytes:
+        return encode_event({**event, "sequence_number": next(self._sequence_numbers)}, event["type"])
+
+    def _snapshot(self) -> Json:
         return {**self._fields, "output": [item.snapshot() for item in self._items]}
 
-    def start(self) -> Iterator[Json]:
-        yield self._lifecycle("created")
-        yield self._lifecycle("in_progress")
-
-    def add(self, delta: Delta) -> Iterator[Json]:
-        self._output_tokens += len(delta.tokens)
+    def _add(self, delta: Delta) -> Iterator[Json]:
+        self._logprobs += logprob_entries(delta.logprobs, self._token_bytes)
         if delta.reasoning:
-            item = self._open or ReasoningItem(len(self._items))
-            yield from self._extend(item, delta.reasoning)
-        else:
-            self._logprobs += logprob_entries(delta.logprobs, self._token_bytes)
+            yield from self._extend(self._open or ReasoningItem(len(self._items)), delta.reasoning)
         is_empty_answer = delta.finish_reason == "stop" and not isinstance(self._open, MessageItem)
         if delta.text or is_empty_answer:
             message = self._open if isinstance(self._open, MessageItem) else MessageItem(len(self._items))
             yield from self._extend(message, "")
-            message.logprobs = self._logprobs
+            message.logprobs += self._logprobs[delta.answer_start + len(message.logprobs) :]
             yield from message.extend(delta.text)
         for piece in delta.calls:
             item = self._open if self._open and not piece.is_first else CallItem(len(self._items), piece.call)
@@ -63,7 +74,7 @@ class ResponseInProgress:
         if delta.finish_reason:
             yield from self._finish(delta)
 
-    def fail(self, failure: ApiError) -> Iterator[Json]:
+    def _fail(self, failure: ApiError) -> Iterator[Json]:
         if self._open:
             self._open.status = "incomplete"
         error = failure.body()["error"]
@@ -89,18 +100,11 @@ class ResponseInProgress:
         is_cut = delta.finish_reason == "length"
         status = "incomplete" if is_cut else "completed"
         yield from self._close(status)
-        usage = {
-            "input_tokens": self._input_tokens,
-            "input_tokens_details": {"cached_tokens": delta.cached_tokens, "cache_write_tokens": 0},
-            "output_tokens": self._output_tokens,
-            "output_tokens_details": {"reasoning_tokens": delta.reasoning_tokens},
-            "total_tokens": self._input_tokens + self._output_tokens,
-        }
         ending = (
             {"incomplete_details": {"reason": "max_output_tokens"}} if is_cut else {"completed_at": int(time.time())}
         )
-        self._fields |= {"status": status, "usage": usage, **ending, **our_fields(delta)}
+        self._fields |= {"status": status, "usage": response_usage(delta.usage), **ending, **delta.extensions()}
         yield self._lifecycle(status)
 
     def _lifecycle(self, name: str) -> Json:
-        return {"type": f"response.{name}", "response": self.snapshot()}
+        return {"type": f"response.{name}", "response": self._snapshot()}

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator
 
-from strictserve.api.formatters import Json
+from strictserve.api.replies import Json
 from strictserve.core.generation import Call
 
 

@@ -1,24 +1,26 @@
 """`/v1/decisions`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from strictserve.api.evidence import Evidence, as_messages
+from strictserve.api.formatters import response_usage
 from strictserve.api.intake import JsonRoute
+from strictserve.api.items import InputItem, read_items
 from strictserve.api.protocol import ApiModel
-from strictserve.api.requests import require_model
+from strictserve.api.questions import AnyQuestion
+from strictserve.api.services import Services
+from strictserve.chat.renderer import Conversation
+from strictserve.core.errors import ApiError
 from strictserve.core.limits import MAX_FIELDS
-from strictserve.features.decisions.deciding import decide
-from strictserve.features.decisions.questions import AnyQuestion
-from strictserve.serving.generator import Service
+from strictserve.features.decisions import decide
 
 
 class DecisionRequest(ApiModel):
     model: str | None = None
-    input: Evidence
+    input: str | Annotated[list[InputItem], Field(min_length=1)]
     questions: list[AnyQuestion] = Field(min_length=1, max_length=MAX_FIELDS)
     cache_salt: str | None = Field(None, min_length=1)
 
@@ -28,21 +30,29 @@ class DecisionRequest(ApiModel):
     safety_identifier: str | None = None
 
 
-def routes(service: Service) -> APIRouter:
+def routes(services: Services) -> APIRouter:
     router = APIRouter(route_class=JsonRoute)
 
     @router.post("/v1/decisions")
     async def create_decision(body: DecisionRequest) -> Response:
-        require_model(service, body.model)
-        decision = await decide(service, as_messages(body.input), body.questions, body.cache_salt)
-        usage = {
-            "input_tokens": decision.input_tokens,
-            "input_tokens_details": {"cached_tokens": decision.cached_tokens, "cache_write_tokens": 0},
-            "output_tokens": 0,
-            "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": decision.input_tokens,
-        }
-        model = body.model or service.engine.model_names[0]
-        return JSONResponse({"model": model, "answers": decision.answers, "usage": usage})
+        model = services.require_model(body.model)
+        conversation = Conversation(read_items(body.input), param="input", cache_salt=body.cache_salt)
+        _require_calls_before_outputs([] if isinstance(body.input, str) else body.input)
+        asked = [question.asked(f"questions[{index}]") for index, question in enumerate(body.questions)]
+        probabilities, usage = await decide(services.scoring, services.renderer, conversation, asked)
+        answers = [
+            {"type": question.type, "name": question.name, **question.report(row)}
+            for question, row in zip(body.questions, probabilities, strict=True)
+        ]
+        return JSONResponse({"model": model, "answers": answers, "usage": response_usage(usage)})
 
     return router
+
+
+def _require_calls_before_outputs(items: list[InputItem]) -> None:
+    call_ids = set()
+    for index, item in enumerate(items):
+        if (item.type or "").endswith("_output") and item.call_id not in call_ids:
+            message = f"input[{index}] is the output of the call {item.call_id!r}, which does not come before it."
+            raise ApiError(message, param=f"input[{index}].call_id", code="invalid_value")
+        call_ids.add(item.call_id)

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from fastapi import APIRouter, HTTPException, Response
 
-from strictserve.serving.generator import Service
+from strictserve.api.services import Services
 
 # Not left to `mimetypes`, which reads the system's tables: a browser runs no module whose type is wrong.
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -21,11 +21,11 @@ _HEADERS = {
 }
 
 
-def routes(service: Service) -> APIRouter:
+def routes(services: Services) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     folder = files("strictserve.api") / "playground"
     assets = {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _MEDIA_TYPES}
-    jumps = "on" if service.engine.jumps_forward else "off"
+    jumps = "on" if services.engine.jumps_forward else "off"
     page = (folder / "index.html").read_text(encoding="utf-8").replace("{{jump_forward}}", jumps)
 
     @router.api_route("/", methods=["GET", "HEAD"])

@@ -7,11 +7,10 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from strictserve.api.intake import JsonRoute
-from strictserve.api.requests import require_model
+from strictserve.api.services import Services
 from strictserve.core.errors import ApiError
 from strictserve.features.report.model import Report
 from strictserve.features.report.wrappers import schema_text
-from strictserve.serving.generator import Service
 from strictserve.workers.pool import WorkerLost
 
 
@@ -23,19 +22,19 @@ class CheckRequest(BaseModel):
     model: str | None = None
 
 
-def routes(service: Service) -> APIRouter:
+def routes(services: Services) -> APIRouter:
     router = APIRouter(route_class=JsonRoute)
 
     @router.post("/v1/schemas/check")
     async def check_schema(body: CheckRequest) -> Report:
-        require_model(service, body.model)
+        services.require_model(body.model)
         document = body.document
         try:
             schema = schema_text(json.loads(document.removeprefix("\ufeff")) if isinstance(document, str) else document)
         except (ValueError, RecursionError) as error:
             raise ApiError(f"schema cannot be read: {error}.", param="schema", code="invalid_schema") from None
         try:
-            return await service.checker.check(schema, body.graph)
+            return await services.checker.check(schema, body.graph)
         except WorkerLost as lost:
             raise ApiError(f"The schema was not checked: {lost}.", param="schema", status=503) from None
 

@@ -5,17 +5,16 @@ import time
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from strictserve.api.formatters import Json
-from strictserve.api.requests import require_model
+from strictserve.api.replies import Json
+from strictserve.api.services import Services
 from strictserve.core.admission import engine_dead
-from strictserve.serving.generator import Service
 
 
-def routes(service: Service) -> APIRouter:
+def routes(services: Services) -> APIRouter:
     router = APIRouter()
-    engine = service.engine
+    engine = services.engine
     started = int(time.time())
-    upstream = [service.settings.upstream.model] if service.settings.upstream else []
+    upstream = [services.settings.upstream.model] if services.settings.upstream else []
 
     def describe(name: str) -> Json:
         model = {"id": name, "object": "model", "created": started, "owned_by": "strictserve"}
@@ -28,7 +27,7 @@ def routes(service: Service) -> APIRouter:
     @router.get("/v1/models/{name:path}")
     async def retrieve_model(name: str) -> Json:
         if name not in upstream:
-            require_model(service, name)
+            services.require_model(name)
         return describe(name)
 
     # The port opens only after the warm-up, and the gate fails /ready once the server is stopping.

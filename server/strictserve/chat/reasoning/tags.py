@@ -34,13 +34,13 @@ _THOUGHT = "Tells how a template thinks"
 
 def reasoning_tags_of(template: str, render: Render) -> ReasoningTags | None:
     """A template thinks if it writes a mark by itself, or takes the thinking out of an earlier turn."""
-    for marks in (THINK, _MISTRAL, _SEED):
-        if marks.start not in template and marks.end not in template:
+    for tags in (THINK, _MISTRAL, _SEED):
+        if tags.start not in template and tags.end not in template:
             continue
         beside = {"role": "assistant", "content": "Hello", "reasoning_content": _THOUGHT}
         written = render([_QUESTION, beside], {}) + render([_QUESTION], {"enable_thinking": False})
-        within = {"role": "assistant", "content": f"{marks.start}{_THOUGHT}{marks.end}Hello"}
+        within = {"role": "assistant", "content": f"{tags.start}{_THOUGHT}{tags.end}Hello"}
         later = render([_QUESTION, within, _QUESTION], {})
-        if marks.start in written or marks.end in written or (later and _THOUGHT not in later):
-            return marks
+        if tags.start in written or tags.end in written or (later and _THOUGHT not in later):
+            return tags
     return None

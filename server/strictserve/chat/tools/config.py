@@ -130,5 +130,5 @@ def _unwrapped(stated: dict[str, Any], key: str, param: str) -> tuple[dict[str, 
     return without_nulls(stated), param
 
 
-def _invalid(param: str, fault: str) -> ApiError:
-    return ApiError(f"{param} {fault}.", param=param, code="invalid_value")
+def _invalid(param: str, problem: str) -> ApiError:
+    return ApiError(f"{param} {problem}.", param=param, code="invalid_value")

@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-from typing import Any
 
 from strictserve.chat.tools.formats import PLAIN, CallFormat
-
-Message = dict[str, Any]
+from strictserve.core.generation import Message
 
 
 def has_calls(messages: list[Message]) -> bool:

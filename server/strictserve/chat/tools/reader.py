@@ -33,7 +33,7 @@ class CallReader:
             pass
         return self._text, self._pieces
 
-    def fault(self) -> str | None:
+    def problem(self) -> str | None:
         """What is wrong with the calls' outline, once the whole answer has been read."""
         if not self._calls:
             return "it lacks a call" if self._step == self._head else None

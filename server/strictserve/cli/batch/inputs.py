@@ -19,7 +19,7 @@ class Line:
     number: int
     text: str
     id: Any = None
-    fault: str | None = None
+    problem: str | None = None
     """Why it cannot be sent."""
 
 
@@ -34,8 +34,8 @@ def read_inputs(path: Path, field: str | None) -> list[Line]:
     lines = [_read_line(number, row, field) for number, row in enumerate(rows, 1) if row.strip()]
     if not lines:
         raise StartError(f"{path} has no lines.")
-    if all(line.fault for line in lines):
-        raise StartError(f"no line of {path} can be used, and it must be JSON Lines. {lines[0].fault}")
+    if all(line.problem for line in lines):
+        raise StartError(f"no line of {path} can be used, and it must be JSON Lines. {lines[0].problem}")
     return lines
 
 
@@ -64,13 +64,13 @@ def _read_line(number: int, row: str, field: str | None) -> Line:
         whole = json.dumps(record, ensure_ascii=False)
         whole.encode()
     except UnicodeError:
-        return Line(number, row, fault=f"Line {number} is not valid Unicode. Save the file as UTF-8.")
+        return Line(number, row, problem=f"Line {number} is not valid Unicode. Save the file as UTF-8.")
     except (ValueError, RecursionError) as error:
-        return Line(number, row, fault=f"Line {number} is not JSON: {getattr(error, 'msg', error)}.")
+        return Line(number, row, problem=f"Line {number} is not JSON: {getattr(error, 'msg', error)}.")
     if isinstance(record, str):
         return Line(number, record)
     if not isinstance(record, dict):
-        return Line(number, row, fault=f"Line {number} must be a JSON string or object.")
+        return Line(number, row, problem=f"Line {number} must be a JSON string or object.")
     text = record.get(field) if field else whole
     if not isinstance(text, str):
         return Line(number, row, record.get("id"), f"Line {number} has no text under {field!r}.")

@@ -26,9 +26,9 @@ class Sender:
 
     def send(self, lines: Sequence[Line]) -> list[dict[str, Any]]:
         """One result for each line."""
-        texts = [line.text for line in lines if not line.fault]
+        texts = [line.text for line in lines if not line.problem]
         results = iter(self._extract(texts) if texts else ())
-        return [ApiError(line.fault, code="invalid_line").body() if line.fault else next(results) for line in lines]
+        return [ApiError(line.problem, code="invalid_line").body() if line.problem else next(results) for line in lines]
 
     def _extract(self, texts: list[str]) -> list[dict[str, Any]]:
         response = self._post(texts)

@@ -13,12 +13,12 @@ import uvloop
 
 from strictserve.api.app import build_app
 from strictserve.api.listener import STOP_SIGNALS, Listener, bind
+from strictserve.api.services import Services
 from strictserve.cli.startup.progress import Progress
 from strictserve.cli.startup.warm_up import warm_up
 from strictserve.core.logs import set_up_logs
 from strictserve.core.settings import Settings
 from strictserve.engine.environment import prepare_environment
-from strictserve.serving.generator import Service
 
 if TYPE_CHECKING:
     from strictserve.engine.client import Engine
@@ -65,9 +65,9 @@ def _start_engine(settings: Settings, engine_flags: list[str], progress: Progres
 
 
 async def _run(engine: "Engine", settings: Settings, claimed: socket.socket, progress: Progress) -> None:
-    service = Service(engine, settings)
+    services = Services(engine, settings)
     try:
-        app = build_app(service)
+        app = build_app(services)
         with progress.stage("warming up"):
             await warm_up(app, settings)
         listener = Listener(app, settings, engine.max_sequences, lambda: engine.is_dead)
@@ -79,7 +79,7 @@ async def _run(engine: "Engine", settings: Settings, claimed: socket.socket, pro
             logger.error("The engine died. Its last words are above.")
             sys.exit(1)
     finally:
-        await service.close()
+        await services.close()
 
 
 def _end_children() -> None:

@@ -1,13 +1,13 @@
 """Finds a schema's closed fields: the places, reached through objects, whose values can be listed."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
-from urllib.parse import unquote
 
 from strictserve.features.scoring.values import as_text, constants_of
-from strictserve_grammar.analysis import ROOT, ObjectShape, SchemaIR, below
+from strictserve_grammar.analysis import ROOT, Location, ObjectShape, References, SchemaIR, below
 
 Path = tuple[str, ...]
 
@@ -37,16 +37,17 @@ class Field:
 
 def closed_fields(schema: Any, form: SchemaIR) -> Iterator[Field]:
     """In the schema's order. References can multiply fields past counting, so take no more than you need."""
-    return _Search(schema, form).fields((), [ROOT], [schema], frozenset())
+    references = References(schema)
+    return _Search(references, form).fields((), [ROOT], [references.root], frozenset())
 
 
 class _Search:
-    def __init__(self, schema: Any, form: SchemaIR) -> None:
-        self._schema = schema
+    def __init__(self, references: References, form: SchemaIR) -> None:
+        self._references = references
         self._form = form
 
     def fields(
-        self, path: Path, places: list[int], stated: list[Any], above: frozenset[ObjectShape]
+        self, path: Path, places: list[int], stated: list[Location], above: frozenset[ObjectShape]
     ) -> Iterator[Field]:
         """`places` are the nodes that the path may lead to, and `stated` the subschemas that speak of it."""
         nodes = [self._form[place] for place in places]
@@ -55,7 +56,7 @@ class _Search:
             return  # A recursive value is generated.
         stated = list(self._unfolded(stated))
         # The form cannot tell an enum of objects from nested fields, but the schema can.
-        is_listed = any("enum" in each or "const" in each for each in stated)
+        is_listed = any("enum" in each.schema or "const" in each.schema for each in stated)
         if is_listed or not shapes:
             values = [constants_of(self._form, place) for place in places]
             if None not in values:
@@ -68,27 +69,27 @@ class _Search:
                 members.setdefault(member.name, {})[member.value] = None
         above |= set(shapes)
         for name, children in members.items():
-            inner = [each["properties"].get(name) for each in stated if isinstance(each.get("properties"), dict)]
+            inner = [
+                each.child("properties").child(name) for each in stated if name in _members(each, "properties", dict)
+            ]
             yield from self.fields((*path, name), list(children), inner, above)
 
-    def _unfolded(self, schemas: list[Any]) -> Iterator[dict[str, Any]]:
-        seen: set[int] = set()
-        pending = list(schemas)
+    def _unfolded(self, locations: list[Location]) -> Iterator[Location]:
+        seen: set[str] = set()
+        pending = list(locations)
         while pending:
-            schema = pending.pop()
-            if not isinstance(schema, dict) or id(schema) in seen:
+            schema, pointer, resource = location = pending.pop()
+            if not isinstance(schema, dict) or pointer in seen:
                 continue
-            seen.add(id(schema))
-            yield schema
-            pending += [self._target(schema.get("$ref")), schema.get("then"), schema.get("else")]
+            seen.add(pointer)
+            yield location
+            if isinstance(schema.get("$ref"), str):
+                with suppress(LookupError):  # The compiler has refused any that matters.
+                    pending.append(self._references.resolve(schema["$ref"], resource))
+            pending += [location.child(keyword) for keyword in ("then", "else") if keyword in schema]
             for keyword in ("allOf", "anyOf", "oneOf"):
-                pending += schema[keyword] if isinstance(schema.get(keyword), list) else ()
+                pending += [location.child(keyword).child(at) for at in range(len(_members(location, keyword, list)))]
 
-    def _target(self, reference: Any) -> Any:
-        if not (isinstance(reference, str) and reference.startswith("#/")):
-            return None
-        target = self._schema
-        for step in unquote(reference).split("/")[1:]:
-            members = {str(place): item for place, item in enumerate(target)} if isinstance(target, list) else target
-            target = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
-        return target
+
+def _members(location: Location, keyword: str, kind: type) -> Any:
+    return value if isinstance(value := location.schema.get(keyword), kind) else ()

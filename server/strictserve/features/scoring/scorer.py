@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, TypeVar
 
-from strictserve.chat.renderer import prompt_too_long
 from strictserve.core.admission import counted
+from strictserve.core.errors import prompt_too_long
+from strictserve.core.generation import Prompt
 from strictserve.core.tasks import all_or_none
 from strictserve.features.scoring.trie import Fork, Tokens, Trie
 
@@ -47,32 +48,31 @@ def lanes_for(engine: "Engine", questions: Sequence[Question]) -> asyncio.Semaph
 class Scorer:
     """For one request."""
 
-    def __init__(self, engine: "Engine", cache_salt: str | None, lanes: asyncio.Semaphore) -> None:
+    def __init__(self, engine: "Engine", lanes: asyncio.Semaphore) -> None:
         self._engine = engine
-        self._cache_salt = cache_salt
         self._lanes = lanes
 
-    async def score(self, prompt: Sequence[int], questions: Sequence[Question], param: str) -> Scores:
+    async def score(self, prompt: Prompt, questions: Sequence[Question]) -> Scores:
         branches = [each.lead + fork.prefix for each in questions for fork in each.trie.forks]
-        if (longest := len(prompt) + max(map(len, branches), default=0)) >= self._engine.context_tokens:
-            raise prompt_too_long(longest, self._engine.context_tokens, param)
+        if (longest := len(prompt.tokens) + max(map(len, branches), default=0)) >= self._engine.context_tokens:
+            raise prompt_too_long(longest, self._engine.context_tokens, prompt.param)
         cached = await self.share(_trunk(prompt, branches)) if branches else 0
-        logprobs = await all_or_none(self._ask([*prompt, *each.lead], each) for each in questions)
-        return Scores(logprobs, min(cached, len(prompt)))
+        logprobs = await all_or_none(self._ask(prompt, each) for each in questions)
+        return Scores(logprobs, min(cached, len(prompt.tokens)))
 
-    async def share(self, prefix: Sequence[int]) -> int:
-        return await self._in_lane(partial(self._engine.share, prefix, self._cache_salt)) if prefix else 0
+    async def share(self, prefix: Prompt) -> int:
+        return await self._in_lane(partial(self._engine.share, prefix)) if prefix.tokens else 0
 
-    async def _ask(self, start: list[int], question: Question) -> list[float]:
-        forks = question.trie.forks
+    async def _ask(self, prompt: Prompt, question: Question) -> list[float]:
+        forks, start = question.trie.forks, prompt.extended(question.lead)
         trunk = _trunk(start, [fork.prefix for fork in forks]) if forks else start
-        if (len(forks) - 1) * (len(trunk) - len(start) + len(question.lead)) >= _WORTH_SHARING_TOKENS:
+        if (len(forks) - 1) * (len(trunk.tokens) - len(prompt.tokens)) >= _WORTH_SHARING_TOKENS:
             await self.share(trunk)
         weights = await all_or_none(self._in_lane(partial(self._weigh, start, fork)) for fork in forks)
         return question.trie.logprobs(weights)
 
-    async def _weigh(self, start: list[int], fork: Fork) -> list[float]:
-        return await self._engine.weigh([*start, *fork.prefix], list(fork.ways), self._cache_salt)
+    async def _weigh(self, start: Prompt, fork: Fork) -> list[float]:
+        return await self._engine.weigh(start.extended(fork.prefix), list(fork.ways))
 
     async def _in_lane(self, call: Callable[[], Awaitable[T]]) -> T:
         async def outputs() -> AsyncGenerator[T]:
@@ -88,6 +88,7 @@ def shared_start(sequences: Sequence[Sequence[int]]) -> list[int]:
     return [low for low, _ in takewhile(lambda pair: pair[0] == pair[1], zip(lowest, highest, strict=False))]
 
 
-def _trunk(start: Sequence[int], branches: list[Tokens]) -> list[int]:
+def _trunk(start: Prompt, branches: list[Tokens]) -> Prompt:
     """What all the branches start with. Each keeps a token of its own, since its last is computed in any case."""
-    return [*start, *shared_start(branches)][: len(start) + min(map(len, branches)) - 1]
+    tokens = [*start.tokens, *shared_start(branches)]
+    return replace(start, tokens=tokens[: len(start.tokens) + min(map(len, branches)) - 1])

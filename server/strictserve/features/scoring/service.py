@@ -1,30 +1,30 @@
-"""Answers an order with `score_fields`: scores its closed fields, and then has the rest generated."""
+"""Answers a request with `score_fields`: scores its closed fields, and then has the rest generated."""
 
 import asyncio
 import hashlib
 import json
 import math
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cachetools import LRUCache
 
 from strictserve.chat.output_format import OutputFormat
+from strictserve.chat.renderer import Renderer
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import Delta, TokenLogprob
+from strictserve.core.generation import Delta, Outputs, TokenLogprob, Usage
 from strictserve.core.limits import MAX_CHARACTERS
+from strictserve.features.scoring.combination import Logprobs
 from strictserve.features.scoring.fields import Field
 from strictserve.features.scoring.planning import Planner, Rest, Unscorable
 from strictserve.features.scoring.scorer import Question, Scorer, lanes_for
 from strictserve.features.scoring.trie import Trie
+from strictserve.serving.generator import GenerationRequest, Generator
 from strictserve.serving.grammar_service import COMPILE_CAPS, as_refusals
 from strictserve.workers.pool import WorkerPool
-
-if TYPE_CHECKING:
-    from strictserve.serving.generator import GenerationRequest, Service
 
 _CACHED_CHARACTERS = 2 * MAX_CHARACTERS
 _CHARACTERS_A_PLAN = 1000
@@ -38,10 +38,11 @@ class Plan:
 
 
 class Scoring:
-    def __init__(self, service: "Service") -> None:
-        self._service = service
-        self._engine = service.engine
-        self._pool = WorkerPool(Planner, (self._engine.vocabulary,), COMPILE_CAPS)
+    def __init__(self, generator: Generator, renderer: Renderer) -> None:
+        self._generator = generator
+        self._renderer = renderer
+        self.engine = generator.engine
+        self._pool = WorkerPool(Planner, (self.engine.vocabulary,), COMPILE_CAPS)
         self._plans: LRUCache[bytes, Plan] = LRUCache(
             _CACHED_CHARACTERS, getsizeof=lambda plan: _CHARACTERS_A_PLAN + plan.characters
         )
@@ -49,59 +50,54 @@ class Scoring:
     async def plan(self, constraint: Constraint) -> Plan:
         key = hashlib.sha256(constraint.schema.encode()).digest()
         if (plan := self._plans.get(key)) is None:
-            await self._service.grammars.compile(constraint)  # What generation refuses, scoring does too.
+            await self._generator.grammars.compile(constraint)  # What generation refuses, scoring does too.
             fields: list[Field] = await self._call(constraint, "fields")
             questions = await asyncio.to_thread(lambda: [Question((), self.trie(each.texts())) for each in fields])
             plan = self._plans[key] = Plan(fields, questions, sum(field.characters for field in fields))
         return plan
 
     def trie(self, texts: Sequence[str]) -> Trie:
-        paths = self._engine.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
-        return Trie(paths, min(self._engine.vocabulary.end_tokens))
+        paths = self.engine.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
+        return Trie(paths, min(self.engine.vocabulary.end_tokens))
 
-    def past_thinking(self, prompt: list[int], shape: OutputFormat | None) -> list[int]:
-        """A score is read with no thinking, so thinking that the chat template has opened is closed at once."""
-        if not (shape and shape.thinking and shape.thinking.is_open):
-            return prompt
-        marks = shape.thinking.marks
-        return prompt + self._service.renderer.tokens(marks.end + marks.gap, "messages")
-
-    async def answer(
-        self, order: "GenerationRequest", lanes: asyncio.Semaphore | None = None
-    ) -> AsyncGenerator[tuple[int, Delta]]:
-        constraint = _scorable(order)
-        prompt = self.past_thinking(order.prompts[0], order.shape)
-        order = replace(order, prompts=[prompt], constraint=constraint, shape=None, score_fields=False)
-        room = self._service.room_after(prompt, order)
+    async def generate(self, request: GenerationRequest, lanes: asyncio.Semaphore | None = None) -> Outputs:
+        constraint, prompt_tokens = _scorable(request), len(request.prompts[0].tokens)
+        prompt = self._renderer.past_thinking(request.prompts[0], request.output_format)  # A score has no thinking.
+        request = replace(request, prompts=[prompt], output_format=OutputFormat(constraint))
+        room = self._generator.room_after(prompt)
         plan = await self.plan(constraint)
-
-        scorer = Scorer(self._engine, order.cache_salt, lanes or lanes_for(self._engine, plan.questions))
-        scores = await scorer.score(prompt, plan.questions, order.prompt_param)
+        scores = await Scorer(self.engine, lanes or lanes_for(self.engine, plan.questions)).score(
+            prompt, plan.questions
+        )
         logprobs = {
             field.path: dict(zip(field.candidates, row, strict=True))
             for field, row in zip(plan.fields, scores.logprobs, strict=True)
         }
         field_scores = {field.pointer: _ranked(logprobs[field.path]) for field in plan.fields}
 
-        rest: Rest = await self._call(constraint, "rest", logprobs, order.close_on_limit, False)
+        async with aclosing(self._rest(request, constraint, logprobs, room)) as outputs:
+            async for index, delta in outputs:
+                delta.usage = replace(delta.usage, prompt_tokens=prompt_tokens, cached_tokens=scores.cached_tokens)
+                delta.field_scores = field_scores if delta.finish_reason else None
+                yield index, request.usage_of(index, delta)
+
+    async def _rest(self, request: GenerationRequest, constraint: Constraint, logprobs: Logprobs, room: int) -> Outputs:
+        """The answer with the scored values in it. The model is asked only if they leave something open."""
+        rest: Rest = await self._call(constraint, "rest", logprobs, request.close_on_limit, False)
         if rest.answer is not None:
-            tokens = self._service.renderer.quoter.first_tokens(rest.answer, room)
-            if len(tokens) <= min(room, order.max_tokens or room):
-                await self._service.last_check.require_valid(constraint, rest.answer)
-                wanted = order.sampling.logprobs
+            tokens = self._renderer.quoter.first_tokens(rest.answer, room)
+            if len(tokens) <= min(room, request.max_tokens or room):
+                await self._generator.validator.require_valid(constraint, rest.answer)
+                wanted = request.sampling.logprobs
                 rows = [] if wanted is None else [TokenLogprob.certain(token, wanted) for token in tokens]
-                whole = Delta(rest.answer, tokens, rows, "stop", cached_tokens=scores.cached_tokens)
-                for index in range(order.n):
-                    yield index, replace(whole, field_scores=field_scores)
+                for index in range(request.n):
+                    yield index, Delta(rest.answer, tokens, rows, "stop", usage=Usage(completion_tokens=len(tokens)))
                 return
             # Too long for the limit: it is cut or refused as any other answer is.
-            rest = await self._call(constraint, "rest", logprobs, order.close_on_limit, True)
-
-        async with aclosing(self._service.answer(replace(order, compiled=rest.compiled))) as pieces:
-            async for index, delta in pieces:
-                if delta.finish_reason:
-                    delta.field_scores, delta.cached_tokens = field_scores, scores.cached_tokens
-                yield index, delta
+            rest = await self._call(constraint, "rest", logprobs, request.close_on_limit, True)
+        async with aclosing(self._generator.generate(request, rest.compiled)) as outputs:
+            async for output in outputs:
+                yield output
 
     async def close(self) -> None:
         await self._pool.close()
@@ -115,14 +111,14 @@ class Scoring:
             raise ApiError(f"score_fields: {message}", param=constraint.param, code=code) from None
 
 
-def _scorable(order: "GenerationRequest") -> Constraint:
-    constraint = order.shape.content if order.shape else order.constraint
-    if order.shape and order.shape.calling:
+def _scorable(request: GenerationRequest) -> Constraint:
+    constraint = request.output_format.content
+    if request.output_format.calling:
         raise ApiError("score_fields cannot stand beside tools.", param="score_fields", code="conflicting_constraints")
     if constraint is None or constraint.kind != "json_schema":
         message = "score_fields has nothing to score: it needs a JSON Schema, such as one in response_format."
         raise ApiError(message, param="score_fields", code="nothing_to_score")
-    if len(order.prompts) > 1:
+    if len(request.prompts) > 1:
         message = "score_fields takes one prompt. /v1/extractions takes many inputs."
         raise ApiError(message, param="prompt", code="invalid_value")
     return constraint

@@ -2,83 +2,64 @@
 
 import json
 import uuid
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
 
 from strictserve.chat.tools.config import Tool, ToolConfig
 from strictserve.core.constraints import Constraint, as_constraint
 from strictserve.core.generation import Call, CallPiece, Delta
 from strictserve.core.tasks import all_or_none
-from strictserve.features.upstream import errors as faults
+from strictserve.features.upstream import errors
+from strictserve.features.upstream.outgoing import UpstreamRequest
 from strictserve.features.upstream.repair.changes import Change
 from strictserve.features.upstream.repair.values import folded
 from strictserve.features.upstream.repairer import Repaired, Repairer
 from strictserve.features.upstream.responses import UpstreamCall, UpstreamResponse
-from strictserve.features.upstream.writer import Setting
 
 
-@dataclass(frozen=True)
-class Wanted:
-    content: Constraint | None
-    tool_config: ToolConfig | None
-    setting: Setting
-    finishes_cut: bool = True
-
-
-@dataclass
-class Choice:
-    delta: Delta
-    changes: list[dict[str, Any]] = field(default_factory=list)
-    refusal: str = ""
-    is_filtered: bool = False
-
-
-def require_substance(draft: UpstreamResponse, wanted: Wanted) -> None:
+def require_substance(draft: UpstreamResponse, is_held: bool) -> None:
     """With nothing to enforce, a refusal or a limit that was too low is passed on as it came."""
-    is_held = bool(wanted.content or wanted.tool_config)
     is_refused = bool(draft.refusal) or draft.finish_reason == "content_filter"
     if is_refused and is_held:
-        raise faults.refused(draft.refusal)
+        raise errors.refused(draft.refusal)
     if not (draft.text.strip() or (draft.calls if is_held else is_refused or draft.is_cut)):
-        raise faults.empty(draft.is_cut)
+        raise errors.empty(draft.is_cut)
 
 
-def as_it_came(draft: UpstreamResponse) -> Choice:
-    delta = Delta(draft.text, reasoning=draft.reasoning)
-    if draft.finish_reason:
-        delta.finish_reason = "length" if draft.is_cut else "stop"
-    return Choice(delta, [], draft.refusal, draft.finish_reason == "content_filter")
+def as_it_came(draft: UpstreamResponse) -> Delta:
+    delta = Delta(draft.text, finish_reason=draft.finish_reason, reasoning=draft.reasoning, refusal=draft.refusal)
+    return replace(delta, changes=[]) if draft.finish_reason else delta
 
 
 class ChoiceMaker:
-    def __init__(self, repairer: Repairer, wanted: Wanted, draft: UpstreamResponse) -> None:
+    def __init__(self, repairer: Repairer, request: UpstreamRequest, draft: UpstreamResponse) -> None:
         self._repairer = repairer
-        self._wanted = wanted
+        self._request = request
+        self._content = request.conversation.answer_constraint
         self._draft = draft
         self._choice = as_it_came(draft)
 
-    async def make(self) -> Choice:
-        draft, tool_config, delta = self._draft, self._wanted.tool_config, self._choice.delta
-        if draft.is_cut and not self._wanted.finishes_cut:
+    async def make(self) -> Delta:
+        draft, tool_config, delta = self._draft, self._request.conversation.tool_config, self._choice
+        if draft.is_cut and not self._request.finishes_cut:
             customs = {tool.name for tool in tool_config.tools if tool.is_custom} if tool_config else set()
             self._set_calls(
                 [(call, call.name, call.name in customs, call.input) for call in draft.calls if tool_config]
             )
         elif tool_config and (calls := await self._calls(tool_config)):
             await self._repair_calls(calls)
-            if self._wanted.content and delta.text.strip():
+            if self._content and delta.text.strip():
                 self._note([Change("stripped", was=delta.text)])
-            delta.text = "" if self._wanted.content else delta.text
+            delta.text = "" if self._content else delta.text
             delta.finish_reason, delta.closed_early = "tool_calls", delta.closed_early or draft.is_cut
         else:
             if not tool_config:
                 self._note([Change("removed", was=_as_text(call)) for call in draft.calls])
-            if self._wanted.content:
-                await self._repair_content(self._wanted.content)
+            if self._content:
+                await self._repair_content(self._content)
         return self._choice
 
     async def _repair_content(self, content: Constraint) -> None:
-        draft, delta = self._draft, self._choice.delta
+        draft, delta = self._draft, self._choice
         text = draft.text if draft.text.strip() else draft.calls[0].input
         repaired = await self._repair(content, text, draft.is_cut, may_refuse=True)
         self._note(repaired.changes)
@@ -92,7 +73,7 @@ class ChoiceMaker:
             written = await self._repairer.calls_in(draft.text, draft.is_cut) or [("", draft.text)]
             calls = [UpstreamCall(None, name, arguments) for name, arguments in written]
             self._note([Change("converted", was=draft.text)])
-            self._choice.delta.text = ""
+            self._choice.text = ""
         known = [(call, tool) for call in calls if (tool := _tool_named(call.name, tool_config))]
         if calls and not known and (tool_config.required or not draft.text.strip()):
             known = [(calls[0], await self._chosen_tool(calls[0], tool_config))]
@@ -131,15 +112,15 @@ class ChoiceMaker:
         for number, (call, name, is_custom, text) in enumerate(calls):
             used.add(call_id := call.id if call.id and call.id not in used else f"call_{uuid.uuid4().hex[:24]}")
             pieces.append(CallPiece(Call(number, call_id, name, is_custom), text, is_first=True, is_last=True))
-        self._choice.delta.calls = pieces
+        self._choice.calls = pieces
 
     async def _repair(self, constraint: Constraint, text: str, is_cut: bool, may_refuse: bool) -> Repaired:
-        repaired = await self._repairer.repair(self._wanted.setting, constraint, text, is_cut, may_refuse)
-        self._choice.delta.closed_early |= repaired.closed_early
+        repaired = await self._repairer.repair(self._request, constraint, text, is_cut, may_refuse)
+        self._choice.closed_early |= repaired.closed_early
         return repaired
 
     def _note(self, changes: list[Change], **place: int) -> None:
-        self._choice.changes += [{**place, **change.as_json()} for change in changes]
+        self._choice.changes = [*(self._choice.changes or ()), *({**place, **change.as_json()} for change in changes)]
 
 
 def _tool_named(name: str, tool_config: ToolConfig) -> Tool | None:

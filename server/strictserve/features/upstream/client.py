@@ -13,8 +13,8 @@ from prometheus_client import Counter
 from pydantic_core import from_json
 
 from strictserve.core.upstream_target import UpstreamTarget
-from strictserve.features.upstream import errors as faults
-from strictserve.features.upstream.errors import Fault
+from strictserve.features.upstream import errors
+from strictserve.features.upstream.errors import UpstreamError
 from strictserve.features.upstream.secrecy import Redactor
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Client:
         async def attempt() -> tuple[T, AsyncGenerator[T]]:
             events = self._events(request, read)
             if (first := await anext(events, None)) is None:
-                raise faults.empty(is_cut=False)
+                raise errors.empty(is_cut=False)
             return first, events
 
         first, events = await self._retried(attempt)
@@ -85,11 +85,11 @@ class Client:
                 with _recorded():
                     async with self._in_time(deadline):
                         return await attempt()
-            except Fault as fault:
+            except UpstreamError as problem:
                 backoff = self._first_wait_seconds * 2 ** (number - 1) * random.uniform(0.75, 1.25)
-                wait = backoff if fault.retry_after is None else fault.retry_after
-                if not fault.passes or number == ATTEMPTS or wait > min(_LONGEST_WAIT_SECONDS, deadline - now()):
-                    raise fault.after(number) from None
+                wait = backoff if problem.retry_after is None else problem.retry_after
+                if not problem.passes or number == ATTEMPTS or wait > min(_LONGEST_WAIT_SECONDS, deadline - now()):
+                    raise problem.after(number) from None
             await asyncio.sleep(wait)
         raise AssertionError
 
@@ -99,7 +99,7 @@ class Client:
             async with asyncio.timeout_at(deadline) if deadline else asyncio.timeout(self._target.seconds):
                 yield
         except TimeoutError:
-            raise faults.timed_out(self._target.seconds) from None
+            raise errors.timed_out(self._target.seconds) from None
 
     @asynccontextmanager
     async def _post(self, request: Json) -> AsyncIterator[httpx.Response]:
@@ -107,13 +107,13 @@ class Client:
         try:
             async with self._http.stream("POST", self._target.url, json=request) as response:
                 if response.status_code != 200:
-                    raise faults.from_status(response.status_code, response.headers, await self._error(response))
+                    raise errors.from_status(response.status_code, response.headers, await self._error(response))
                 yield response
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             message = f"The upstream could not be reached ({type(error).__name__})."
-            raise Fault(message, "upstream_unreachable", passes=True) from None
+            raise UpstreamError(message, "upstream_unreachable", passes=True) from None
         except httpx.HTTPError as error:
-            raise faults.broken(f"the connection failed ({type(error).__name__})") from None
+            raise errors.broken(f"the connection failed ({type(error).__name__})") from None
 
     async def _events(self, request: Json, read: Callable[[Any], T]) -> AsyncGenerator[T]:
         async with self._post(request) as response:
@@ -124,7 +124,7 @@ class Client:
             async for chunk in response.aiter_raw():
                 *lines, unread = (unread + chunk).split(b"\n")
                 if len(unread) > MAX_REPLY_BYTES or response.num_bytes_downloaded > _MAX_STREAM_BYTES:
-                    raise faults.too_large(MAX_REPLY_BYTES if len(unread) > MAX_REPLY_BYTES else _MAX_STREAM_BYTES)
+                    raise errors.too_large(MAX_REPLY_BYTES if len(unread) > MAX_REPLY_BYTES else _MAX_STREAM_BYTES)
                 for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
                     if data == b"[DONE]":
                         return
@@ -133,19 +133,19 @@ class Client:
 
     def _reply(self, body: bytes) -> Any:
         if not body.strip():
-            raise faults.empty(is_cut=False)
+            raise errors.empty(is_cut=False)
         try:
             reply = from_json(body.removeprefix(b"\xef\xbb\xbf"))
         except ValueError:
-            raise faults.broken("it is not JSON") from None
+            raise errors.broken("it is not JSON") from None
         if isinstance(reply, dict) and reply.get("error"):
-            raise faults.from_status(200, {}, self.redactor.error(reply))
+            raise errors.from_status(200, {}, self.redactor.error(reply))
         return reply
 
     async def _error(self, response: httpx.Response) -> Any:
         try:
             return self.redactor.error(from_json(await _body(response, _MAX_ERROR_BYTES)))
-        except (Fault, ValueError, httpx.HTTPError):
+        except (UpstreamError, ValueError, httpx.HTTPError):
             return None
 
 
@@ -153,9 +153,9 @@ class Client:
 def _recorded() -> Iterator[None]:
     try:
         yield
-    except Fault as fault:
-        _failures.labels(fault.code).inc()
-        logger.warning("An attempt at the upstream failed: %s", fault.code)
+    except UpstreamError as problem:
+        _failures.labels(problem.code).inc()
+        logger.warning("An attempt at the upstream failed: %s", problem.code)
         raise
 
 
@@ -164,5 +164,5 @@ async def _body(response: httpx.Response, most_bytes: int) -> bytes:
     async for chunk in response.aiter_raw():
         body += chunk
         if len(body) > most_bytes:
-            raise faults.too_large(most_bytes)
+            raise errors.too_large(most_bytes)
     return bytes(body)

@@ -15,7 +15,7 @@ _LONGEST_RETRY_AFTER = 3600
 _FINAL = {"x-should-retry": "false"}
 
 
-class Fault(ApiError):
+class UpstreamError(ApiError):
     def __init__(
         self, message: str, code: str, status: int = 502, *, passes: bool = False, retry_after: float | None = None
     ) -> None:
@@ -25,58 +25,60 @@ class Fault(ApiError):
         self.passes = passes
         self.retry_after = retry_after
 
-    def after(self, attempts: int) -> "Fault":
+    def after(self, attempts: int) -> "UpstreamError":
         if attempts > 1:
             self.args = (f"{self} It was tried {attempts} times.",)
         return self
 
 
-def broken(cause: str) -> Fault:
-    return Fault(f"The upstream's reply is broken: {cause}.", "upstream_bad_reply", passes=True)
+def broken(cause: str) -> UpstreamError:
+    return UpstreamError(f"The upstream's reply is broken: {cause}.", "upstream_bad_reply", passes=True)
 
 
-def empty(is_cut: bool) -> Fault:
+def empty(is_cut: bool) -> UpstreamError:
     if is_cut:
         message = "The upstream model reached its token limit before it began to answer. Raise the limit."
-        return Fault(message, "upstream_empty_reply")
-    return Fault("The upstream's reply is empty.", "upstream_empty_reply", passes=True)
+        return UpstreamError(message, "upstream_empty_reply")
+    return UpstreamError("The upstream's reply is empty.", "upstream_empty_reply", passes=True)
 
 
-def too_large(most_bytes: int) -> Fault:
-    return Fault(f"The upstream's reply is larger than {most_bytes >> 20} MiB.", "upstream_reply_too_large")
+def too_large(most_bytes: int) -> UpstreamError:
+    return UpstreamError(f"The upstream's reply is larger than {most_bytes >> 20} MiB.", "upstream_reply_too_large")
 
 
-def timed_out(seconds: float) -> Fault:
-    return Fault(f"The upstream timed out: it did not answer within {seconds:g} s.", "upstream_timeout", 504)
+def timed_out(seconds: float) -> UpstreamError:
+    return UpstreamError(f"The upstream timed out: it did not answer within {seconds:g} s.", "upstream_timeout", 504)
 
 
-def refused(text: str | None) -> Fault:
+def refused(text: str | None) -> UpstreamError:
     """With no text, it was the content filter."""
     cause = (
         f"The upstream model refused to answer: {_quote(text)}" if text else "The upstream's content filter stopped it."
     )
-    return Fault(cause, "upstream_refusal", 400)
+    return UpstreamError(cause, "upstream_refusal", 400)
 
 
-def from_status(status: int, headers: Mapping[str, str], error: Any) -> Fault:
+def from_status(status: int, headers: Mapping[str, str], error: Any) -> UpstreamError:
     """`error` is the reply's JSON, with the key taken out."""
     fields = error.get("error", error) if isinstance(error, dict) else None
     text = fields.get("message", fields.get("detail")) if isinstance(fields, dict) else fields
     code = fields.get("code") if isinstance(fields, dict) else None
     said = f"The upstream answered {status}" + (f": {_quote(text)}" if text and isinstance(text, str) else ".")
     if status in (401, 403):  # Its message is left out, since it may quote a part of the key.
-        return Fault(f"The upstream answered {status}: it does not accept this server's key.", "upstream_unauthorized")
+        return UpstreamError(
+            f"The upstream answered {status}: it does not accept this server's key.", "upstream_unauthorized"
+        )
     if 300 <= status < 400:
-        return Fault(f"The upstream answered {status}, and redirects are not followed.", "upstream_error")
+        return UpstreamError(f"The upstream answered {status}, and redirects are not followed.", "upstream_error")
     if status == 429:
         passes = code != "insufficient_quota"
-        return Fault(said, "upstream_rate_limited", 429, passes=passes, retry_after=_retry_after(headers))
+        return UpstreamError(said, "upstream_rate_limited", 429, passes=passes, retry_after=_retry_after(headers))
     if code in ("content_filter", "content_policy_violation"):
         return refused(None)
     if status in (400, 413, 422):
-        return Fault(said, code if code == "context_length_exceeded" else "upstream_rejected_request", 400)
+        return UpstreamError(said, code if code == "context_length_exceeded" else "upstream_rejected_request", 400)
     passes = status >= 500 or status in (200, 408, 409)
-    return Fault(said, "upstream_error", passes=passes, retry_after=_retry_after(headers))
+    return UpstreamError(said, "upstream_error", passes=passes, retry_after=_retry_after(headers))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,10 +1,11 @@
 """The request that the upstream gets: OpenAI's own fields only, with the constraint in the prompt."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
-from strictserve.api.protocol import ChatCompletionRequest
 from strictserve.chat import instructions
+from strictserve.chat.renderer import Conversation
 from strictserve.chat.tools.config import Tool, ToolConfig
 from strictserve.core.constraints import ANY_OBJECT, Constraint
 
@@ -12,6 +13,7 @@ Json = dict[str, Any]
 
 # Not store, metadata or service_tier: those are about the operator's account, and not for a caller to set.
 _PASSED_ON = {
+    "model",
     "max_tokens",
     "max_completion_tokens",
     "temperature",
@@ -30,24 +32,35 @@ _PASSED_ON = {
 }
 
 
-def upstream_request(
-    body: ChatCompletionRequest, messages: list[Json], content: Constraint | None, tool_config: ToolConfig | None
-) -> Json:
-    """`messages` are as a chat template takes them."""
-    request = body.model_dump(include=_PASSED_ON, exclude_none=True)
-    if content:
-        request.pop("stop", None)  # As locally, nothing but the constraint ends such an answer.
-    if body.n > 1:
-        request["n"] = body.n
-    if tool_config:
-        request |= _tools(tool_config, body.parallel_tool_calls)
+@dataclass(frozen=True)
+class UpstreamRequest:
+    conversation: Conversation
+    fields: Json
+    """The caller's own, without nulls."""
+    n: int
+    max_tokens: int | None
+    finishes_cut: bool
 
-    messages = [_message(message) for message in messages]
-    if body.schema_in_prompt and (demand := _demands(content, tool_config)):
-        if messages[0]["role"] == "system":
-            demand += f"\n\n{messages.pop(0)['content']}"
-        messages.insert(0, {"role": "system", "content": demand})
-    return {"model": body.model, "messages": messages, **request}
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.conversation.content or self.conversation.tool_config)
+
+    def body(self) -> Json:
+        content, tools = self.conversation.answer_constraint, self.conversation.tool_config
+        body = {name: value for name, value in self.fields.items() if name in _PASSED_ON}
+        if content:
+            body.pop("stop", None)  # As locally, nothing but the constraint ends such an answer.
+        if self.n > 1:
+            body["n"] = self.n
+        if tools:
+            body |= _tools(tools, self.fields.get("parallel_tool_calls"))
+
+        messages = [_message(message) for message in self.conversation.messages]
+        if self.conversation.schema_in_prompt != "none" and (demand := _demands(content, tools)):
+            if messages[0]["role"] == "system":
+                demand += f"\n\n{messages.pop(0)['content']}"
+            messages.insert(0, {"role": "system", "content": demand})
+        return {"messages": messages, **body}
 
 
 def demand_for(constraint: Constraint, quote: instructions.Quote) -> str:

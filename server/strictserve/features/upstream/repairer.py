@@ -3,23 +3,23 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from strictserve.chat.renderer import Renderer
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.tasks import all_or_none
-from strictserve.features.upstream import errors as faults
+from strictserve.features.upstream import errors
+from strictserve.features.upstream.outgoing import UpstreamRequest
 from strictserve.features.upstream.repair.changes import Change
 from strictserve.features.upstream.repair.outcomes import NoRoom, Repair, Task
 from strictserve.features.upstream.repair.prose import Refusal
 from strictserve.features.upstream.repair.worker import RepairWorker
-from strictserve.features.upstream.writer import Setting, Writer, Written
+from strictserve.features.upstream.writer import Writer, Written
+from strictserve.serving.generator import Generator
 from strictserve.serving.grammar_service import COMPILE_CAPS
 from strictserve.workers.pool import Overrun, WorkerLost, WorkerPool
 from strictserve_grammar import ConstraintError
-
-if TYPE_CHECKING:
-    from strictserve.serving.generator import Service
 
 _TASKS_AT_ONCE = 8
 
@@ -34,32 +34,32 @@ class Repaired:
 
 
 class Repairer:
-    def __init__(self, service: "Service") -> None:
-        self._last_check = service.last_check
-        self._writer = Writer(service)
-        self._pool = WorkerPool(RepairWorker, (service.engine.vocabulary,), COMPILE_CAPS)
+    def __init__(self, generator: Generator, renderer: Renderer) -> None:
+        self._validator = generator.validator
+        self._writer = Writer(generator.engine, renderer)
+        self._pool = WorkerPool(RepairWorker, (generator.engine.vocabulary,), COMPILE_CAPS)
 
     async def repair(
-        self, setting: Setting, constraint: Constraint, draft: str, is_cut: bool, may_refuse: bool
+        self, request: UpstreamRequest, constraint: Constraint, draft: str, is_cut: bool, may_refuse: bool
     ) -> Repaired:
         """`may_refuse` says that the draft is a message, whose words may be a refusal."""
-        fault, slots = await self._call("check", constraint.schema, draft, constraint.kind)
-        if fault is None:
+        problem, slots = await self._call("check", constraint.schema, draft, constraint.kind)
+        if problem is None:
             return Repaired(draft, slots=slots)
 
-        arguments = (constraint.kind, constraint.schema, draft, is_cut, self._writer.room(setting), may_refuse)
+        arguments = (constraint.kind, constraint.schema, draft, is_cut, self._writer.room(request), may_refuse)
         try:
             if constraint.kind == "json_schema":
                 with suppress(ConstraintError, NoRoom):  # The wary repair below asks for less.
-                    repaired = await self._carry_out(setting, constraint, draft, await self._call("repair", *arguments))
+                    repaired = await self._carry_out(request, constraint, draft, await self._call("repair", *arguments))
                     if (await self._call("check", constraint.schema, repaired.text, constraint.kind))[0] is None:
                         return repaired
-            repaired = await self._carry_out(setting, constraint, draft, await self._call("repair", *arguments, True))
+            repaired = await self._carry_out(request, constraint, draft, await self._call("repair", *arguments, True))
         except NoRoom as lack:
             raise _not_repaired(f"the local model's context has no room for the {lack} tokens that it takes") from None
         except ConstraintError as error:
             raise _not_repaired(str(error).rstrip(".")) from None
-        slots = await self._last_check.require_valid(constraint, repaired.text)
+        slots = await self._validator.require_valid(constraint, repaired.text)
         return Repaired(repaired.text, repaired.changes, repaired.closed_early, slots)
 
     async def calls_in(self, text: str, is_cut: bool) -> list[tuple[str, str]]:
@@ -69,14 +69,16 @@ class Repairer:
     async def close(self) -> None:
         await self._pool.close()
 
-    async def _carry_out(self, setting: Setting, constraint: Constraint, draft: str, repair: Repair) -> Repaired:
+    async def _carry_out(
+        self, request: UpstreamRequest, constraint: Constraint, draft: str, repair: Repair
+    ) -> Repaired:
         if repair.answer is not None:
             return Repaired(repair.answer, repair.changes)
         lanes = asyncio.Semaphore(_TASKS_AT_ONCE)
 
         async def write(task: Task) -> Written:
             async with lanes:
-                return await self._writer.write(setting, constraint, draft, task)
+                return await self._writer.write(request, constraint, draft, task)
 
         written = await all_or_none(map(write, repair.tasks))
         texts = [each.text for each in written]
@@ -87,7 +89,7 @@ class Repairer:
         try:
             return await self._pool.call(*arguments)
         except Refusal as refusal:
-            raise faults.refused(str(refusal)) from None
+            raise errors.refused(str(refusal)) from None
         except Overrun as overrun:
             raise _not_repaired(f"that {overrun}") from None
         except RecursionError:
@@ -97,4 +99,4 @@ class Repairer:
 
 
 def _not_repaired(cause: str) -> ApiError:
-    return faults.Fault(f"The upstream's draft could not be repaired: {cause}.", "repair_failed")
+    return errors.UpstreamError(f"The upstream's draft could not be repaired: {cause}.", "repair_failed")

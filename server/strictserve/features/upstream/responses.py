@@ -1,13 +1,14 @@
 """Reads the upstream's replies. Only the fields named here are ever passed on."""
 
 import json
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from strictserve.api.protocol import MAX_CHOICES
-from strictserve.features.upstream import errors as faults
+from strictserve.core.generation import FinishReason, Usage
+from strictserve.core.limits import MAX_CHOICES
+from strictserve.features.upstream import errors
 from strictserve.features.upstream.secrecy import Redactor
 
 _MAX_CALLS = 128
@@ -69,40 +70,12 @@ class UpstreamResponse:
     reasoning: str
     refusal: str
     calls: list[UpstreamCall]
-    finish_reason: str | None
-    """One of stop, length and content_filter. None in a piece that is not the last."""
+    finish_reason: FinishReason | None
+    """Never tool_calls. None in a piece that is not the last."""
 
     @property
     def is_cut(self) -> bool:
         return self.finish_reason == "length"
-
-
-@dataclass
-class Usage:
-    counts: dict[str, int] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, usage: Any) -> Self:
-        fields = dict(usage) if isinstance(usage, dict) else {}
-        for name in ("prompt_tokens_details", "completion_tokens_details"):
-            fields |= fields[name] if isinstance(fields.get(name), dict) else {}
-        names = ("prompt_tokens", "completion_tokens", "cached_tokens", "reasoning_tokens")
-        return cls(
-            {name: fields[name] for name in names if type(fields.get(name)) is int and 0 <= fields[name] < 2**53}
-        )
-
-    def add(self, other: "Usage") -> None:
-        self.counts |= {name: self.counts.get(name, 0) + count for name, count in other.counts.items()}
-
-    def as_json(self) -> dict[str, Any]:
-        prompt, completion = self.counts.get("prompt_tokens", 0), self.counts.get("completion_tokens", 0)
-        return {
-            "prompt_tokens": prompt,
-            "completion_tokens": completion,
-            "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": self.counts.get("cached_tokens", 0)},
-            "completion_tokens_details": {"reasoning_tokens": self.counts.get("reasoning_tokens", 0)},
-        }
 
 
 def read_responses(reply: Any, redactor: Redactor) -> tuple[list[UpstreamResponse], Usage]:
@@ -111,27 +84,38 @@ def read_responses(reply: Any, redactor: Redactor) -> tuple[list[UpstreamRespons
         parsed = _Reply.model_validate(reply)
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"][:4]))
-        raise faults.broken(f"it is no chat completion ({place or 'not an object'})") from None
-    return [_draft(number, each, redactor) for number, each in enumerate(parsed.choices)], Usage.read(parsed.usage)
+        raise errors.broken(f"it is no chat completion ({place or 'not an object'})") from None
+    return [_draft(number, each, redactor) for number, each in enumerate(parsed.choices)], _usage(parsed.usage)
+
+
+def _usage(usage: Any) -> Usage:
+    counts = dict(usage) if isinstance(usage, dict) else {}
+    for name in ("prompt_tokens_details", "completion_tokens_details"):
+        counts |= counts[name] if isinstance(counts.get(name), dict) else {}
+    names = ("prompt_tokens", "completion_tokens", "cached_tokens", "reasoning_tokens")
+    return Usage(
+        **{name: counts[name] for name in names if type(counts.get(name)) is int and 0 <= counts[name] < 2**53}
+    )
 
 
 def _draft(number: int, choice: _Choice, redactor: Redactor) -> UpstreamResponse:
     reason, message = choice.finish_reason, choice.message or choice.delta or _Message()
     if reason in ("error", "abort"):
-        raise faults.broken(f"its finish_reason is {reason}")
+        raise errors.broken(f"its finish_reason is {reason}")
     parts = message.content if isinstance(message.content, list) else [_Part(text=message.content)]
     thought = message.reasoning_content or message.reasoning
+    finish_reason: FinishReason | None = None
     if reason in ("content_filter", "refusal"):
-        reason = "content_filter"
+        finish_reason = "content_filter"
     elif reason or choice.message:
-        reason = "length" if reason in _CUT else "stop"
+        finish_reason = "length" if reason in _CUT else "stop"
     return UpstreamResponse(
         index=number if choice.index is None else choice.index,
         text=redactor.text("".join(part.text or "" for part in parts if part.type.endswith("text"))),
         reasoning=redactor.text(thought) if isinstance(thought, str) else "",
         refusal=redactor.text(message.refusal or "".join(part.refusal or "" for part in parts)),
         calls=[_call(call, redactor) for call in message.tool_calls or ()],
-        finish_reason=reason or None,
+        finish_reason=finish_reason,
     )
 
 

@@ -1,118 +1,111 @@
 """The way of a chat request that names the upstream model."""
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prometheus_client import Counter
 
-from strictserve.api.protocol import ChatCompletionRequest, unsupported
-from strictserve.chat.tools.config import read_tool_config
-from strictserve.core.constraints import read_constraint
+from strictserve.chat.renderer import Renderer
+from strictserve.core.generation import Delta, Outputs, Usage
 from strictserve.core.tasks import all_or_none
 from strictserve.core.upstream_target import UpstreamTarget
-from strictserve.features.upstream import errors as faults
-from strictserve.features.upstream.choices import Choice, ChoiceMaker, Wanted, as_it_came, require_substance
+from strictserve.features.upstream import errors
+from strictserve.features.upstream.choices import ChoiceMaker, as_it_came, require_substance
 from strictserve.features.upstream.client import Client, Json
-from strictserve.features.upstream.outgoing import upstream_request
+from strictserve.features.upstream.outgoing import UpstreamRequest
 from strictserve.features.upstream.repairer import Repairer
-from strictserve.features.upstream.responses import UpstreamResponse, Usage, read_responses
-from strictserve.features.upstream.writer import Setting
-
-if TYPE_CHECKING:
-    from strictserve.serving.generator import Service
-
-Pieces = AsyncGenerator[tuple[int, Choice]]
+from strictserve.features.upstream.responses import UpstreamResponse, read_responses
+from strictserve.serving.generator import Generator
 
 _choices = Counter("strictserve_upstream_choices", "Choices of the upstream's that were held to a constraint.")
 _repaired = Counter("strictserve_upstream_repaired", "Those of them that were repaired.")
 
 
 class Upstream:
-    def __init__(self, service: "Service", target: UpstreamTarget) -> None:
+    def __init__(self, generator: Generator, renderer: Renderer, target: UpstreamTarget) -> None:
         self.model = target.model
-        self._grammars = service.grammars
+        self._grammars = generator.grammars
         self._client = Client(target)
-        self._repairer = Repairer(service)
+        self._repairer = Repairer(generator, renderer)
 
-    async def answer(self, body: ChatCompletionRequest, usage: Usage) -> Pieces:
-        """Each choice's index and next piece. `usage` is complete once they are."""
-        wanted = await self._admit(body)
-        request = upstream_request(body, wanted.setting.messages, wanted.content, wanted.tool_config)
-        if body.stream and body.n == 1 and not (wanted.content or wanted.tool_config):
-            options = {"stream_options": {"include_usage": True}} if body.stream_options.include_usage else {}
-            return self._relayed({**request, "stream": True, **options}, usage)
-        return self._checked(request, wanted, body.n, usage)
+    def generate(self, request: UpstreamRequest, stream: bool, include_usage: bool) -> Outputs:
+        if stream and request.n == 1 and not request.is_constrained:
+            options = {"stream_options": {"include_usage": True}} if include_usage else {}
+            return self._relayed({**request.body(), "stream": True, **options})
+        return self._checked(request)
 
     async def close(self) -> None:
         await self._client.close()
         await self._repairer.close()
 
-    async def _admit(self, body: ChatCompletionRequest) -> Wanted:
-        """What we could not enforce is refused before the upstream is paid."""
-        for param in ("score_fields", "logprobs"):
-            if getattr(body, param):
-                raise unsupported(param, f"{param} with the upstream model, whose logits it cannot reach")
-        body.refuse_unsupported()
-        messages = [message.for_template(f"messages[{index}]") for index, message in enumerate(body.messages)]
-        content = read_constraint(body.constraint_fields())
-        tool_config = read_tool_config(body.tools, body.tool_choice, body.parallel_tool_calls)
-        content = None if tool_config and tool_config.required else content
-        for constraint in (content, *(tool.input for tool in (tool_config.callable if tool_config else ()))):
+    async def _checked(self, request: UpstreamRequest) -> Outputs:
+        # What we could not enforce is refused before the upstream is paid.
+        tools = request.conversation.tool_config
+        for constraint in (
+            request.conversation.answer_constraint,
+            *(tool.input for tool in (tools.callable if tools else ())),
+        ):
             if constraint:
                 await self._grammars.compile(constraint)
-        setting = Setting(messages, body.token_limit(), body.cache_salt)
-        return Wanted(content, tool_config, setting, finishes_cut=body.close_on_limit is not False)
 
-    async def _checked(self, request: Json, wanted: Wanted, n: int, usage: Usage) -> Pieces:
-        drafts = await self._drafts(request, wanted, usage)
+        body, spent = request.body(), list[Usage]()
+        drafts = await self._drafts(body, request, spent)
         # Many APIs give one choice whatever n says.
-        single = {name: value for name, value in request.items() if name != "n"}
-        seeds = [{"seed": single["seed"] ^ number} if "seed" in single else {} for number in range(len(drafts), n)]
-        for more in await all_or_none(self._drafts(single | seed, wanted, usage) for seed in seeds):
+        single = {name: value for name, value in body.items() if name != "n"}
+        seeds = [{"seed": body["seed"] ^ number} if "seed" in body else {} for number in range(len(drafts), request.n)]
+        for more in await all_or_none(self._drafts(single | seed, request, spent) for seed in seeds):
             drafts += more
-        for piece in enumerate(await all_or_none(self._choice(draft, wanted) for draft in drafts)):
-            yield piece
+        choices = await all_or_none(self._choice(draft, request) for draft in drafts)
+        choices[0].usage = sum(spent, Usage())
+        for output in enumerate(choices):
+            yield output
 
-    async def _drafts(self, request: Json, wanted: Wanted, usage: Usage) -> list[UpstreamResponse]:
+    async def _drafts(self, body: Json, request: UpstreamRequest, spent: list[Usage]) -> list[UpstreamResponse]:
+        """Adds each attempt's usage to `spent`."""
+
         def read(reply: Any) -> list[UpstreamResponse]:
-            drafts, spent = read_responses(reply, self._client.redactor)
-            usage.add(spent)
-            drafts = sorted(drafts, key=lambda draft: draft.index)[: request.get("n", 1)]
+            drafts, usage = read_responses(reply, self._client.redactor)
+            spent.append(usage)
+            drafts = sorted(drafts, key=lambda draft: draft.index)[: body.get("n", 1)]
             if not drafts:
-                raise faults.empty(is_cut=False)
+                raise errors.empty(is_cut=False)
             for draft in drafts:
-                require_substance(draft, wanted)
+                require_substance(draft, request.is_constrained)
             return [replace(draft, finish_reason=draft.finish_reason or "stop") for draft in drafts]
 
-        return await self._client.complete(request, read)
+        return await self._client.complete(body, read)
 
-    async def _choice(self, draft: UpstreamResponse, wanted: Wanted) -> Choice:
-        choice = await ChoiceMaker(self._repairer, wanted, draft).make()
-        if wanted.content or wanted.tool_config:
+    async def _choice(self, draft: UpstreamResponse, request: UpstreamRequest) -> Delta:
+        choice = await ChoiceMaker(self._repairer, request, draft).make()
+        if request.is_constrained:
             _choices.inc()
             _repaired.inc(bool(choice.changes))
         return choice
 
-    async def _relayed(self, request: Json, usage: Usage) -> Pieces:
-        """A free answer, piece by piece as it comes."""
+    async def _relayed(self, body: Json) -> Outputs:
+        """A free answer, delta by delta as it comes. The last waits for the usage, which follows it."""
         redactor, held = self._client.redactor, defaultdict[str, str](str)
-        has_begun = has_ended = False
-        async with aclosing(self._client.stream(request, partial(read_responses, redactor=redactor))) as events:
+        has_begun, last, usage = False, None, Usage()
+        async with aclosing(self._client.stream(body, partial(read_responses, redactor=redactor))) as events:
             async for drafts, spent in events:
-                usage.counts |= spent.counts
-                for draft in () if has_ended else drafts[:1]:
+                usage = Usage(*map(max, astuple(usage), astuple(spent)))
+                for draft in () if last else drafts[:1]:
                     has_ended, safe = draft.finish_reason is not None, {}
                     for part in ("text", "reasoning", "refusal"):
                         safe[part], held[part] = redactor.so_far(held[part] + getattr(draft, part), has_ended)
                     has_begun = has_begun or any(safe.values())
                     if not has_begun and draft.finish_reason == "stop":
-                        raise faults.empty(is_cut=False)
-                    if has_ended or any(safe.values()):
-                        piece = replace(draft, text=safe["text"], reasoning=safe["reasoning"], refusal=safe["refusal"])
-                        yield 0, as_it_came(piece)
-        if not has_ended:
-            raise faults.broken("its stream stopped before the answer's end")
+                        raise errors.empty(is_cut=False)
+                    delta = as_it_came(
+                        replace(draft, text=safe["text"], reasoning=safe["reasoning"], refusal=safe["refusal"])
+                    )
+                    if has_ended:
+                        last = delta
+                    elif any(safe.values()):
+                        yield 0, delta
+        if last is None:
+            raise errors.broken("its stream stopped before the answer's end")
+        yield 0, replace(last, usage=usage)

@@ -155,3 +155,13 @@ def test_paths_that_are_equal_or_start_one_another_still_sum_to_one():
     assert [(fork.prefix, list(fork.ways)) for fork in trie.forks] == [((5,), [6, 8]), ((5, 6), [0, 7])]
     logprobs = trie.logprobs([[0, math.log(4)], [math.log(3), 0]])
     assert list(map(math.exp, logprobs)) == pytest.approx([0.15, 0.05, 0.4, 0.4])
+
+
+@pytest.mark.parametrize(
+    ("reference", "name"), [("#/$defs/size", {}), ("#size", {"$anchor": "size"}), ("urn:size", {"$id": "urn:size"})]
+)
+def test_an_enum_of_objects_is_one_field_however_it_is_referred_to(planner, reference, name):
+    sizes = [{"w": 1, "h": 2}, {"w": 2, "h": 1}]
+    schema = closed(size={"$ref": reference}) | {"$defs": {"size": {"enum": sizes, **name}}}
+    (field,) = planner.fields(json.dumps(schema))
+    assert (field.pointer, [json.loads(each) for each in field.candidates]) == ("/size", sizes)

@@ -9,7 +9,7 @@ from strictserve.core.errors import StartError
 from strictserve.core.upstream_target import KEY_VARIABLE, UpstreamTarget, read_target
 from strictserve.features.upstream import client as client_module
 from strictserve.features.upstream.client import ATTEMPTS, MAX_REPLY_BYTES, Client
-from strictserve.features.upstream.errors import Fault
+from strictserve.features.upstream.errors import UpstreamError
 from strictserve.features.upstream.responses import read_responses
 from strictserve.features.upstream.secrecy import Redactor
 from tests.support.mock_upstream import KEY, Reply, completion, mock_upstream
@@ -66,7 +66,7 @@ def failing(status, code=None, **headers):
 def test_faults_are_named_and_retried_within_bounds(mock, caplog, reply, status, code, attempts):
     caplog.set_level(logging.INFO)
     script = mock.script(reply)
-    with pytest.raises(Fault) as caught:
+    with pytest.raises(UpstreamError) as caught:
         fetch(mock, script)
     assert (caught.value.status, caught.value.code, len(script.requests)) == (status, code, attempts)
     assert code in caplog.text
@@ -87,7 +87,7 @@ def test_retry_after_is_heeded_within_bounds(mock, monkeypatch):
     assert [wait for wait in waits if wait] == [7]
 
     script = mock.script(replies[2])
-    with pytest.raises(Fault) as caught:
+    with pytest.raises(UpstreamError) as caught:
         fetch(mock, script)
     assert (caught.value.headers, len(script.requests)) == ({"Retry-After": "90"}, 1)
 
@@ -96,7 +96,7 @@ def test_retry_after_is_heeded_within_bounds(mock, monkeypatch):
 def test_a_stalled_upstream_times_out_and_is_hung_up_on(mock, stream):
     event = b'data: {"choices": [{"delta": {"content": "a"}}]}\n\n'
     script = mock.script(Reply(event, headers={"content-type": "text/event-stream"}, stalls=True))
-    with pytest.raises(Fault) as caught:
+    with pytest.raises(UpstreamError) as caught:
         fetch(mock, script, seconds=1, stream=stream)
     assert (caught.value.status, caught.value.code) == (504, "upstream_timeout")
     assert script.hung_up.wait(30)
@@ -105,7 +105,7 @@ def test_a_stalled_upstream_times_out_and_is_hung_up_on(mock, stream):
 def test_an_upstream_that_has_gone():
     with mock_upstream() as gone:
         script = gone.script(completion("Hello"))
-    with pytest.raises(Fault, match=r"could not be reached.*tried 3 times"):
+    with pytest.raises(UpstreamError, match=r"could not be reached.*tried 3 times"):
         fetch(gone, script)
 
 

@@ -19,7 +19,7 @@ from strictserve.features.upstream.repair.fitting import Fitter
 from strictserve.features.upstream.repair.gaps import Gap, gaps_in
 from strictserve.features.upstream.repair.outcomes import NoRoom, Repair, Room, Task
 from strictserve.features.upstream.repair.values import Numeral, readable, spell
-from strictserve.validation.schemas import rejected_strings, schema_fault
+from strictserve.validation.schemas import rejected_strings, schema_problem
 from strictserve_grammar import Compiler, ConstraintError
 from strictserve_grammar.analysis import SchemaIR
 
@@ -79,11 +79,11 @@ def assemble(sketch: bytes, texts: list[str]) -> str:
 
 
 def _as_it_is(schema: str, text: str, found: Found) -> str | None:
-    if schema_fault(schema, part := text[found.start : found.end]) is None:
+    if schema_problem(schema, part := text[found.start : found.end]) is None:
         return part
     spelled = spell(found.value)
     is_sound = spelled == spell(readable(found.value)) and spelled == spelled.encode(errors="replace").decode()
-    return spelled if is_sound and schema_fault(schema, spelled) is None else None
+    return spelled if is_sound and schema_problem(schema, spelled) is None else None
 
 
 def _rejected(schema: str, text: str, is_cut: bool) -> set[str] | None:

@@ -1,11 +1,12 @@
-"""The three kinds of question: how each is put to the model, and how its probabilities are reported."""
+"""The three kinds of question in a decision: how each is put to the model, and how its probabilities are reported."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool, StrictStr, model_validator
 
-from strictserve.api.evidence import Content
+from strictserve.api.messages import Content, text_of
 from strictserve.api.protocol import ApiModel
+from strictserve.features.decisions import DecisionQuestion
 from strictserve.features.scoring.values import as_text
 
 _MAX_OPTIONS = 255
@@ -14,7 +15,7 @@ Option = tuple[str | bool, str | None]
 """A value that the model may answer with, and its description."""
 
 
-class Asking(ApiModel):
+class Question(ApiModel):
     instructions: Content
     name: str | None = None
 
@@ -27,13 +28,14 @@ class Asking(ApiModel):
     def candidates(self) -> tuple[str, ...]:
         return tuple(as_text(value) for value, _ in self.options())
 
-    def wording(self, instructions: str) -> str:
+    def asked(self, param: str) -> DecisionQuestion:
+        instructions = text_of(self.instructions, f"{param}.instructions")
         meanings = [f"{as_text(value)}: {description}" for value, description in self.options() if description]
         form = f'Answer in JSON of this form: {{"answer": {" or ".join(self.candidates())}}}'
-        return "\n".join([instructions, *meanings, form])
+        return DecisionQuestion("\n".join([instructions, *meanings, form]), self.candidates())
 
     @model_validator(mode="after")
-    def _options_differ(self) -> "Asking":
+    def _options_differ(self) -> "Question":
         seen: set[str] = set()
         for candidate in self.candidates():
             if candidate in seen:
@@ -42,7 +44,7 @@ class Asking(ApiModel):
         return self
 
 
-class Predicate(Asking):
+class Predicate(Question):
     type: Literal["predicate"]
 
     def options(self) -> list[Option]:
@@ -52,14 +54,14 @@ class Predicate(Asking):
         return {"probability": probabilities[0]}
 
 
-class Choosable(ApiModel):
+class ChoiceOption(ApiModel):
     value: StrictStr | StrictBool
     description: str | None = None
 
 
-class Choice(Asking):
+class Choice(Question):
     type: Literal["choice"]
-    choices: list[Choosable] = Field(min_length=2, max_length=_MAX_OPTIONS)
+    choices: list[ChoiceOption] = Field(min_length=2, max_length=_MAX_OPTIONS)
 
     def options(self) -> list[Option]:
         return [(choice.value, choice.description) for choice in self.choices]
@@ -75,7 +77,7 @@ class Level(ApiModel):
     description: str | None = None
 
 
-class Score(Asking):
+class Score(Question):
     type: Literal["score"]
     levels: list[Level] = Field(min_length=2, max_length=_MAX_OPTIONS)
 

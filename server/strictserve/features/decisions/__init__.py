@@ -1,1 +1,0 @@
-"""OpenAI's Decisions API, on the field scorer."""
