@@ -1,14 +1,14 @@
 """What the strictserve server needs beyond the top-level names. Not a stable API: it changes with the server."""
 
 from strictserve_grammar.base.bitmasks import Mask, allow, mask_words, unpack
-from strictserve_grammar.base.clock import working_seconds
+from strictserve_grammar.base.deadline import working_seconds
 from strictserve_grammar.base.errors import below
 from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS
 from strictserve_grammar.frontends.schema.limits import SCHEMA_BYTES
 from strictserve_grammar.frontends.schema.losses import losses, narrows_multiples, narrows_pattern
 from strictserve_grammar.frontends.schema.prune import prune, satisfiable
 from strictserve_grammar.frontends.schema.references import Location, References
-from strictserve_grammar.frontends.shell import policy_to_gbnf
+from strictserve_grammar.frontends.shell.lowering import policy_to_gbnf
 from strictserve_grammar.frontends.shell.policy import DEFAULT_ARGUMENT, FLAG
 from strictserve_grammar.grammar import Program
 from strictserve_grammar.ir.scalars import NumberSet, ScalarError, StringSet
@@ -17,39 +17,8 @@ from strictserve_grammar.ir.scalars.terms import ANYTHING, Kind, concat, literal
 from strictserve_grammar.ir.schema import ROOT, ArrayShape, Extra, Node, ObjectShape, Property, SchemaIR
 
 __all__ = [
-    "ANYTHING",
-    "DEFAULT_ARGUMENT",
-    "EXPECTATIONS",
-    "FLAG",
-    "ROOT",
-    "SCHEMA_BYTES",
-    "ArrayShape",
-    "Extra",
-    "Kind",
-    "Location",
-    "Mask",
-    "Node",
-    "NumberSet",
-    "ObjectShape",
-    "Program",
-    "Property",
-    "References",
-    "ScalarError",
-    "SchemaIR",
-    "StringSet",
-    "allow",
-    "below",
-    "concat",
-    "derive",
-    "literal",
-    "losses",
-    "mask_words",
-    "matches",
-    "narrows_multiples",
-    "narrows_pattern",
-    "policy_to_gbnf",
-    "prune",
-    "satisfiable",
-    "unpack",
-    "working_seconds",
-]
+    "ANYTHING", "DEFAULT_ARGUMENT", "EXPECTATIONS", "FLAG", "ROOT", "SCHEMA_BYTES", "ArrayShape", "Extra", "Kind",
+    "Location", "Mask", "Node", "NumberSet", "ObjectShape", "Program", "Property", "References", "ScalarError",
+    "SchemaIR", "StringSet", "allow", "below", "concat", "derive", "literal", "losses", "mask_words", "matches",
+    "narrows_multiples", "narrows_pattern", "policy_to_gbnf", "prune", "satisfiable", "unpack", "working_seconds",
+]  # fmt: skip

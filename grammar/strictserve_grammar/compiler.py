@@ -12,9 +12,9 @@ from strictserve_grammar.base.errors import ConstraintError, TextError
 from strictserve_grammar.cache import GrammarCache
 from strictserve_grammar.frontends.rules.reader import ConstraintReader
 from strictserve_grammar.frontends.schema import limits
-from strictserve_grammar.frontends.schema.abilities import Abilities
 from strictserve_grammar.frontends.schema.normalise import normalise
 from strictserve_grammar.frontends.schema.parse import parse
+from strictserve_grammar.frontends.schema.readers import Abilities
 from strictserve_grammar.grammar import Engines, Grammar, Program, RuleGrammar, RuleProgram, SchemaGrammar, embed
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.schema import SchemaIR

@@ -12,12 +12,10 @@ from strictserve_grammar.ir.scalars.terms import Term
 from strictserve_grammar.ir.schema import SchemaIR
 from strictserve_grammar.ir.symbols import MachineState, Rules, Symbol
 from strictserve_grammar.matchers.earley import states
-from strictserve_grammar.matchers.earley.embedded import Schema
 from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
 from strictserve_grammar.matchers.earley.matcher import EarleyMatcher, bounded_work
-from strictserve_grammar.matchers.earley.meters import Meters
 from strictserve_grammar.matchers.earley.network import link
-from strictserve_grammar.matchers.earley.position import Position, Setting
+from strictserve_grammar.matchers.earley.position import Meters, Position, Schema, Setting
 from strictserve_grammar.matchers.forcing import Forcing, Parser
 from strictserve_grammar.matchers.json.checks import JsonChecks
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
@@ -167,7 +165,7 @@ class RuleGrammar(Grammar):
             _ = self._engines.vocabulary.index.classes  # Built now, not within the time of some mask.
         position = Position.enter(self._setting, self._state, self._meters)
         plan = () if max_tokens is None else self._opening_plan
-        return EarleyMatcher(position, self._setting.mask_builder, self._engines.forcing, inputs, plan)
+        return EarleyMatcher(position, self._engines.forcing, inputs, plan)
 
 
 def _estimate_bytes(symbol: Symbol) -> int:
@@ -175,7 +173,6 @@ def _estimate_bytes(symbol: Symbol) -> int:
     if isinstance(symbol, MachineState):
         return 500 + 500 * len(symbol.machine.moves)
     if isinstance(symbol, Term):
-        return (
-            500 + min(100 * symbol.size, 10_000_000) + sum(len(text) for text in symbol.data if isinstance(text, str))
-        )
+        texts = sum(len(text) for text in symbol.data if isinstance(text, str))
+        return 500 + min(100 * symbol.size, 10_000_000) + texts
     return 500

@@ -1,16 +1,41 @@
 """Bounds the work of one call to a matcher, so that no grammar can stall its caller."""
 
+import gc
 import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import local
 
-from strictserve_grammar.base.clock import working_seconds
 from strictserve_grammar.base.errors import TextError
 
 # Processor time, so that a busy machine does not fail honest grammars.
 SECONDS = 0.9
+
+
+class _Collections(local):
+    began = 0.0
+    seconds = 0.0
+
+
+_collections = _Collections()
+
+
+def working_seconds() -> float:
+    """The thread's processor time, less its garbage collections, which can take a second and are not its doing."""
+    return time.thread_time() - _collections.seconds
+
+
+def _time_collection(phase: str, facts: dict[str, int]) -> None:
+    if not facts["generation"]:
+        return  # These are short and many.
+    if phase == "start":
+        _collections.began = time.thread_time()
+    else:
+        _collections.seconds += time.thread_time() - _collections.began
+
+
+gc.callbacks.append(_time_collection)
 
 
 class _Ends(local):

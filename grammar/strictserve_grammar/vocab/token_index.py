@@ -10,18 +10,54 @@ from itertools import combinations
 
 import numpy as np
 
-from strictserve_grammar.base.bitmasks import Tokens, mask_words
+from strictserve_grammar.base.bitmasks import Mask, Tokens, mask_words, tokens_of
 from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.base.seen import Seen, holds, starting_with
 from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.vocab.token_classes import TokenClasses
-from strictserve_grammar.vocab.trie import Trie
 
+_CLOSER = re.compile(rb'["\]}](?=.)', re.DOTALL)
+_DIGIT = re.compile(rb"[0-9](?=.)", re.DOTALL)
+_NUMBER = re.compile(rb"[-+.0-9eE]*.?", re.DOTALL)
+_END_OF_LITERAL = re.compile(rb"(?:(?:(?:t?r)?u)?e|(?:(?:f?a)?l)?se|(?:n?u)?ll|l)(?=.)", re.DOTALL)
 # Tokens seldom reach across the space after a comma or a colon, so the text on either side is counted apart.
 _SEPARATOR = re.compile(rb"(?<=[,:])(?= )")
 _ACTIVE = re.compile(rb'["{}\[\],\\]')
 _LONGEST_CHUNK = 96
 _COMPARED_WORDS = 32
+
+
+class Trie:
+    """The tokens' prefixes, as arrays. Node 0 is the empty prefix. The children of a node are consecutive."""
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        prefixes = {b""}
+        for piece in pieces:
+            while piece not in prefixes:
+                prefixes.add(piece)
+                piece = piece[:-1]
+        ordered = sorted(sorted(prefixes), key=len)
+        numbers = {prefix: node for node, prefix in enumerate(ordered)}
+        self.size = len(ordered)
+        self.last_bytes = np.array([0, *(prefix[-1] for prefix in ordered[1:])], np.intp)
+        self.child_counts = np.bincount([numbers[prefix[:-1]] for prefix in ordered[1:]], minlength=self.size)
+        self.first_children = np.cumsum(self.child_counts) - self.child_counts + 1
+        self.token_nodes = np.array([numbers[piece] for piece in pieces], np.intp)
+
+
+def json_exits(pieces: list[bytes]) -> dict[bytes, list[int]]:
+    """Each text that might end a JSON document, with the tokens that start with it and go on."""
+    exits = defaultdict(list)
+    for token, piece in enumerate(pieces):
+        if piece.isalpha():
+            found = [_END_OF_LITERAL.match(piece)]
+        else:
+            number = _NUMBER.match(piece)
+            found = [_END_OF_LITERAL.match(piece), *_CLOSER.finditer(piece)]
+            found += _DIGIT.finditer(piece, 0, number.end() if number else 0)
+        for match in filter(None, found):
+            exits[piece[: match.end()]].append(token)
+    return dict(exits)
 
 
 class TokenIndex:
@@ -62,6 +98,11 @@ class TokenIndex:
         """The tokens that start with the text and go on."""
         first = bisect_left(self._sorted, text + b"\x00", 0, len(self._order))
         return self._order[first : bisect_left(self._sorted, text + b"\xff", first, len(self._order))]
+
+    def all_start(self, mask: Mask, written: Iterable[int]) -> bool:
+        """Whether each token of the mask starts the written text. A budget that forbids only those steers nothing."""
+        text = b"".join(self.pieces[token] for token in written)
+        return all(self.pieces[token] and text.startswith(self.pieces[token]) for token in tokens_of(mask))
 
     def cost(self, text: bytes) -> float:
         """The length of `tokens(text)`: infinite if the vocabulary cannot write the text."""

@@ -10,7 +10,7 @@ import pytest
 
 from strictserve.validation import AnswerValidator
 from strictserve_grammar import ConstraintError
-from strictserve_grammar.frontends.shell import policy_to_gbnf
+from strictserve_grammar.frontends.shell.lowering import policy_to_gbnf
 from tests.grammar.support import accepts_text, default_compiler
 
 POLICY = {

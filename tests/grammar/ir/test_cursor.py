@@ -5,8 +5,7 @@ from random import Random
 import pytest
 
 from strictserve_grammar.ir.scalars import StringSet
-from strictserve_grammar.ir.scalars.cursor import Cursor, is_extendable
-from strictserve_grammar.ir.scalars.endings import least_count, longest_ending
+from strictserve_grammar.ir.scalars.cursor import Cursor, is_extendable, least_count, longest_ending
 from tests.grammar.ir.engine import Terminal
 
 SETS = [

@@ -12,8 +12,7 @@ from lark.tree import Tree
 
 from strictserve_grammar.base.errors import TextError
 from strictserve_grammar.frontends.rules.builder import Builder
-from strictserve_grammar.frontends.rules.greedy import GreedyTerminal
-from strictserve_grammar.frontends.rules.guarded import GuardedRules
+from strictserve_grammar.frontends.rules.greedy import GreedyTerminal, GuardedRules
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.scalars.ranges import EVERY
 from strictserve_grammar.ir.symbols import Symbols

@@ -2,20 +2,62 @@
 
 import json
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from strictserve_grammar.base.errors import TextError, inside
 from strictserve_grammar.frontends.rules.builder import Builder
-from strictserve_grammar.frontends.rules.fields import Fields
-from strictserve_grammar.frontends.rules.free_text import free_text, not_starting_with
-from strictserve_grammar.ir.scalars.terms import ANY_CHAR, both, repeat
+from strictserve_grammar.ir.scalars.terms import ANY_CHAR, ANYTHING, Term, both, concat, negate, repeat, words
 from strictserve_grammar.ir.symbols import Marker, Metered, Symbols
 
+Value = TypeVar("Value")
+
+_TYPE_NAMES = {str: "a string", list: "a list", bool: "true or false", int: "an integer", dict: "an object"}
 Tag = tuple[str, Symbols]
 """A tag's begin, and the whole tag."""
 
 _REPEATS = {"optional": (0, 1), "plus": (1, math.inf), "star": (0, math.inf)}
+
+
+class Fields:
+    """A null counts as absent. Whatever nobody takes is refused, as it would not be enforced."""
+
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, dict):
+            raise TextError("A structural tag and each of its formats must be an object")
+        self._left = {name: value for name, value in source.items() if value is not None}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._left
+
+    def any(self, name: str) -> Any:
+        if name not in self._left:
+            raise TextError(f"The field `{name}` is missing")
+        return self._left.pop(name)
+
+    def take(self, name: str, kind: type[Value], default: Value | None = None) -> Value:
+        if default is not None and name not in self._left:
+            return default
+        value = self.any(name)
+        if type(value) is not kind:
+            raise TextError(f"`{name}` must be {_TYPE_NAMES[kind]}", f"/{name}")
+        return value
+
+    def count(self, name: str) -> int | None:
+        value = self.take(name, int) if name in self._left else None
+        if value is not None and value < 0:
+            raise TextError(f"`{name}` must be 0 or more", f"/{name}")
+        return value
+
+    def texts(self, name: str) -> list[str]:
+        values = self.take(name, list, [])
+        if not all(isinstance(value, str) and value for value in values):
+            raise TextError(f"`{name}` must hold strings that are not empty", f"/{name}")
+        return values
+
+    def refuse_others(self) -> None:
+        for name in self._left:
+            raise TextError(f"The field `{name}` is not supported here", hint="Remove it.")
 
 
 class TagReader:
@@ -177,3 +219,18 @@ class TagReader:
         if not fields.take("stop_after_first", bool, False):
             tags += builder.repeat(separator + tag)
         return tags if fields.take("at_least_one", bool, False) else builder.repeat(tags, 0, 1)
+
+
+def free_text(banned: Sequence[str], before: Sequence[str] = ()) -> Term:
+    """It holds no banned word, nor starts one that any of the texts which may come after it would finish."""
+    overlaps = [
+        word[:length]
+        for word in banned
+        for length in range(1, len(word))
+        if any(follower.startswith(word[length:]) for follower in before)
+    ]
+    return both(negate(concat(ANYTHING, words(banned), ANYTHING)), negate(concat(ANYTHING, words(overlaps))))
+
+
+def not_starting_with(starts: Sequence[str]) -> Term:
+    return negate(concat(words(starts), ANYTHING))

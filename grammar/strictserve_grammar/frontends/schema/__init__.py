@@ -2,6 +2,6 @@
 
 1. `parse`, with `references`, checks the schema and turns it into a formula of `terms`.
 2. `meaning` removes the combinators and negations of a term, leaving `alternatives` for each type.
-3. `normalise` builds a node for each place in a document, with the `object_shapes` and `array_shapes` it may take.
+3. `normalise` builds a node for each place in a document, with the `shapes` it may take.
 4. `prune` removes what no finite document satisfies.
 """

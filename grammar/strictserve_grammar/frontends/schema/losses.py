@@ -3,14 +3,14 @@
 from typing import Any, NamedTuple
 
 from strictserve_grammar.frontends.schema import terms as t
-from strictserve_grammar.frontends.schema.abilities import Abilities
 from strictserve_grammar.frontends.schema.normalise import NodeTable
 from strictserve_grammar.frontends.schema.parse import parse
 from strictserve_grammar.frontends.schema.prune import satisfiable
+from strictserve_grammar.frontends.schema.readers import Abilities
 from strictserve_grammar.ir.scalars import ScalarError, syntax
 from strictserve_grammar.ir.scalars.classes import Readings
 from strictserve_grammar.ir.scalars.digits import multiples
-from strictserve_grammar.ir.scalars.spans import exact
+from strictserve_grammar.ir.scalars.numerals import exact
 
 _DIGITS = 20
 _MAX_UNROLLED = 8

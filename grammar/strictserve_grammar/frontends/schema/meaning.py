@@ -20,7 +20,6 @@ from strictserve_grammar.frontends.schema.alternatives import (
     join,
 )
 from strictserve_grammar.frontends.schema.evidence import Evidence
-from strictserve_grammar.frontends.schema.unevaluated import constrain_unevaluated
 from strictserve_grammar.ir.scalars import ScalarError
 
 Rule = TypeVar("Rule", ArrayRule, ObjectRule)
@@ -173,3 +172,28 @@ class Meanings:
             if not self.spend(len(second) + 10 * len(candidates)) or len(rules) > limits.ALTERNATIVES:
                 raise _TooComplexError("its combinators multiply into too many cases")
         return tuple(rules)
+
+
+def constrain_unevaluated(values: Alternatives, term: t.Unevaluated) -> Alternatives:
+    if term.properties is not None:
+        values = values._replace(objects=tuple(_constrain_object(rule, term.properties) for rule in values.objects))
+    if term.items is not None:
+        values = values._replace(arrays=tuple(_constrain_array(rule, term.items) for rule in values.arrays))
+    return values
+
+
+def _constrain_object(rule: ObjectRule, rest: t.Term) -> ObjectRule:
+    if any(members.additional is not None for members in rule.stated):
+        return rule
+    names = {name: t.TRUE for members in rule.stated for name in members.properties or ()}
+    patterns = tuple((keys, t.TRUE) for members in rule.stated for keys, _ in members.patterns)
+    others = t.Members(dict(names), patterns, rest)
+    return rule.meet(ObjectRule(members=(others,), stated=(others,)))
+
+
+def _constrain_array(rule: ArrayRule, rest: t.Term) -> ArrayRule:
+    if any(items.rest is not None for items in rule.stated):
+        return rule
+    evaluated = max((len(items.prefix) for items in rule.stated), default=0)
+    others = t.Items((t.TRUE,) * evaluated, t.AnyOf((rest, *rule.stated_contains)))
+    return rule.meet(ArrayRule(items=(others,), stated=(others,)))

@@ -3,10 +3,9 @@
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.frontends.schema import terms as t
 from strictserve_grammar.frontends.schema.alternatives import ANY_NUMBER, ANY_STRING
-from strictserve_grammar.frontends.schema.array_shapes import array_shapes
 from strictserve_grammar.frontends.schema.meaning import Meanings
-from strictserve_grammar.frontends.schema.object_shapes import ObjectShapes
 from strictserve_grammar.frontends.schema.prune import prune, satisfiable
+from strictserve_grammar.frontends.schema.shapes import ObjectShapes, array_shapes
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.schema import ROOT, Node, SchemaIR
 

@@ -6,9 +6,8 @@ from typing import Any
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.frontends.schema import limits
 from strictserve_grammar.frontends.schema import terms as t
-from strictserve_grammar.frontends.schema.abilities import Abilities
 from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS, draft_lacks
-from strictserve_grammar.frontends.schema.readers import READERS, Site
+from strictserve_grammar.frontends.schema.readers import READERS, Abilities, Site
 from strictserve_grammar.frontends.schema.references import Location, References
 
 _REFERENCES = {"$ref": None, "$dynamicRef": "$dynamicAnchor", "$recursiveRef": "$recursiveAnchor"}

@@ -2,20 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.frontends.schema import limits
 from strictserve_grammar.frontends.schema import terms as t
-from strictserve_grammar.frontends.schema.abilities import Abilities
-from strictserve_grammar.frontends.schema.constants import one_of_values
 from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS, draft_lacks
 from strictserve_grammar.frontends.schema.references import Location
 from strictserve_grammar.ir.scalars import NumberSet, ScalarError, StringSet
 
 _LARGE_COUNT = re.compile(r"\d\d}")
 _BASE64 = "^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
+
+
+class Abilities(NamedTuple):
+    can_write: Callable[[str], bool]
+    can_follow: Callable[[StringSet], bool]
 
 
 class Site:
@@ -206,3 +209,31 @@ READERS: dict[str, Callable[[Site], t.Term | None]] = {
     "not": lambda site: t.Not(site.term("not")),
     "if": _if,
 }
+
+
+def one_of_values(values: Sequence[Any], pointer: str, keyword: str) -> t.Term:
+    numbers = [value for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
+    strings = [value for value in values if isinstance(value, str)]
+    scalars = t.Scalars(
+        tuple(dict.fromkeys(value for value in values if value is None or isinstance(value, bool))),
+        NumberSet.of_values(numbers) if numbers else None,
+        StringSet.of_values(strings) if strings else None,
+        pointer=pointer,
+        keyword=keyword,
+    )
+    containers = [_container(value, pointer, keyword) for value in values if isinstance(value, dict | list)]
+    if not containers:
+        return scalars
+    # Negated twice, because a constant evaluates no properties or items.
+    return t.AnyOf((scalars, *containers), pointer=pointer, keyword=keyword).negation.negation
+
+
+def _container(value: dict[str, Any] | list[Any], pointer: str, keyword: str) -> t.Term:
+    if isinstance(value, list):
+        prefix = tuple(one_of_values([item], pointer, keyword) for item in value)
+        parts = t.Types(frozenset({"array"})), t.ItemCount(len(value), len(value)), t.Items(prefix, None)
+        return t.AllOf(parts, pointer=pointer, keyword=keyword)
+    members = t.Members({name: one_of_values([item], pointer, keyword) for name, item in value.items()}, (), t.FALSE)
+    return t.AllOf(
+        (t.Types(frozenset({"object"})), t.Required(tuple(value)), members), pointer=pointer, keyword=keyword
+    )

@@ -7,8 +7,7 @@ from functools import cached_property
 
 from strictserve_grammar.ir.scalars import derivatives, lowering
 from strictserve_grammar.ir.scalars.errors import ScalarError
-from strictserve_grammar.ir.scalars.numerals import MAX_DIGITS, span_term
-from strictserve_grammar.ir.scalars.spans import HIGHEST, LOWEST, Span, exact
+from strictserve_grammar.ir.scalars.numerals import HIGHEST, LOWEST, MAX_DIGITS, Span, exact, span_term
 from strictserve_grammar.ir.scalars.terms import Term, either, words
 
 MAX_SPANS = 2000

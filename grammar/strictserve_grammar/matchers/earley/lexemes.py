@@ -1,19 +1,64 @@
 """What is left of a terminal, to the byte. Every lexeme that a move leads to can be finished."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from strictserve_grammar.ir.scalars import derivatives
+from strictserve_grammar.base import deadline
+from strictserve_grammar.ir.scalars import derivatives, terms
 from strictserve_grammar.ir.scalars.ranges import Ranges
 from strictserve_grammar.ir.scalars.terms import Kind, Term
 from strictserve_grammar.ir.symbols import MachineState, Marker
-from strictserve_grammar.matchers.earley import utf8
-from strictserve_grammar.matchers.earley.merging import merged
 
+Spans = tuple[tuple[int, int, int], ...]
+"""Sorted ranges of numbers, each with the label of where it leads."""
+
+# By the number of bytes that follow the first: its high bits, and the code points.
+_LENGTHS = ((0, 0, 0x7F), (0xC0, 0x80, 0x7FF), (0xE0, 0x800, 0xFFFF), (0xF0, 0x10000, 0x10FFFF))
 _COMPARED_WORDS = 256
+Parts = tuple[Term, ...]
+
+
+class Step(NamedTuple):
+    """After any of the bytes in the bit set, `owed` more make up one of `spans`, whose labels index `labels`."""
+
+    byte_set: int
+    owed: int
+    spans: Spans
+    labels: tuple[int, ...]
+
+
+@lru_cache(maxsize=1 << 12)
+def first_steps(spans: Spans) -> tuple[Step, ...]:
+    steps: list[Step] = []
+    for owed, (high_bits, least, most) in enumerate(_LENGTHS):
+        clipped = ((max(low, least), min(high, most), label) for low, high, label in spans)
+        steps += _steps(tuple(span for span in clipped if span[0] <= span[1]), owed, high_bits)
+    return tuple(steps)
+
+
+@lru_cache(maxsize=1 << 12)
+def further_steps(spans: Spans, owed: int) -> tuple[Step, ...]:
+    return _steps(spans, owed - 1, 0x80)
+
+
+def _steps(spans: Spans, owed: int, high_bits: int) -> tuple[Step, ...]:
+    size = 64**owed
+    blocks = defaultdict(list)
+    for low, high, label in spans:
+        for block in range(low // size, high // size + 1):
+            blocks[block].append((max(low - block * size, 0), min(high - block * size, size - 1), label))
+    byte_sets: defaultdict[Spans, int] = defaultdict(int)
+    for block, inner in blocks.items():
+        byte_sets[tuple(inner)] |= 1 << (high_bits | block)
+    steps = []
+    for rest, byte_set in byte_sets.items():
+        labels = tuple(dict.fromkeys(label for _, _, label in rest))
+        steps.append(Step(byte_set, owed, tuple((low, high, labels.index(old)) for low, high, old in rest), labels))
+    return tuple(steps)
 
 
 class Special(Enum):
@@ -36,7 +81,7 @@ class Partial(NamedTuple):
     """In the middle of a character."""
 
     owed: int
-    spans: utf8.Spans
+    spans: Spans
     targets: tuple["Lexeme", ...]
 
 
@@ -69,7 +114,7 @@ def moves(lexeme: Lexeme) -> Moves:
         case MachineState(machine, state):
             return _on_bytes((points, MachineState(machine, target)) for points, target in machine.moves[state])
         case Partial(owed, spans, targets):
-            return _with_targets(utf8.further_steps(spans, owed), targets)
+            return _with_targets(further_steps(spans, owed), targets)
         case Special.ANY_BYTES:
             return (((1 << 256) - 1, lexeme),)
     return ()
@@ -78,10 +123,10 @@ def moves(lexeme: Lexeme) -> Moves:
 def _on_bytes(on_characters: Iterable[tuple[Ranges, Lexeme]]) -> Moves:
     labels: dict[Lexeme, int] = {}
     spans = [(*span, labels.setdefault(target, len(labels))) for points, target in on_characters for span in points]
-    return _with_targets(utf8.first_steps(tuple(sorted(spans))), tuple(labels))
+    return _with_targets(first_steps(tuple(sorted(spans))), tuple(labels))
 
 
-def _with_targets(steps: Iterable[utf8.Step], targets: tuple[Lexeme, ...]) -> Moves:
+def _with_targets(steps: Iterable[Step], targets: tuple[Lexeme, ...]) -> Moves:
     return tuple(
         (byte_set, Partial(owed, spans, tuple(targets[label] for label in labels)) if owed else targets[labels[0]])
         for byte_set, owed, spans, labels in steps
@@ -113,3 +158,52 @@ def endings(lexeme: Lexeme) -> list[bytes]:
         case Call():
             return [lexeme.shortest]
     return [b""]
+
+
+@lru_cache(maxsize=1 << 14)
+def merged(term: Term) -> Term:
+    """The same language, with the alternatives that differ only in a count united.
+
+    In `.{0,99}e.{0,99}` each `e` starts another counter. Kept apart, they would make a state for each set of positions.
+    """
+    if term.kind is Kind.BOTH:
+        return terms.both(*map(merged, term.parts))
+    options = list(_options((term,)))
+    if len(options) == 1:
+        return term
+    alike: defaultdict[Parts, list[Parts]] = defaultdict(list)
+    for parts in options:
+        deadline.check()
+        kept = alike[tuple(part.parts[0] if part.kind is Kind.REPEAT else part for part in parts)]
+        for index, other in enumerate(kept):
+            if united := _united(parts, other):
+                kept[index] = united
+                break
+        else:
+            kept.append(parts)
+    return terms.either(*(terms.concat(*parts) for kept in alike.values() for parts in kept))
+
+
+def _options(parts: Parts) -> Iterator[Parts]:
+    head, rest = parts[0], parts[1:]
+    if head.kind is Kind.CONCAT:
+        yield from _options(head.parts + rest)
+    elif head.kind is Kind.EITHER:
+        for option in head.parts:
+            yield from _options((option, *rest))
+    else:
+        yield parts
+
+
+def _united(first: Parts, second: Parts) -> Parts | None:
+    differing = [index for index, part in enumerate(first) if part is not second[index]]
+    if len(differing) != 1:
+        return None
+    index = differing[0]
+    one, other = first[index], second[index]
+    if one.kind is not Kind.REPEAT or other.kind is not Kind.REPEAT or one.parts != other.parts:
+        return None
+    (low, high), (other_low, other_high) = sorted([one.data, other.data])
+    if other_low > high + 1:
+        return None
+    return (*first[:index], terms.repeat(one.parts[0], low, max(high, other_high)), *first[index + 1 :])

@@ -1,5 +1,6 @@
 """Runs every token through the automaton at once, a byte at a time. All grammars over one vocabulary share it."""
 
+from collections.abc import Iterable
 from functools import lru_cache, reduce
 from threading import Lock
 from typing import NamedTuple
@@ -12,16 +13,41 @@ from strictserve_grammar.base.bitmasks import Mask, Tokens, pack, tokens_of
 from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.matchers.earley import states
 from strictserve_grammar.matchers.earley.network import Slot
-from strictserve_grammar.matchers.earley.plans import Plan
 from strictserve_grammar.matchers.earley.spelling import Speller
-from strictserve_grammar.matchers.earley.states import DEAD, PROBE, State
-from strictserve_grammar.vocab.token_index import TokenIndex
-from strictserve_grammar.vocab.trie import json_exits
+from strictserve_grammar.matchers.earley.states import DEAD, PROBE, Item, State
+from strictserve_grammar.vocab.token_index import TokenIndex, json_exits
 
 # Past any of these, all that was learned is forgotten. A state's moves take 1 KiB.
 _MAX_STATES = 30_000
 _MAX_ITEMS = 500_000
 _MAX_GRAMMAR_BYTES = 64 * 2**20
+
+
+class Plan(NamedTuple):
+    """The rest of an open JSON document, if there is one, and then the cheapest text from an item on."""
+
+    weight: float
+    item: Item
+    document: bytes = b""
+
+    @classmethod
+    def of(cls, items: Iterable[Item], speller: Speller) -> "Plan":
+        item = min(items, key=lambda item: states.weigh(item, speller))
+        return cls(states.weigh(item, speller), item)
+
+    def after(self, document: bytes, speller: Speller) -> "Plan":
+        return Plan(self.weight + speller.cost(document), self.item, document)
+
+    def tokens(self, speller: Speller) -> tuple[int, ...]:
+        """At most `weight` of them."""
+        return speller.spell([self.document, *states.finishing_pieces(self.item, speller)])
+
+
+class Branch(NamedTuple):
+    """Tokens after any of which the plan finishes the answer."""
+
+    tokens: Tokens
+    plan: Plan
 
 
 class MaskCacheEntry(NamedTuple):

@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from strictserve_grammar.base import deadline
-from strictserve_grammar.base.bitmasks import Mask, allow, allows, mask_of, tokens_of
+from strictserve_grammar.base.bitmasks import Mask, allow, allows, mask_of
 from strictserve_grammar.base.errors import TextError
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.symbols import Marker
 from strictserve_grammar.matchers.earley.lexemes import Special
-from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
-from strictserve_grammar.matchers.earley.plans import Branch, Plan
+from strictserve_grammar.matchers.earley.mask_builder import Branch, Plan
 from strictserve_grammar.matchers.earley.position import Position
 from strictserve_grammar.matchers.forcing import Forcing
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
@@ -40,16 +39,9 @@ def bounded_work() -> Iterator[None]:
 class EarleyMatcher(Matcher):
     """Near the limit it always holds tokens that finish in time. Any other token needs such a plan of its own."""
 
-    def __init__(
-        self,
-        position: Position,
-        mask_builder: MaskBuilder,
-        forcing: Forcing,
-        inputs: MatcherInputs,
-        plan: tuple[int, ...],
-    ) -> None:
+    def __init__(self, position: Position, forcing: Forcing, inputs: MatcherInputs, plan: tuple[int, ...]) -> None:
         super().__init__(forcing.vocabulary, inputs)
-        self._position, self._mask_builder, self._forcing = position, mask_builder, forcing
+        self._position, self._mask_builder, self._forcing = position, position.mask_builder, forcing
         self._plan: tuple[int, ...] | None = plan
         self._step: _Step | None = None
 
@@ -86,7 +78,7 @@ class EarleyMatcher(Matcher):
             while len(run) < _LONGEST_FORCED_RUN:
                 lexeme = trial.matcher._position.only_lexeme
                 if lexeme is Special.END or not trial.matcher._left:
-                    return [*run, self._mask_builder.token_index.end_tokens[0]]
+                    return [*run, self._vocabulary.index.end_tokens[0]]
                 tokens = [lexeme.token] if isinstance(lexeme, Marker) else self._forcing.advance_over(trial)
                 if not tokens or (isinstance(lexeme, Marker) and not trial.advance(lexeme.token)):
                     break
@@ -117,7 +109,7 @@ class EarleyMatcher(Matcher):
         return self._step
 
     def _steered_step(self) -> _Step:
-        token_index, fitting = self._mask_builder.token_index, []
+        token_index, fitting = self._vocabulary.index, []
         if self._plan is None and (plan := self._position.plan()):
             self._plan = plan.tokens(self._mask_builder.speller)
         for branch in self._position.branches():
@@ -139,13 +131,8 @@ class EarleyMatcher(Matcher):
         return min(plans, key=len, default=None)
 
     def _note_steering(self, step: _Step, written: Sequence[int]) -> None:
-        """To forbid another spelling of the very text that is written steers nothing."""
-        if self.closed_early or step.mask is self._position.mask:
-            return
-        pieces = self._mask_builder.token_index.pieces
-        text = b"".join(pieces[token] for token in written)
-        too_costly = tokens_of(self._position.mask & ~step.mask)
-        self.closed_early = not all(pieces[other] and text.startswith(pieces[other]) for other in too_costly)
+        if not self.closed_early and step.mask is not self._position.mask:
+            self.closed_early = not self._vocabulary.index.all_start(self._position.mask & ~step.mask, written)
 
 
 class _Trial:

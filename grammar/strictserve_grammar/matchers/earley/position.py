@@ -2,26 +2,152 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from strictserve_grammar.backends.llguidance import LlguidanceGrammar, LlguidanceParser
 from strictserve_grammar.base import deadline
-from strictserve_grammar.base.bitmasks import Mask, allow, allows, mask_of
+from strictserve_grammar.base.bitmasks import Mask, allow, allows, forbid, mask_of
 from strictserve_grammar.base.errors import TextError
+from strictserve_grammar.ir.scalars.terms import words
+from strictserve_grammar.ir.schema import ROOT, SchemaIR
 from strictserve_grammar.ir.symbols import Marker
 from strictserve_grammar.matchers.earley import states
-from strictserve_grammar.matchers.earley.embedded import OpenDocument, Schema
-from strictserve_grammar.matchers.earley.lexemes import Special
-from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
-from strictserve_grammar.matchers.earley.meters import Meters
-from strictserve_grammar.matchers.earley.plans import Branch, Plan
-from strictserve_grammar.matchers.earley.states import DEAD, PROBE, State
+from strictserve_grammar.matchers.earley.lexemes import Call, Special
+from strictserve_grammar.matchers.earley.mask_builder import Branch, MaskBuilder, Plan
+from strictserve_grammar.matchers.earley.network import Slot
+from strictserve_grammar.matchers.earley.spelling import Speller
+from strictserve_grammar.matchers.earley.states import DEAD, PROBE, Item, State
+from strictserve_grammar.matchers.json.checks import CheckedMatcher, JsonChecks
+from strictserve_grammar.matchers.json.containers import LITERALS
+from strictserve_grammar.matchers.json.planner import Effort
+from strictserve_grammar.matchers.protocol import MatcherInputs
 
+_DIGITS = "0123456789"
+# Such a text can always end after the rest of a character, and one more.
+_LONGEST_ENDING = 8
 _MAX_OPEN_DOCUMENTS = 256
 _LONGEST_FORCED_TEXT = 8192
+
+
+class Schema:
+    """What all documents of one embedded schema share. Its own parser and checks follow each, as a whole answer."""
+
+    def __init__(self, index: int, ir: SchemaIR, checks: JsonChecks, grammar: LlguidanceGrammar) -> None:
+        self.checks, self.grammar = checks, grammar
+        root = ir[ROOT]
+        literals = [LITERALS[literal] for literal in root.literals]
+        kinds = [(root.objects, "{", "}"), (root.arrays, "[", "]"), (root.strings, '"', '"')]
+        kinds += [(root.numbers, "-" + _DIGITS, _DIGITS)]  # type: ignore[list-item]
+        starts = [first for present, firsts, _ in kinds if present for first in firsts]
+        self.last_bytes = ("".join(lasts for present, _, lasts in kinds if present) + "el" * bool(literals)).encode()
+        shortest = b"".join(checks.token_index.pieces[token] for token in checks.opening_plan)
+        self.call = Call(index, words(starts + literals), shortest)
+
+    def open(self, then: State, mask_builder: MaskBuilder) -> "OpenDocument":
+        parser = self.grammar.parser()
+        return OpenDocument(self, mask_builder, parser, CheckedMatcher(self.checks, parser, MatcherInputs()), then)
+
+
+@dataclass(frozen=True, slots=True)
+class OpenDocument:
+    """It never changes: reading gives another. `then` is the automaton's state after the document."""
+
+    schema: Schema
+    mask_builder: MaskBuilder
+    parser: LlguidanceParser
+    checked: CheckedMatcher
+    then: State
+
+    def copy(self) -> "OpenDocument":
+        parser = self.parser.copy()
+        return replace(self, parser=parser, checked=self.checked.moved(parser, self.checked.state))
+
+    def read(self, data: bytes) -> "tuple[OpenDocument | None, list[int]]":
+        """The document if it may go on after the data, and each length of the data at which it may end."""
+        if not data:
+            return self, []
+        parser, reader, start = self.parser.copy(), self.schema.checks.reader, self.checked.state
+        byte_tokens, ends = self.mask_builder.token_index.byte_tokens, list[int]()
+        for length, byte in enumerate(data, 1):
+            if byte not in byte_tokens or not parser.advance(byte_tokens[byte]):
+                return None, ends
+            if byte in self.schema.last_bytes and parser.can_end() and reader.read(start, data[:length]):
+                ends.append(length)
+        state = None if parser.must_end() else reader.read(start, data)
+        return state and replace(self, parser=parser, checked=self.checked.moved(parser, state)), ends
+
+    @deadline.unchecked()
+    def is_live(self) -> bool:
+        checks = self.schema.checks
+        return checks.plan(self.checked.state, checks.needs_whole_plans, Effort()) is not None
+
+    @deadline.unchecked()
+    def mask(self) -> Mask:
+        """The tokens that stay inside the document."""
+        mask = self.checked.mask()
+        forbid(mask, self.mask_builder.token_index.end_tokens)
+        return mask
+
+    def leaving_tokens(self) -> Iterator[int]:
+        """All tokens that end the document and go on, and perhaps some more."""
+        depth, byte_tokens = self.checked.state.frame.depth, self.mask_builder.token_index.byte_tokens
+        for text, tokens in self.mask_builder.leaving(self.then, self.schema.last_bytes).items():
+            closes_all = text.count(b"}") + text.count(b"]") >= depth and byte_tokens.keys() >= set(text)
+            if closes_all and self.parser.allows([byte_tokens[byte] for byte in text]):
+                yield from tokens
+
+    @deadline.unchecked()
+    def heaviest(self) -> float:
+        """The most that finishing the answer weighs after any token of `mask`."""
+        depth = self.checked.state.frame.depth + self.mask_builder.token_index.max_opened
+        return self.schema.checks.completion_bound.down_to(depth) + self.mask_builder.plan(self.then).weight
+
+    @deadline.unchecked()
+    def plan(self) -> Plan | None:
+        text = self.schema.checks.plan(self.checked.state, True, Effort())
+        return None if text is None else self._with_rest(text)
+
+    @deadline.unchecked()
+    def branches(self) -> list[Branch]:
+        return [Branch(tokens, self._with_rest(text)) for tokens, text in self.checked.branches()]
+
+    def _with_rest(self, text: bytes) -> Plan:
+        return self.mask_builder.plan(self.then).after(text, self.mask_builder.speller)
+
+
+class Meters(NamedTuple):
+    """The tokens left to each text under way that has a limit of its own, such as a model's thinking."""
+
+    room: Mapping[Slot, int]
+
+    def are_low(self, slots: Iterable[Slot]) -> bool:
+        """Whether the next token could leave one of these texts too little room to end."""
+        return any(left <= _LONGEST_ENDING for left in self._after_token(slots).values())
+
+    def spend(self, state: State, speller: Speller) -> tuple[State, "Meters"]:
+        """Takes the state after a token. Drops from it the texts that are used up, or could not end in time."""
+        room = self._after_token(slot for _, slot, _ in state)
+
+        def has_room(item: Item) -> bool:
+            lexeme, slot, _ = item
+            return slot not in room or room[slot] >= max(speller.ending(lexeme)[0], 1)
+
+        if any(left <= _LONGEST_ENDING for left in room.values()):
+            state = frozenset(filter(has_room, state))
+            room = {slot: room[slot] for _, slot, _ in state if slot in room}
+        return state, Meters(room)
+
+    def _after_token(self, slots: Iterable[Slot]) -> dict[Slot, int]:
+        return {
+            slot: self.room[slot] - 1 if slot in self.room else slot.max_tokens
+            for slot in slots
+            if slot.max_tokens is not None
+        }
 
 
 class Setting(NamedTuple):
@@ -35,7 +161,7 @@ class Position:
     """It never changes. Its state holds no call: each has become an open document."""
 
     def __init__(self, setting: Setting, state: State, documents: Sequence[OpenDocument], meters: Meters) -> None:
-        self._setting, self._mask_builder = setting, setting.mask_builder
+        self._setting, self.mask_builder = setting, setting.mask_builder
         self._state, self._documents, self._meters = state, documents, meters
 
     @classmethod
@@ -60,12 +186,12 @@ class Position:
 
     def after(self, token: int, is_allowed: bool = False) -> "Position | None":
         """`is_allowed` says that a mask or a plan vouches for the token, so that some way on is sure to be left."""
-        if piece := self._mask_builder.token_index.pieces[token]:
+        if piece := self.mask_builder.token_index.pieces[token]:
             state, documents = self._read(piece)
         else:
             taken = states.past(item for item in self._state if item[0] == Marker(token))
             state, documents = _open_documents(self._setting, taken)
-        state, meters = self._meters.spend(state, self._mask_builder.speller)
+        state, meters = self._meters.spend(state, self.mask_builder.speller)
         if state or len(documents) > 1 or not is_allowed:
             documents = list(filter(OpenDocument.is_live, documents)) or documents * (is_allowed and not state)
         return Position(self._setting, state, documents, meters) if state or documents else None
@@ -91,7 +217,7 @@ class Position:
 
     def is_forced(self, token: int) -> bool:
         """True only if the token's text is sure to come next."""
-        piece = self._mask_builder.token_index.pieces[token]
+        piece = self.mask_builder.token_index.pieces[token]
         return bool(piece) and self.forced_bytes(len(piece)).startswith(piece)
 
     def forced_bytes(self, enough: int = _LONGEST_FORCED_TEXT) -> bytes:
@@ -112,12 +238,12 @@ class Position:
 
     @property
     def _meters_are_low(self) -> bool:
-        return self._meters.are_low(self._mask_builder.entry(self._state).metered)
+        return self._meters.are_low(self.mask_builder.entry(self._state).metered)
 
     @cached_property
     def _inner_mask(self) -> Mask:
         """The tokens that stay in the automaton, or in one document."""
-        mask = self._mask_builder.entry(self._state).mask.copy()
+        mask = self.mask_builder.entry(self._state).mask.copy()
         if self._meters_are_low:
             mask = mask_of((tokens for _, tokens in self._targets()), len(mask))
         for document in self._documents:
@@ -128,9 +254,7 @@ class Position:
     def _crossings(self) -> dict[int, "Position"]:
         """Markers, and the tokens that reach into a document or out of one. They are few, and tried one by one."""
         tokens = {lexeme.token for lexeme, _, _ in self._state if isinstance(lexeme, Marker)}
-        tokens.update(
-            self._mask_builder.entry(self._state).entering, *map(OpenDocument.leaving_tokens, self._documents)
-        )
+        tokens.update(self.mask_builder.entry(self._state).entering, *map(OpenDocument.leaving_tokens, self._documents))
         found = {}
         for token in tokens:
             deadline.check()
@@ -141,29 +265,29 @@ class Position:
     @cached_property
     def mask(self) -> Mask:
         mask = self._inner_mask.copy()
-        allow(mask, [*self._crossings, *self._mask_builder.token_index.end_tokens * self.can_end])
+        allow(mask, [*self._crossings, *self.mask_builder.token_index.end_tokens * self.can_end])
         return mask
 
     def plan(self) -> Plan | None:
         plans = [document.plan() for document in self._documents]
-        plans.append(self._mask_builder.plan(self._state) if self._state else None)
+        plans.append(self.mask_builder.plan(self._state) if self._state else None)
         return min(filter(None, plans), key=lambda plan: plan.weight, default=None)
 
     def heaviest(self) -> float:
         """The most that finishing weighs after any allowed token."""
         weights = [document.heaviest() for document in self._documents]
-        weights += [math.inf if self._meters_are_low else self._mask_builder.heaviest(self._state)]
+        weights += [math.inf if self._meters_are_low else self.mask_builder.heaviest(self._state)]
         return max(weights + [branch.plan.weight for branch in self._crossing_branches()])
 
     def branches(self) -> Iterator[Branch]:
-        yield from (Branch(tokens, self._mask_builder.plan(target)) for target, tokens in self._targets())
+        yield from (Branch(tokens, self.mask_builder.plan(target)) for target, tokens in self._targets())
         for document in self._documents:
             yield from document.branches()
         yield from self._crossing_branches()
 
     def _targets(self) -> Iterator[tuple[State, np.ndarray]]:
-        for target, tokens in self._mask_builder.by_target(self._state):
-            target = self._meters.spend(target, self._mask_builder.speller)[0]
+        for target, tokens in self.mask_builder.by_target(self._state):
+            target = self._meters.spend(target, self.mask_builder.speller)[0]
             if any(slot is not PROBE for _, slot, _ in target):
                 yield target, tokens
 

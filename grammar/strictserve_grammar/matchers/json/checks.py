@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from strictserve_grammar.base.bitmasks import Mask, allows, forbid, mask_of, tokens_of, unpack
+from strictserve_grammar.base.bitmasks import Mask, allows, forbid, mask_of, unpack
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.base.seen import starting_with
 from strictserve_grammar.ir.scalars import ScalarError
@@ -17,13 +17,11 @@ from strictserve_grammar.ir.schema import ArrayShape, SchemaIR
 from strictserve_grammar.matchers.forcing import Forcing, Parser, ParserMatcher
 from strictserve_grammar.matchers.json.completion_bound import CompletionBound
 from strictserve_grammar.matchers.json.containers import Nodes
-from strictserve_grammar.matchers.json.enumerator import ValueEnumerator
+from strictserve_grammar.matchers.json.enumerator import LONGEST_PLAN, ValueEnumerator
 from strictserve_grammar.matchers.json.lookahead import Branch, Lookahead
-from strictserve_grammar.matchers.json.members import LONGEST_PLAN
 from strictserve_grammar.matchers.json.planner import Effort, Planner
-from strictserve_grammar.matchers.json.reader import IN_BARE, IN_STRING, Reader, State
+from strictserve_grammar.matchers.json.reader import IN_BARE, IN_STRING, Reader, StackFrame, State
 from strictserve_grammar.matchers.json.risky_tokens import RiskyTokenFilter
-from strictserve_grammar.matchers.json.stack import StackFrame
 from strictserve_grammar.matchers.json.unique_keys import UniqueKeyMatcher
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 
@@ -43,9 +41,8 @@ class JsonChecks:
         extended = [shape for node in ir for shape in node.objects if shape.extras]
         limited = [shape for shape in extended if not all(is_extendable(extra.keys.inner) for extra in shape.extras)]
         self._has_extras, self._needs_reader = bool(extended), bool(unique or limited)
-        self.needs_whole_plans = any(map(self._can_starve, unique)) or any(
-            shape.min_properties > 1 for shape in limited
-        )
+        starving = any(map(self._can_starve, unique))
+        self.needs_whole_plans = starving or any(shape.min_properties > 1 for shape in limited)
         """Whether a choice can use up what a later member needs, so that every step must be planned to the end."""
         if self.needs_whole_plans and self.plan(State(StackFrame.root()), whole=True, effort=Effort()) is None:
             cause = "No document satisfies the schema: it asks for more distinct items or keys than there are"
@@ -85,9 +82,8 @@ class JsonChecks:
     def _can_starve(self, shape: ArrayShape) -> bool:
         if shape.counted or shape.min_items < 2:
             return bool(shape.counted)
-        return (
-            bool(shape.prefix) or shape.items is None or not self.risky_tokens.has_values(shape.items, shape.min_items)
-        )
+        items = None if shape.prefix else shape.items
+        return items is None or not self.risky_tokens.has_values(items, shape.min_items)
 
 
 class _BranchCosts(NamedTuple):
@@ -112,7 +108,7 @@ class CheckedMatcher(ParserMatcher):
 
     def __init__(self, checks: JsonChecks, parser: Parser, inputs: MatcherInputs) -> None:
         super().__init__(parser, checks.forcing, inputs)
-        self._checks, self._token_index = checks, checks.token_index
+        self._checks, self._index = checks, checks.token_index
         self._state = State(StackFrame.root())
         self._plan = () if inputs.max_tokens is None else checks.opening_plan
         self._costs: _BranchCosts | None = None
@@ -129,12 +125,9 @@ class CheckedMatcher(ParserMatcher):
         elif (suspects := self._checks.risky_tokens.suspects(self._state, out)) is None:
             self._step = _Step(self._branch_costs(out, whole=False).live)
         else:
-            if suspects:
+            if allowed := [token for token in set(suspects) if allows(out, token)]:
                 lookahead = self._lookahead(whole=False)
-                forbid(
-                    out,
-                    [token for token in set(suspects) if allows(out, token) and lookahead.plan_after(token) is None],
-                )
+                forbid(out, [token for token in allowed if lookahead.plan_after(token) is None])
             self._step = _Step(out.copy())
         out[:] = self._step.mask
 
@@ -152,7 +145,7 @@ class CheckedMatcher(ParserMatcher):
             return False
         self._plan = self._plan_after(token, step.branches if step else ())
         if step and step.too_costly is not None and not self.closed_early:
-            self.closed_early = self._rules_out_other_text(step.too_costly, token)
+            self.closed_early = not self._index.all_start(step.too_costly, (token, *self._plan))
         self._state, self._step = state, None
         self._cleared = self._cleared[1:] if is_cleared else []
         return True
@@ -177,7 +170,7 @@ class CheckedMatcher(ParserMatcher):
 
     def branches(self) -> list[Branch]:
         """Each token that leaves a way to finish, with a plan for it."""
-        parser_mask = np.empty(self._token_index.words, np.int32)
+        parser_mask = np.empty(self._index.words, np.int32)
         self._parser.fill(parser_mask)
         return [branch for _, branch in self._branch_costs(parser_mask, whole=True).branches]
 
@@ -200,19 +193,13 @@ class CheckedMatcher(ParserMatcher):
     def _is_near_limit(self, ahead: Sequence[int] = ()) -> bool:
         if self._left == math.inf:
             return False
-        text = b"".join(self._token_index.pieces[token] for token in ahead)
-        deepest = self._state.frame.depth + text.count(b"{") + text.count(b"[") + self._token_index.max_opened
+        text = b"".join(self._index.pieces[token] for token in ahead)
+        deepest = self._state.frame.depth + text.count(b"{") + text.count(b"[") + self._index.max_opened
         return self._left - len(ahead) <= self._checks.completion_bound.down_to(deepest)
-
-    def _rules_out_other_text(self, too_costly: Mask, token: int) -> bool:
-        """To forbid a longer spelling of the very text that is written steers nothing."""
-        pieces = self._token_index.pieces
-        text = b"".join(pieces[planned] for planned in (token, *self._plan))
-        return not all(text.startswith(pieces[other]) for other in tokens_of(too_costly))
 
     def _lookahead(self, whole: bool) -> Lookahead:
         plan = partial(self._checks.plan, whole=whole, effort=Effort())
-        return Lookahead(self._checks.reader, self._token_index, plan, self._state)
+        return Lookahead(self._checks.reader, self._index, plan, self._state)
 
     def _branch_costs(self, parser_mask: Mask, whole: bool) -> _BranchCosts:
         self._state = self._state.settled()
@@ -220,7 +207,7 @@ class CheckedMatcher(ParserMatcher):
         if known and (known.state, known.whole) == (state, whole) and np.array_equal(known.parser_mask, parser_mask):
             return known
         branches = self._lookahead(whole).branches(unpack(parser_mask))
-        costs = [(self._token_index.cost(branch.plan), branch) for branch in branches] if whole else []
+        costs = [(self._index.cost(branch.plan), branch) for branch in branches] if whole else []
         if state is not self._state and any(self._state.text in branch.plan for branch in branches):
             state = self._state
         costs.sort(key=lambda pair: pair[0])
@@ -228,7 +215,7 @@ class CheckedMatcher(ParserMatcher):
         return self._costs
 
     def _mask_of(self, branches: list[Branch], parser_mask: Mask) -> Mask:
-        held = (*self._token_index.end_tokens, *self._plan[:1])
+        held = (*self._index.end_tokens, *self._plan[:1])
         return mask_of([held, *(branch.tokens for branch in branches)], self._words) & parser_mask
 
     def _steer(self, parser_mask: Mask) -> _Step:
@@ -245,7 +232,7 @@ class CheckedMatcher(ParserMatcher):
             if held is not None and len(held) <= cost:
                 break
             if token in branch.tokens:
-                return self._token_index.tokens(branch.plan)
+                return self._index.tokens(branch.plan)
         return held or ()
 
 

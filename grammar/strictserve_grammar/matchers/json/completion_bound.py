@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from threading import Lock
 
-from strictserve_grammar.ir.scalars.endings import longest_ending, longest_fresh_ending
+from strictserve_grammar.ir.scalars.cursor import longest_ending, longest_fresh_ending
 from strictserve_grammar.ir.schema import ROOT
 from strictserve_grammar.matchers.json.containers import ArrayRules, Nodes, ObjectRules
 from strictserve_grammar.matchers.json.enumerator import ValueEnumerator

@@ -30,12 +30,12 @@ class Lookahead:
     def __init__(
         self, reader: Reader, token_index: TokenIndex, plan: Callable[[State], bytes | None], state: State
     ) -> None:
-        self._reader, self._token_index, self._plan, self._state = reader, token_index, plan, state
+        self._reader, self._index, self._plan, self._state = reader, token_index, plan, state
         self._plans: dict[State, bytes | None] = {}
 
     def branches(self, bits: Bits) -> list[Branch]:
         """Uses `bits` up."""
-        bits[list(self._token_index.end_tokens)] = False
+        bits[list(self._index.end_tokens)] = False
         in_string = self._state.phase is IN_STRING or self._state.phase is IN_KEY
         found = list(self._by_class(bits)) if in_string and np.count_nonzero(bits) > _FEW_TOKENS else []
         singles: dict[bytes, list[int]] = {}
@@ -45,7 +45,7 @@ class Lookahead:
         return found + [Branch(np.array(tokens, np.intp), plan) for plan, tokens in singles.items()]
 
     def plan_after(self, token: int) -> bytes | None:
-        if not (state := self._reader.read(self._state, self._token_index.pieces[token])):
+        if not (state := self._reader.read(self._state, self._index.pieces[token])):
             return None
         if state.frame.recording or state.frame is not self._state.frame:
             return self._plan(state)
@@ -56,7 +56,7 @@ class Lookahead:
 
     def _by_class(self, bits: Bits) -> Iterator[Branch]:
         """Leaves in `bits` the tokens that need a plan of their own, because they may spell a string that matters."""
-        state, token_index = self._state, self._token_index
+        state, token_index = self._state, self._index
         if not (cursors := self._cursors()):
             return
         compared = state.phase is IN_KEY or state.frame.recording

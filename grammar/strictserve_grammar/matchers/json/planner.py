@@ -7,10 +7,18 @@ from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.base.seen import Seen, holds, starting_with
 from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.matchers.json.containers import ContainerState, ObjectState
-from strictserve_grammar.matchers.json.enumerator import ValueEnumerator
-from strictserve_grammar.matchers.json.members import Value
-from strictserve_grammar.matchers.json.reader import AFTER_VALUE, BEFORE_KEY, BEFORE_VALUE, IN_KEY, IN_STRING, State
-from strictserve_grammar.matchers.json.stack import StackFrame, bare_identity, container_identity
+from strictserve_grammar.matchers.json.enumerator import Value, ValueEnumerator
+from strictserve_grammar.matchers.json.reader import (
+    AFTER_VALUE,
+    BEFORE_KEY,
+    BEFORE_VALUE,
+    IN_KEY,
+    IN_STRING,
+    StackFrame,
+    State,
+    bare_identity,
+    container_identity,
+)
 
 DEEPEST_UNIQUE_ITEM = 100
 _SHORTEST_TRIED_FIRST = 12
@@ -36,7 +44,7 @@ class Planner:
     """Makes one plan. Unless it is to be `whole`, it stops where uniqueness has no more say, and any will do."""
 
     def __init__(self, enumerator: ValueEnumerator, state: State, whole: bool, effort: Effort) -> None:
-        self._nodes, self._enumerator, self._token_index = enumerator.nodes, enumerator, enumerator.token_index
+        self._nodes, self._enumerator, self._index = enumerator.nodes, enumerator, enumerator.token_index
         self._state, self._whole, self._effort = state, whole, effort
         self._tries = _LEAST_TRIES + 8 * (len(state.leaves) + len(state.frame.seen))
 
@@ -71,7 +79,7 @@ class Planner:
         if not self._whole:
             return next(found, None)
         options = list(found)
-        return min(options, key=self._token_index.cost) if len(options) > 1 else next(iter(options), None)
+        return min(options, key=self._index.cost) if len(options) > 1 else next(iter(options), None)
 
     def _first(self, plans: Iterable[bytes | None]) -> bytes | None:
         for plan in plans:
@@ -114,9 +122,8 @@ class Planner:
             return b", ".join(texts) + frame.closer, container_identity(frame.closer, identities)
 
         if parent.recording:
-            return self._first_value(
-                parent, container.rules.node, map(closed, self._enumerator.rests(container, frame.seen))
-            )
+            rests = self._enumerator.rests(container, frame.seen)
+            return self._first_value(parent, container.rules.node, map(closed, rests))
         if not self._whole:
             return b""
         if (text := self._enumerator.closing(container, frame.seen)) is None:
@@ -138,7 +145,7 @@ class Planner:
         yield from values
 
     def _endings(self, cursor: Cursor) -> Iterator[bytes]:
-        if (cheapest := self._token_index.ending(cursor)) is None:
+        if (cheapest := self._index.ending(cursor)) is None:
             return
         yield cheapest
         endings = cursor.endings()
@@ -164,16 +171,14 @@ class Planner:
                 yield found
                 return
             yield self._first(map(plan, optional))
-            for keys, node in (
-                container.rules.extras if container.rules.shape.any_order or not container.missing else ()
-            ):
+            takes_extras = container.rules.shape.any_order or not container.missing
+            for keys, node in container.rules.extras if takes_extras else ():
                 if (cursor := keys.advance(text[1:])) and self._enumerator.smallest(node):
                     candidates = (text + ending + b'"' for ending in self._endings(cursor))
                     yield self._first(map(plan, _new_keys(frame, self._state.leaves, candidates)))
 
-        return self._cheapest(
-            plan for container in frame.containers if isinstance(container, ObjectState) for plan in plans(container)
-        )
+        objects = (container for container in frame.containers if isinstance(container, ObjectState))
+        return self._cheapest(chain.from_iterable(map(plans, objects)))
 
     def _after_key(self, frame: StackFrame, key: bytes) -> bytes | None:
         if self._whole and key in frame.endings:
@@ -187,14 +192,13 @@ class Planner:
         """The required keys that may start with the text; and the others, the cheapest first."""
         rules = container.rules
         keys = [key for key in starting_with(rules.sorted_keys, text) if not container.passed >> rules.indexes[key] & 1]
-        required = sorted(
-            (key for key in keys if rules.required >> rules.indexes[key] & 1), key=rules.indexes.__getitem__
-        )
+        required = [key for key in keys if rules.required >> rules.indexes[key] & 1]
+        required.sort(key=rules.indexes.__getitem__)
 
         def optional() -> Iterator[bytes]:
             slots = ((key, container.take(key)) for key in keys if not rules.required >> rules.indexes[key] & 1)
             values = ((key, self._enumerator.smallest(slot[0])) for key, slot in slots if slot)
-            weighed = [(self._token_index.cost(key[len(text) :]) + value.weight, key) for key, value in values if value]
+            weighed = [(self._index.cost(key[len(text) :]) + value.weight, key) for key, value in values if value]
             yield from (key for _, key in sorted(weighed))
 
         return (required if rules.shape.any_order else list(filter(container.take, required[:1]))), optional()

@@ -7,13 +7,11 @@ import numpy as np
 
 from strictserve_grammar.base.bitmasks import Mask, unpack
 from strictserve_grammar.base.seen import starting_with
-from strictserve_grammar.ir.scalars.cursor import is_extendable
+from strictserve_grammar.ir.scalars.cursor import is_extendable, least_count, takes_any_digits
 from strictserve_grammar.ir.scalars.derivatives import derive
-from strictserve_grammar.ir.scalars.endings import least_count, takes_any_digits
 from strictserve_grammar.ir.scalars.terms import NOTHING
 from strictserve_grammar.matchers.json.containers import ArrayState, ContainerState, Nodes
-from strictserve_grammar.matchers.json.enumerator import ValueEnumerator
-from strictserve_grammar.matchers.json.members import set_bits
+from strictserve_grammar.matchers.json.enumerator import ValueEnumerator, set_bits
 from strictserve_grammar.matchers.json.planner import DEEPEST_UNIQUE_ITEM
 from strictserve_grammar.matchers.json.reader import (
     AFTER_VALUE,
@@ -22,9 +20,9 @@ from strictserve_grammar.matchers.json.reader import (
     IN_BARE,
     IN_KEY,
     IN_STRING,
+    StackFrame,
     State,
 )
-from strictserve_grammar.matchers.json.stack import StackFrame
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 _DEEPEST_LOOK = 3
@@ -33,7 +31,7 @@ _ENDLESS_DIGITS = 8
 
 class RiskyTokenFilter:
     def __init__(self, nodes: Nodes, enumerator: ValueEnumerator, token_index: TokenIndex) -> None:
-        self._nodes, self._enumerator, self._token_index = nodes, enumerator, token_index
+        self._nodes, self._enumerator, self._index = nodes, enumerator, token_index
         self._endless: dict[int, bool] = {}
 
     def suspects(self, state: State, mask: Mask) -> list[int] | None:
@@ -41,14 +39,14 @@ class RiskyTokenFilter:
         suspects = self.outside_items(state)
         if suspects is None or not state.frame.recording:
             return suspects
-        if state.frame.depth + self._token_index.max_opened > DEEPEST_UNIQUE_ITEM:
+        if state.frame.depth + self._index.max_opened > DEEPEST_UNIQUE_ITEM:
             return None
         more = self._in_item(state, mask)
         return None if more is None else suspects + more
 
     def outside_items(self, state: State) -> list[int] | None:
         """The suspects, but for those that could repeat an item of an array."""
-        frame, token_index = state.frame, self._token_index
+        frame, token_index = state.frame, self._index
         if state.diverged or self._is_scarce(frame):
             return None
         suspects = token_index.spanning
@@ -87,7 +85,7 @@ class RiskyTokenFilter:
         return container.rules.takes_any_key or any(map(self._is_endless, later))
 
     def _in_item(self, state: State, mask: Mask) -> list[int] | None:
-        token_index, leaves = self._token_index, state.leaves
+        token_index, leaves = self._index, state.leaves
         if not (item := _frames_in_rivalled_item(state)):
             return []
         can_grow = any(all(container.rules.takes_any_key for container in frame.containers) for frame in item)
@@ -115,7 +113,7 @@ class RiskyTokenFilter:
         else:
             return False
         least = len(str(len(state.leaves)))
-        counts = range(least, least + self._token_index.longest_numeral)
+        counts = range(least, least + self._index.longest_numeral)
         terms = [derive(cursor.term, first) for cursor in cursors for first in "123456789"]
         return bool(terms) and all(takes_any_digits(term, count) for term in set(terms) for count in counts)
 
@@ -131,9 +129,7 @@ class RiskyTokenFilter:
         """Whether this frame or an outer one may have no key or item left after the present one."""
         if frame.scarce is None:
             outer = frame.parent is not None and self._is_scarce(frame.parent)
-            frame.scarce = outer or any(
-                self._runs_out(container, len(frame.seen) + 2) for container in frame.containers
-            )
+            frame.scarce = outer or any(self._runs_out(one, len(frame.seen) + 2) for one in frame.containers)
         return frame.scarce
 
     def _runs_out(self, container: ContainerState, needed: int) -> bool:

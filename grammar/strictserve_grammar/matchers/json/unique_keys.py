@@ -32,14 +32,13 @@ class UniqueKeyMatcher(ParserMatcher):
 
     def _fill(self, out: Mask) -> None:
         self._parser.fill(out)
-        position, token_index = self._position, self._vocabulary.index
-        suspects = token_index.spanning
+        position, index = self._position, self._vocabulary.index
+        suspects = index.spanning
         if position.key is not None and position.inside.keys:
-            suspects = suspects + token_index.repeating(position.inside.keys, position.key)
+            suspects = suspects + index.repeating(position.inside.keys, position.key)
         if suspects:
             forbid(
-                out,
-                [token for token in suspects if allows(out, token) and not _read(position, token_index.pieces[token])],
+                out, [token for token in suspects if allows(out, token) and not _read(position, index.pieces[token])]
             )
 
     def _advance(self, token: int) -> bool:
