@@ -2,8 +2,8 @@ import json
 from collections import Counter
 
 import pytest
-from strictserve.upstream.repair.prose import Refusal
 
+from strictserve.features.upstream.repair.prose import Refusal
 from strictserve_grammar import ConstraintError
 from tests.server.features.upstream.repairing import actions, plan, repaired
 from tests.support.damage import damaged_cases, judge
