@@ -45,7 +45,7 @@ def pods(objects):
 @pytest.mark.parametrize("profile", PROFILES)
 def test_the_api_server_accepts_it_without_a_warning(kubectl, profile, settings):
     helm("lint", "--strict", *settings, profile=profile)
-    objects = render(profile, *settings)
+    objects = render(profile, *settings, "--set=extraCapabilities=null")
     # Inside a custom resource, pods are checked only when its controller creates them.
     objects += [
         {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": f"pod-{number}"}, "template": pod}
@@ -70,6 +70,7 @@ def test_the_parts_fit_together(profile):
     def pre_stop_seconds(pod):
         return int(pod["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
 
+    assert options.grace_period >= options.request_timeout
     drained = pre_stop_seconds(server) + options.grace_period
     assert server["spec"]["terminationGracePeriodSeconds"] > drained
     selector = spec(objects, "Service")["selector"].items()
@@ -80,6 +81,24 @@ def test_the_parts_fit_together(profile):
     (ingress,) = (each["metadata"]["annotations"] for each in objects if each["kind"] == "Ingress")
     assert ingress["nginx.ingress.kubernetes.io/proxy-buffering"] == "off"
     assert int(ingress["nginx.ingress.kubernetes.io/proxy-read-timeout"]) > options.request_timeout
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_a_model_has_a_claim_or_asks_for_room_on_the_node(profile):
+    for pod in pods(render(profile)):
+        (cache,) = (volume for volume in pod["spec"]["volumes"] if volume["name"] == "cache")
+        requests = pod["spec"]["containers"][0]["resources"]["requests"]
+        assert "persistentVolumeClaim" in cache or "ephemeral-storage" in requests
+
+
+def test_nodes_of_a_group_may_pin_memory_and_do_nothing_else(kubectl):
+    for pod in pods(render("multinode")):
+        security = pod["spec"]["containers"][0]["securityContext"]
+        assert (security["capabilities"], security["runAsUser"]) == ({"drop": ["ALL"], "add": ["IPC_LOCK"]}, 0)
+        template = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "pod"}, "template": pod}
+        assert "created" in kubectl(
+            "create", "--dry-run=server", "--validate=strict", "--filename=-", objects=[template]
+        )
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ image:
 args: [--max-model-len=4096, --max-num-seqs=16]
 maxQueue: 32
 resources:
-  requests: {cpu: "4", memory: 10Gi}
+  requests: {cpu: "4", memory: 10Gi, ephemeral-storage: 4Gi}
   limits: {cpu: "4", memory: 10Gi}
 autoscaling:
   queueLength: 2

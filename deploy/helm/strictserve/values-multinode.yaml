@@ -4,6 +4,8 @@
 model: meta-llama/Llama-3.1-405B-Instruct
 args: [--tensor-parallel-size=16, --max-model-len=32768, --max-num-seqs=256]
 nodesPerReplica: 2
+# RDMA pins memory.
+extraCapabilities: [IPC_LOCK]
 startupSeconds: 7200
 cache:
   createClaim: true

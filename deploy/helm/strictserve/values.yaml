@@ -25,6 +25,9 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 podAnnotations: {}
+# Linux capabilities, such as IPC_LOCK for RDMA. Kubernetes hands them to root only, so with any the container runs as
+# root, with no others, and the namespace needs the `privileged` Pod Security level.
+extraCapabilities: []
 
 # Each comes from a Secret of yours, or from `value`, which Helm then keeps in the release.
 apiKey:
@@ -42,7 +45,8 @@ requestTimeoutSeconds: 900
 startupSeconds: 1800
 # A pod that is told to stop first serves on, until every proxy has dropped it, and then lets running requests finish.
 preStopSeconds: 15
-graceSeconds: 300
+# By default requestTimeoutSeconds, so that a roll cuts no request short. With no request timeout, 900.
+graceSeconds: null
 
 # A roll needs room for maxSurge more replicas. With no GPU to spare, use 0 and 1.
 rollout:
@@ -53,7 +57,8 @@ disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# Models and vLLM's compiled graphs. With no claim, each pod downloads its own.
+# Models and vLLM's compiled graphs. With no claim, each pod downloads its own onto the node's disk: request
+# `ephemeral-storage` for that in `resources`.
 cache:
   existingClaim: ""
   createClaim: false

@@ -3,7 +3,8 @@
 {{- $values := .root.Values }}
 {{- $name := include "strictserve.name" .root }}
 {{- $serves := eq .role "server" }}
-{{- $drained := add $values.preStopSeconds $values.graceSeconds -}}
+{{- $grace := kindIs "invalid" $values.graceSeconds | ternary ($values.requestTimeoutSeconds | default 900) $values.graceSeconds }}
+{{- $drained := add $values.preStopSeconds $grace -}}
 metadata:
   labels:
     {{- include "strictserve.labels" .root | nindent 4 }}
@@ -47,7 +48,7 @@ spec:
         - {{ $values.model | quote }}
         - --max-queue={{ int $values.maxQueue }}
         - --request-timeout={{ int $values.requestTimeoutSeconds }}
-        - --grace-period={{ int $values.graceSeconds }}
+        - --grace-period={{ int $grace }}
         {{- if $values.precompile }}
         - --precompile=/schemas
         {{- end }}
@@ -103,7 +104,13 @@ spec:
             command: [sleep, {{ $serves | ternary (int $values.preStopSeconds) $drained | quote }}]
       securityContext:
         allowPrivilegeEscalation: false
-        capabilities: {drop: [ALL]}
+        capabilities:
+          drop: [ALL]
+        {{- with $values.extraCapabilities }}
+          add: {{ toJson . }}
+        runAsNonRoot: false
+        runAsUser: 0
+        {{- end }}
       resources: {{ toJson $values.resources }}
       volumeMounts:
         - {name: shared-memory, mountPath: /dev/shm}
