@@ -1,9 +1,11 @@
 """Builds vLLM's configuration from its own flags, with our hooks in it."""
 
+import ctypes
 import os
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from vllm.config import CompilationMode, VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.platforms import current_platform
@@ -15,6 +17,7 @@ from strictserve.core.errors import StartError
 from strictserve.core.limits import MAX_CANDIDATES
 from strictserve.core.settings import DEFAULT_MODEL, Settings
 from strictserve.engine.cpu.machine import Machine
+from strictserve.engine.cuda_host import CudaHost
 from strictserve.engine.messages import HookSettings
 from strictserve.engine.vocabulary import load_vocabulary
 from strictserve_grammar import TokenizerError, Vocabulary
@@ -92,6 +95,10 @@ def _parse(flags: list[str]) -> AsyncEngineArgs:
     machine = Machine.detect() if current_platform.is_cpu() else None
     if machine:
         parser.set_defaults(**machine.engine_defaults())
+    else:
+        host = CudaHost.detect(*_cuda_versions())
+        host.prepare()
+        parser.set_defaults(**host.engine_defaults())
 
     options = parser.parse_args(flags)
     if machine:
@@ -103,6 +110,17 @@ def _parse(flags: list[str]) -> AsyncEngineArgs:
             raise StartError(f"--{name.replace('_', '-')} cannot be used: {reason}.")
     options.model = options.model_name or options.model
     return AsyncEngineArgs.from_cli_args(options)
+
+
+def _cuda_versions() -> tuple[int, int]:
+    """The major version of CUDA that torch was built for, and the newest that the driver runs."""
+    # Unlike NVML, the library itself answers for a forward-compatibility package too. This call starts no context.
+    driver = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
+    except OSError as error:
+        raise StartError(f"the NVIDIA driver's library cannot be loaded: {error}") from None
+    return int(str(torch.version.cuda).partition(".")[0]), driver.value // 1000
 
 
 def _why_unmaskable(config: VllmConfig) -> str | None:
