@@ -6,7 +6,7 @@ Without this, each branch of a score would compute up to a block of the prompt a
 from array import array
 from typing import Any
 
-from vllm.v1.core.kv_cache_utils import BlockHash, make_block_hash_with_group_id
+from vllm.v1.core.kv_cache_utils import BlockHash, generate_block_hash_extra_keys, make_block_hash_with_group_id
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.request import Request
@@ -58,6 +58,8 @@ class TailSharingScheduler(Scheduler):
             self._tail_lengths.add(length)
 
     def _key(self, request: Request, start: int, length: int) -> BlockHash:
-        before = request.block_hashes[start // self.block_size - 1] if start else repr(request.cache_salt).encode()
+        before = request.block_hashes[start // self.block_size - 1] if start else b""
         tokens = array("I", request.all_token_ids[start : start + length]).tobytes()
-        return BlockHash(b"tail %d %d %b%b" % (start, length, tokens, before))
+        # The same tokens give other KV under another adapter, with other pixels, or for another cache_salt.
+        extras, _ = generate_block_hash_extra_keys(request, start, start + length, 0)
+        return BlockHash(b"tail %d %d %b%b%r" % (start, length, tokens, before, extras))
