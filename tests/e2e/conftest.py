@@ -4,6 +4,7 @@ import httpx
 import openai
 import pytest
 
+from tests.e2e.browser import tab, visit  # noqa: F401
 from tests.support.calls import CONTEXT_TOKENS, TEMPLATE
 from tests.support.mock_upstream import mock_upstream
 from tests.support.models import MODEL

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -17,56 +16,21 @@ import jsonschema
 import pytest
 import uvicorn
 from fastapi import FastAPI, Request, Response
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from strictserve.api.middleware import RequestMiddleware
 from strictserve.api.routes import playground
 from strictserve.core.admission import Admission
 from strictserve_grammar import Compiler
+from tests.e2e.browser import enter, outcome, run, texts
 from tests.support.calls import CHAT, PET, closed, events, response_format, wait_for
 from tests.support.mock_upstream import MODEL as UPSTREAM_MODEL
 from tests.support.mock_upstream import completion
 from tests.support.models import MODEL
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 KEY = "sk-playground-5f1c"
 MARKUP = "<img src=x onerror=alert(1)>"
 YES_OR_NO = "Answer: (yes|no)"
-
-expect.set_options(timeout=60_000)
-
-
-# Not for the whole session: while Playwright is open, this thread cannot run an event loop of its own.
-@pytest.fixture(scope="module")
-def tab():
-    if CHROMIUM is None:
-        pytest.skip("the playground's tests need chromium on the PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
-        yield browser.new_page(permissions=["clipboard-read", "clipboard-write"])
-
-
-@pytest.fixture
-def visit(tab):
-    """Opens the page, which may not throw, break the security policy, or ask anything of another host."""
-    faults, listeners = [], {}
-
-    def visit(url):
-        listeners["pageerror"] = lambda error: faults.append(error)
-        listeners["console"] = lambda line: re.search("Security Policy|Trusted", line.text) and faults.append(line)
-        listeners["request"] = lambda request: request.url.startswith(url) or faults.append(request)
-        for event, listener in listeners.items():
-            tab.on(event, listener)
-        tab.set_viewport_size({"width": 1280, "height": 800})
-        tab.goto(url)
-        return tab
-
-    yield visit
-    tab.unroute_all()
-    tab.goto("about:blank")
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert faults == []
 
 
 @pytest.fixture
@@ -97,27 +61,6 @@ def guarded(server):
         yield SimpleNamespace(url=f"http://127.0.0.1:{port.getsockname()[1]}/", bodies=bodies)
         listener.should_exit = True
         thread.join()
-
-
-def enter(page, kind, source, prompt="Is Tom a cat?"):
-    page.get_by_role("radio", name=kind).check()
-    page.fill("#source", source if isinstance(source, str) else json.dumps(source))
-    page.fill("#prompt", prompt)
-
-
-def run(page, status="Valid"):
-    page.click("#run")
-    return outcome(page, status)
-
-
-def outcome(page, status="Valid"):
-    expect(page.locator("#status")).not_to_have_text(re.compile("^(Running)?$"))
-    assert re.fullmatch(status, page.text_content("#status")), page.locator(".error").all_text_contents()
-    return page.text_content("#answer")
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
 
 
 def selection(page):
@@ -345,3 +288,68 @@ def test_the_keyboard_alone_works_it_on_a_narrow_screen(page):
     keyboard.press("Enter")
     expect(page.locator("#snippet")).to_contain_text("unbroken")
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_the_users_work_survives_examples_other_kinds_a_reload_and_back(page, server):
+    mine = '{"enum": ["mine"]}'
+    page.fill("#source", mine)
+    for last in "12":
+        page.select_option("#example", label="A schema with mistakes")
+        page.locator("#source").press_sequentially(last)
+    page.select_option("#example", label="Your own")
+    assert page.input_value("#source") == mine
+    page.select_option("#example", label="A date")
+    page.select_option("#example", label="Your own")
+    assert (page.input_value("#source"), page.is_checked("[value=schema]")) == (mine, True)
+
+    page.reload()
+    expect(page.locator("#source")).to_have_value(mine)
+    page.goto(f"{server.url}/health")
+    page.go_back()
+    expect(page.locator("#source")).to_have_value(mine)
+    edits = set()
+    for name in ("(your edit)", "(your edit 2)"):
+        page.select_option("#example", label=f"A schema with mistakes {name}")
+        edits.add(page.input_value("#source"))
+    assert len(edits) == 2
+
+
+def test_a_verdict_goes_when_it_no_longer_holds(page):
+    page.route("**/schemas/check", lambda route: route.abort())
+    enter(page, "Schema", {"type": "boolean"})
+    expect(page.locator("#report-body")).to_have_text("The server cannot be reached.")
+    page.unroute_all()
+    page.dblclick("#run")
+    outcome(page)
+    expect(page.locator("#enforcement")).to_have_text("Enforced exactly")
+
+    page.locator("#answer").press("ArrowRight")
+    expect(page.locator("#token-detail")).to_contain_text("Sampled at")
+    page.fill("#source", '{"type": "null"}')
+    expect(page.locator("#status")).to_have_text("Constraint edited since")
+
+
+def test_a_silent_server_is_called_silent(page):
+    page.evaluate("{ const real = setInterval; window.setInterval = (call, ms) => real(call, ms / 200) }")
+    held = []
+    page.route(f"**{CHAT}", lambda route: held.append(route))
+    page.click("#run")
+    expect(page.locator("#status")).to_contain_text("Silent for")
+    held[0].abort()
+    outcome(page, "Failed")
+    assert page.text_content("#answer-note") == ""
+
+
+def test_a_schema_that_cannot_be_used_is_marked_under_the_editor(page):
+    page.set_viewport_size({"width": 375, "height": 667})
+    page.fill("#source", '{"type": "integer", "minimum": 2, "maximum": 1}')
+    expect(page.locator("#source")).to_have_attribute("aria-invalid", "true")
+    expect(page.locator("#source-error")).to_be_in_viewport()
+    page.fill("#source", '{"title": "NaN",\n "maximum": NaN}')
+    page.get_by_role("button", name="Go to line 2").click()
+    assert selection(page) == "N"
+
+    page.fill("#source", json.dumps(response_format(PET)).replace('"schema"', '"shema"'))
+    expect(page.locator("#source-error")).to_contain_text("'shema', which looks like 'schema'")
+    assert page.text_content("#enforcement") == "Not checked"
+    assert run(page, "Failed") == ""

@@ -14,11 +14,11 @@ from pydantic import TypeAdapter
 
 from strictserve.cli.text_files import decode
 from strictserve.core.errors import StartError
-from strictserve.features.report.wrappers import schema_text
+from strictserve.features.report.wrappers import parse_json, schema_text
 from strictserve_grammar.analysis import SCHEMA_BYTES
 
 _MODEL = re.compile(r"(.+):([A-Za-z_][\w.]*)")
-_JSON_TOKEN = re.compile(r'(?P<string>"(?:\\.|[^"\\])*+")\s*(?P<colon>:)?|[{}]|NaN|Infinity')
+
 _PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -74,7 +74,7 @@ def _read(source: str) -> Any:
 
 def _parse(text: str, suffix: str) -> Any:
     try:
-        return _strict_json(text)
+        return parse_json(text, unique_keys=True)
     except json.JSONDecodeError as error:
         # YAML would forgive much broken JSON, which the server then would not.
         if suffix not in (".yaml", ".yml") and (suffix == ".json" or text.lstrip().startswith("{")):
@@ -91,23 +91,6 @@ def _parse(text: str, suffix: str) -> Any:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise ValueError(f"line {line}: not valid YAML: {error.reason}") from None
-
-
-def _strict_json(text: str) -> Any:
-    """Python's reader takes NaN, and drops the first of two equal keys."""
-    value, keys = json.loads(text), list[set[str]]()
-    for token in _JSON_TOKEN.finditer(text):
-        if token[0] == "{":
-            keys.append(set())
-        elif token[0] == "}":
-            keys.pop()
-        elif not token["string"]:
-            raise json.JSONDecodeError(f"{token[0]} is no number", text, token.start())
-        elif token["colon"]:
-            if (key := json.loads(token["string"])) in keys[-1]:
-                raise json.JSONDecodeError(f"the key {key!r} repeats", text, token.start())
-            keys[-1].add(key)
-    return value
 
 
 def _as_json(value: Any) -> Any:

@@ -3,9 +3,11 @@
 import { byId, element, percent, setBadge } from "./dom.js";
 import { quote } from "./json.js";
 import { showScores } from "./scores.js";
+import { showSpans } from "./spans.js";
 
 const JUMPS_FORWARD = document.documentElement.dataset.jumpForward === "on";
 const UNKNOWN = "–";
+const SILENCE_SECONDS = 20;
 
 export class Answer {
   #counts = { forced: 0, sampled: 0 };
@@ -13,12 +15,17 @@ export class Answer {
   #unshown = [];
   #started = performance.now();
   #isScored;
+  #input;
+  #isValid = false;
+  #isOutdated = false;
+  #silence;
 
-  constructor(isScored) {
+  constructor(isScored, input) {
+    this.#input = input;
     this.#isScored = isScored;
     clearAnswer();
     byId("answer").ariaBusy = "true";
-    setBadge(byId("status"), "Running");
+    this.#awaitMore();
     if (isScored) {
       byId("forced-name").textContent = "forced or scored";
       byId("saved-name").textContent = "decoding passes saved";
@@ -30,6 +37,7 @@ export class Answer {
   }
 
   add(choice) {
+    this.#awaitMore();
     const box = byId("answer");
     const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 4;
     for (const token of choice.logprobs?.content ?? []) this.#addToken(token);
@@ -38,13 +46,38 @@ export class Answer {
     this.#showCounts();
     if (choice.slots) showPairs("slots", Object.entries(choice.slots));
     if (choice.changes) showPairs("changes", choice.changes.map(describeChange));
+    if (choice.spans) showSpans(choice.spans, this.#input);
     if (choice.field_scores) showScores(choice.field_scores);
     if (choice.finish_reason) this.#finish(choice);
   }
 
+  /** The constraint in the editor is no longer the one that this answer was held to. */
+  markOutdated() {
+    this.#isOutdated = true;
+    if (this.#isValid) this.end("Constraint edited since");
+  }
+
   end(status, tone) {
+    this.#endSilence();
     byId("answer").ariaBusy = "false";
     setBadge(byId("status"), status, tone);
+  }
+
+  /** A long prompt or a full queue can be silent for minutes too, so the request is left open. */
+  #awaitMore() {
+    this.#endSilence();
+    setBadge(byId("status"), "Running");
+    let seconds = 0;
+    this.#silence = setInterval(() => {
+      setBadge(byId("status"), `Silent for ${(seconds += SILENCE_SECONDS)} s`, "warning");
+      byId("answer-note").textContent = "The server may be busy, or the connection lost. Stop and run again to retry.";
+    }, 1000 * SILENCE_SECONDS);
+  }
+
+  #endSilence() {
+    clearInterval(this.#silence);
+    if (this.#silence) byId("answer-note").textContent = "";
+    this.#silence = null;
   }
 
   /** A character may span tokens. They are shown as one piece, which is forced only if they all are. */
@@ -71,6 +104,8 @@ export class Answer {
     if (choice.finish_reason !== "stop") this.end("Cut off", "warning");
     else if (choice.closed_early) this.end("Valid, closed early", "warning");
     else this.end(choice.repaired ? "Valid, repaired" : "Valid", "good");
+    this.#isValid = choice.finish_reason === "stop";
+    if (this.#isOutdated) this.markOutdated();
     const notes = [
       isCut && "The token limit cut the answer, so it may not be valid. Raise it, or tick “Finish within the limit”.",
       choice.closed_early && "The token limit steered the answer to its end, so a value may have been cut short.",
@@ -83,12 +118,12 @@ export class Answer {
 }
 
 export function clearAnswer() {
-  for (const id of ["answer", "answer-note", "status"]) byId(id).replaceChildren();
+  for (const id of ["answer", "answer-note", "status", "token-detail"]) byId(id).replaceChildren();
   for (const id of ["forced", "sampled", "saved", "seconds"]) byId(id).textContent = UNKNOWN;
   byId("answer").ariaBusy = "false";
   byId("forced-name").textContent = "forced";
   byId("saved-name").textContent = "forward passes saved";
-  for (const id of ["slots", "changes", "scores"]) byId(id).hidden = true;
+  for (const id of ["slots", "changes", "scores", "spans"]) byId(id).hidden = true;
 }
 
 // Logprob 0 is not enough: a model that is sure of a token can round to it.

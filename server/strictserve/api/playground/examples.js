@@ -18,6 +18,20 @@ export const EXAMPLES = [
 }`,
   },
   {
+    name: "Quote the input",
+    kind: "schema",
+    prompt: "Book a table at The Old Mill in Leeds for Ada Okafor.",
+    source: `{
+  "type": "object",
+  "properties": {
+    "restaurant": {"type": "string", "x-verbatim": true},
+    "city": {"type": "string", "x-verbatim": true},
+    "guest": {"type": "string", "x-verbatim": true}
+  },
+  "required": ["restaurant", "city", "guest"]
+}`,
+  },
+  {
     name: "Triage, with probabilities",
     kind: "schema",
     scores: true,

@@ -3,14 +3,13 @@
 import { byId, element } from "./dom.js";
 import { EXAMPLES } from "./examples.js";
 import { KINDS } from "./kinds.js";
+import { forkExample, lastShown, ownWork, save, works } from "./work.js";
 
 const source = byId("source");
 const radios = () => byId("request").elements.kind;
-// What was last in the form under each kind, so that looking at another loses nothing.
-const drafts = new Map();
-let shownKind;
+let shown;
 
-export const currentKind = () => shownKind;
+export const currentKind = () => shown.kind;
 
 /** `onSwitch` runs whenever another constraint takes the editor's place. */
 export function setUpForm(onSwitch) {
@@ -19,36 +18,43 @@ export function setUpForm(onSwitch) {
     const options = EXAMPLES.filter((each) => each.kind === kind).map((each) => new Option(each.name));
     byId("example").append(element("optgroup", { label: name }, ...options));
   }
-  byId("example").append(new Option("Your own", ""));
+  const own = byId("example").appendChild(new Option("Your own", ""));
+  const list = (work) => work.name && own.before(new Option(work.name));
+  works.forEach(list);
 
-  function show(draft) {
-    if (shownKind) keepDraft();
-    shownKind = radios().value = draft.kind;
-    source.value = draft.source;
-    byId("prompt").value = draft.prompt;
-    byId("example").value = draft.name;
-    byId("score").checked = Boolean(draft.scores);
-    byId("score").disabled = draft.kind !== "schema";
-    byId("source-label").textContent = KINDS[draft.kind].label;
-    byId("source-hint").textContent = KINDS[draft.kind].hint;
+  function show(next) {
+    shown = next;
+    radios().value = shown.kind;
+    source.value = shown.source;
+    byId("prompt").value = shown.prompt;
+    byId("example").value = shown.name;
+    byId("score").checked = Boolean(shown.scores);
+    byId("score").disabled = shown.kind !== "schema";
+    byId("source-label").textContent = KINDS[shown.kind].label;
+    byId("source-hint").textContent = KINDS[shown.kind].hint;
+    save(shown);
     onSwitch();
   }
 
-  const blank = () => ({ name: "", kind: shownKind, source: "", prompt: byId("prompt").value });
+  function keepEdit() {
+    if (!works.includes(shown)) list((shown = forkExample(shown)));
+    Object.assign(shown, { source: source.value, prompt: byId("prompt").value, scores: byId("score").checked });
+    byId("example").value = shown.name;
+    save(shown);
+  }
+
+  const named = (name) => name && [...works, ...EXAMPLES].find((each) => each.name === name);
+  const blank = () => ({ name: "", kind: shown.kind, source: "", prompt: byId("prompt").value });
   byId("example").addEventListener("change", ({ target }) => {
-    show(EXAMPLES.find((each) => each.name === target.value) ?? drafts.get(shownKind) ?? blank());
+    show(named(target.value) || (ownWork(shown.kind) ?? works.findLast((each) => !each.name) ?? blank()));
   });
   byId("kinds").addEventListener("change", ({ target }) => {
-    show(drafts.get(target.value) ?? EXAMPLES.find((each) => each.kind === target.value));
+    const isOfKind = (each) => each.kind === target.value;
+    show(works.findLast(isOfKind) ?? EXAMPLES.find(isOfKind));
   });
-  for (const id of ["source", "prompt"]) byId(id).addEventListener("input", () => (byId("example").value = ""));
-  show(EXAMPLES[0]);
-}
-
-function keepDraft() {
-  const draft = { name: "", kind: shownKind, source: source.value, prompt: byId("prompt").value };
-  const isExample = EXAMPLES.some((each) => each.source === draft.source && each.prompt === draft.prompt);
-  if (draft.source && !isExample) drafts.set(shownKind, { ...draft, scores: byId("score").checked });
+  for (const id of ["source", "prompt"]) byId(id).addEventListener("input", keepEdit);
+  byId("score").addEventListener("change", () => works.includes(shown) && keepEdit());
+  show(named(lastShown?.name) || (ownWork(lastShown?.kind) ?? EXAMPLES[0]));
 }
 
 /** A space stands for a pasted byte-order mark in JSON, which keeps every place where it is. */
@@ -61,7 +67,7 @@ export function requestBody() {
     messages: [{ role: "user", content: byId("prompt").value }],
     temperature: number("temperature"),
     max_tokens: number("limit"),
-    ...KINDS[shownKind].fields(sourceText()),
+    ...KINDS[shown.kind].fields(sourceText()),
     close_on_limit: byId("close").checked,
     score_fields: byId("score").checked || undefined,
   };
@@ -79,12 +85,14 @@ export function linkToPlace(text, [start, end]) {
   return element("button", { type: "button", className: "link code", title: "Show it in the editor", onclick }, text);
 }
 
-export function showSourceError(message) {
+/** `link` leads to the cause. Without one, the message's own line does. */
+export function showSourceError(message, link) {
   source.ariaInvalid = String(Boolean(message));
   byId("source-error").textContent = message;
+  if (link) return byId("source-error").append(" ", link);
   const [, line, column = 1] = /\bline (\d+)(?:,? column (\d+))?/.exec(message) ?? [];
   // In a template or a policy, any other line is one of a pattern inside it.
-  const isEditorLine = ["regex", "grammar"].includes(shownKind) || /\(char \d+\)/.test(message);
+  const isEditorLine = ["regex", "grammar"].includes(shown.kind) || /\(char \d+\)/.test(message);
   if (!line || !isEditorLine) return;
   const lines = source.value.split("\n");
   const before = [...lines.slice(0, line - 1), [...(lines[line - 1] ?? "")].slice(0, column - 1).join("")].join("\n");

@@ -7,7 +7,7 @@ const WRAPPER_KEYS = ["response_format", "json_schema", "function", "schema", "p
 const SCHEMA_KEYS = ["type", "properties", "items", "enum", "const", "$ref", "$schema", "allOf", "anyOf", "oneOf"];
 
 // What is not JSON goes as a string, so that the server's refusal names the line and column in every browser.
-const asValue = (text) => parse(text)?.value ?? text;
+export const asValue = (text) => parse(text)?.value ?? text;
 
 export const KINDS = {
   schema: {
@@ -15,7 +15,8 @@ export const KINDS = {
     label: "JSON Schema",
     hint: "A schema, or a whole response_format.",
     fields(text) {
-      const { schema, description } = schemaIn(text);
+      const { schema, description, unread } = schemaIn(text);
+      if (unread) return { response_format: unread };
       return { response_format: { type: "json_schema", json_schema: { name: "answer", description, schema } } };
     },
   },
@@ -51,25 +52,30 @@ export const KINDS = {
   },
 };
 
-/** Takes off the wrappers that /v1/schemas/check does. `placeOf` finds a pointer into the schema in the text. */
+/**
+ * Takes off the wrappers that /v1/schemas/check does. `placeOf` finds a pointer into the schema in the text.
+ * A wrapper with no schema in it comes back as `unread`, a response_format for the server to judge.
+ */
 export function schemaIn(text) {
   const parsed = parse(text);
   let schema = parsed?.value ?? text;
   let description;
+  let unread;
   let root = "";
   while (schema instanceof Map) {
     const isTyped = WRAPPER_TYPES.includes(schema.get("type"));
     if (!isTyped && SCHEMA_KEYS.some((key) => schema.has(key))) break;
     const key = [...WRAPPER_KEYS, ...(isTyped ? ["value"] : [])].find((each) => isSchema(schema.get(each)));
     if (!key) {
-      if (["json_object", "json"].includes(schema.get("type"))) schema = { type: "object" };
+      const isNamed = typeof schema.get("name") === "string" || (root.endsWith("/json_schema") && schema.size > 0);
+      if (isTyped || isNamed) unread = isTyped ? schema : { type: "json_schema", json_schema: schema };
       break;
     }
     description = schema.get("description") ?? description;
     schema = schema.get(key);
     root += `/${key}`;
   }
-  return { schema, description, placeOf: (pointer) => parsed?.places.get(root + pointer) };
+  return { schema, description, unread, placeOf: (pointer) => parsed?.places.get(root + pointer) };
 }
 
 const isSchema = (value) => value instanceof Map || typeof value === "boolean";

@@ -4,9 +4,10 @@ import { Answer, clearAnswer } from "./answer.js";
 import { BASE_URL, checkSchema, listModels, streamChat } from "./api.js";
 import { byId, element } from "./dom.js";
 import { currentKind, linkToPlace, requestBody, setUpForm, showSourceError, sourceText } from "./form.js";
-import { schemaIn } from "./kinds.js";
+import { asValue, schemaIn } from "./kinds.js";
 import { showNoReport, showReport } from "./report.js";
 import { asCurl, asPythonProgram, copy } from "./snippets.js";
+import { setUpTokenDetails } from "./tokens.js";
 
 const TYPING_PAUSE_MS = 400;
 const CONSTRAINT_PARAM = /^(schema|response_format|structured_outputs)\b/;
@@ -40,40 +41,49 @@ const connect = latestOnly(async (signal) => {
   }
 });
 
+let hasCheckFailed = false;
+
 const check = latestOnly(async (signal) => {
+  hasCheckFailed = false;
   byId("report").hidden = currentKind() !== "schema";
   if (byId("report").hidden) return;
   if (!sourceText().trim()) return showNoReport("Paste a schema to see its report.");
   byId("report-body").ariaBusy = "true";
-  const { schema, placeOf } = schemaIn(sourceText());
+  const { placeOf } = schemaIn(sourceText());
   function linkTo(pointer) {
     const [name, place] = [pointer || "the root", placeOf(pointer)];
     return place ? linkToPlace(name, place) : element("code", {}, name);
   }
   try {
-    showReport(await checkSchema(schema, key(), signal), linkTo);
+    const report = await checkSchema(asValue(sourceText()), key(), signal);
+    showReport(report, linkTo);
+    // On a narrow screen the report is far below the editor.
+    const refusal = report.enforcement === "refused" && report.findings.find((each) => each.severity === "error");
+    if (refusal) showSourceError(refusal.message, linkTo(refusal.pointer));
   } catch (error) {
     if (signal.aborted) return;
     const isInSource = CONSTRAINT_PARAM.test(error.param);
+    hasCheckFailed = !isInSource;
     if (isInSource) showSourceError(error.message);
     showNoReport(isInSource ? "The schema cannot be read. The cause is under the editor." : error.message);
   }
 });
 
 let running = null;
+let latestAnswer = null;
 
 async function run() {
   stop();
   const { signal } = (running = new AbortController());
   const body = requestBody();
-  const answer = new Answer(Boolean(body.score_fields));
+  const answer = (latestAnswer = new Answer(Boolean(body.score_fields), byId("prompt").value));
   signal.addEventListener("abort", () => answer.end("Stopped"));
   byId("answer-error").textContent = "";
   byId("run").textContent = "Stop";
   byId("result").scrollIntoView({ block: "nearest" });
   try {
     for await (const choice of streamChat(body, key(), signal)) answer.add(choice);
-    if (byId("connection").textContent) recheck();
+    if (byId("connection").textContent || hasCheckFailed) recheck();
   } catch (error) {
     if (signal.aborted) return;
     answer.end("Failed", "error");
@@ -112,8 +122,10 @@ function hideSnippet() {
   byId("copied").textContent = "";
 }
 
+setUpTokenDetails();
 setUpForm(() => {
   stop();
+  latestAnswer = null;
   clearAnswer();
   hideSnippet();
   showSourceError("");
@@ -123,7 +135,11 @@ setUpForm(() => {
 connect();
 
 byId("key").addEventListener("input", () => recheck(TYPING_PAUSE_MS));
+byId("key").addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && !event.ctrlKey && !event.metaKey) byId("request").requestSubmit();
+});
 byId("source").addEventListener("input", () => {
+  latestAnswer?.markOutdated();
   showSourceError("");
   check(TYPING_PAUSE_MS);
 });
@@ -135,9 +151,9 @@ byId("request").addEventListener("submit", (event) => {
   run();
 });
 byId("run").addEventListener("click", (event) => {
-  if (!running) return;
-  event.preventDefault();
-  stop();
+  const isRepeat = event.detail > 1; // The second click of a double click would undo the first.
+  if (running || isRepeat) event.preventDefault();
+  if (running && !isRepeat) stop();
 });
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") stop();

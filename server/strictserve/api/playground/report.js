@@ -2,7 +2,7 @@
 
 import { byId, element, percent, setBadge } from "./dom.js";
 
-const MOST_LISTED = 12;
+const MAX_LISTED = 12;
 const VERDICTS = {
   exact: ["Enforced exactly", "good"],
   narrowed: ["Enforced, but narrowed", "warning"],
@@ -41,8 +41,8 @@ function show(verdict, ...parts) {
 
 function listed(name, pointers) {
   if (!pointers.length) return null;
-  const more = pointers.length > MOST_LISTED ? ` and ${pointers.length - MOST_LISTED} more` : "";
-  const shown = element("code", {}, pointers.slice(0, MOST_LISTED).join(", "));
+  const more = pointers.length > MAX_LISTED ? ` and ${pointers.length - MAX_LISTED} more` : "";
+  const shown = element("code", {}, pointers.slice(0, MAX_LISTED).join(", "));
   return element("p", { className: "hint" }, `${name}: `, shown, more);
 }
 

@@ -21,6 +21,7 @@ export function asPythonProgram(baseUrl, body) {
   const ours = fields.filter(([name]) => !SDK_FIELDS.includes(name));
   const passed = [...fields.filter(([name]) => SDK_FIELDS.includes(name)), ["extra_body", new Map(ours)]];
   const extras = [body.score_fields && "field_scores", body.structured_outputs?.template && "slots"].filter(Boolean);
+  if (asJson(body.response_format ?? null).includes('"x-verbatim"')) extras.push("spans");
   return `import os
 
 from openai import OpenAI

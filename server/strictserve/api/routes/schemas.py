@@ -1,6 +1,5 @@
 """The report on a schema."""
 
-import json
 from typing import Any
 
 from fastapi import APIRouter
@@ -10,7 +9,7 @@ from strictserve.api.intake import JsonRoute
 from strictserve.api.services import Services
 from strictserve.core.errors import ApiError
 from strictserve.features.report.model import Report
-from strictserve.features.report.wrappers import schema_text
+from strictserve.features.report.wrappers import parse_json, schema_text
 from strictserve.workers.pool import WorkerLost
 
 
@@ -30,7 +29,7 @@ def routes(services: Services) -> APIRouter:
         services.require_model(body.model)
         document = body.document
         try:
-            schema = schema_text(json.loads(document.removeprefix("\ufeff")) if isinstance(document, str) else document)
+            schema = schema_text(parse_json(document.removeprefix("\ufeff")) if isinstance(document, str) else document)
         except (ValueError, RecursionError) as error:
             raise ApiError(f"schema cannot be read: {error}.", param="schema", code="invalid_schema") from None
         try:
