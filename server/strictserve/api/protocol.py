@@ -164,6 +164,7 @@ class ConversationRequest(SamplingRequest):
             thinking_budget=0 if effort == "none" else None if budget == -1 else budget,
             param=param,
             cache_salt=self.cache_salt,
+            model=self.model,
         )
 
 

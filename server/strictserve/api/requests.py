@@ -30,7 +30,9 @@ async def completion_request(services: Services, body: CompletionRequest) -> Gen
     def render(prompt: str | list[int]) -> Prompt:
         if isinstance(prompt, list):
             _require_known_tokens(services, prompt, "prompt")
-        return Prompt(services.renderer.completion(prompt, constraint, body.schema_shown()), "prompt", body.cache_salt)
+        return Prompt(
+            services.renderer.completion(prompt, constraint, body.schema_shown()), "prompt", body.cache_salt, body.model
+        )
 
     prompts = await asyncio.to_thread(lambda: [render(each) for each in body.prompts()])
     max_tokens = body.token_limit() or (None if constraint else _FREE_COMPLETION_TOKENS)

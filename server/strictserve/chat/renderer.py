@@ -34,6 +34,7 @@ class Conversation:
     thinking_budget: int | None = None
     param: str = "messages"
     cache_salt: str | None = None
+    model: str | None = None
 
     @property
     def answer_constraint(self) -> Constraint | None:
@@ -68,7 +69,9 @@ class Renderer:
         messages = conversation.messages
         messages = history.in_own_format(messages, own) if own else history.in_plain_format(messages)
         text = self._template.render(messages, conversation.options, tools or None, "\n\n".join(parts))
-        prompt = Prompt(self.tokens(text, conversation.param), conversation.param, conversation.cache_salt)
+        prompt = Prompt(
+            self.tokens(text, conversation.param), conversation.param, conversation.cache_salt, conversation.model
+        )
         return prompt, OutputFormat(content, calling, self._thinking(conversation, text.rstrip()))
 
     def completion(

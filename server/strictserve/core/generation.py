@@ -17,6 +17,8 @@ class Prompt:
     param: str = "prompt"
     """Where the request states it, for error messages."""
     cache_salt: str | None = None
+    model: str | None = None
+    """The name that the request gave, which may be a LoRA adapter's."""
 
     def extended(self, tokens: Iterable[int]) -> "Prompt":
         return replace(self, tokens=[*self.tokens, *tokens])

@@ -35,7 +35,8 @@ class Engine:
         self.jumps_forward = setup.jumps_off_because is None
         self.context_tokens: int = model.max_model_len
         self.max_sequences: int = setup.config.scheduler_config.max_num_seqs
-        self.model_names: list[str] = arguments.served_model_name or [arguments.model]
+        self.model_names: list[str] = [*(arguments.served_model_name or [arguments.model]), *setup.adapters]
+        self.adapters = setup.adapters
         self._model_defaults = dict(model.get_diff_sampling_param())
         self.default_max_tokens: int | None = self._model_defaults.pop("max_tokens", None)
         self._max_logprobs: int = arguments.max_logprobs
@@ -58,6 +59,14 @@ class Engine:
     def spelling(self, token: int) -> bytes:
         """A token's bytes, or its name if it adds none to the text."""
         return self.vocabulary.token_bytes(token) or (self.tokenizer.convert_ids_to_tokens(token) or "").encode()
+
+    async def load_adapters(self) -> None:
+        """At start-up, since one that fails to load in a request's pass would end the engine."""
+        for name, adapter in self.adapters.items():
+            try:
+                await self._llm.add_lora(adapter)
+            except Exception as error:  # The worker's own error arrives as a plain one.
+                raise StartError(f"cannot load the adapter {name!r} from {adapter.lora_path}: {error}") from None
 
     async def generate(self, request: EngineRequest) -> AsyncGenerator[Delta]:
         """Closing the generator aborts the request."""
@@ -94,7 +103,9 @@ class Engine:
 
     def _run(self, prompt: Prompt, params: SamplingParams) -> aclosing[AsyncGenerator[RequestOutput]]:
         inputs = tokens_input(prompt.tokens, cache_salt=prompt.cache_salt)
-        return aclosing(self._llm.generate(inputs, params, uuid.uuid4().hex))
+        return aclosing(
+            self._llm.generate(inputs, params, uuid.uuid4().hex, lora_request=self.adapters.get(prompt.model or ""))
+        )
 
     async def _branch(self, prompt: Prompt, tokens: Sequence[int], trunk: bool) -> RequestOutput:
         with _as_api_errors():

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from vllm.config import CompilationMode, VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.usage.usage_lib import UsageContext
@@ -16,6 +17,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from strictserve.core.errors import StartError
 from strictserve.core.limits import MAX_CANDIDATES
 from strictserve.core.settings import DEFAULT_MODEL, Settings
+from strictserve.engine.adapters import read_adapters
 from strictserve.engine.cpu.machine import Machine
 from strictserve.engine.cuda_host import CudaHost
 from strictserve.engine.messages import HookSettings
@@ -28,7 +30,6 @@ _REFUSED_FLAGS = {
     "skip_tokenizer_init": "masks need the tokenizer",
     "reasoning_parser": "a constraint holds from an answer's first token",
     "structured_outputs_config": "our grammar service takes the place of vLLM's",
-    "enable_lora": "requests cannot choose an adapter",
 }
 
 
@@ -39,10 +40,12 @@ class EngineSetup:
     tokenizer: Any
     vocabulary: Vocabulary
     jumps_off_because: str | None
+    adapters: dict[str, LoRARequest]
 
 
 def configure(flags: list[str], settings: Settings) -> EngineSetup:
-    arguments = _parse(flags)
+    arguments, modules = _parse(flags)
+    adapters = read_adapters(modules, arguments.served_model_name or [arguments.model])
     try:
         config = arguments.create_engine_config(usage_context=UsageContext.OPENAI_API_SERVER)
         tokenizer = cached_tokenizer_from_config(config.model_config)
@@ -62,7 +65,7 @@ def configure(flags: list[str], settings: Settings) -> EngineSetup:
         config.model_config.max_logprobs = MAX_CANDIDATES  # For branches. Callers keep the operator's limit.
     jumps_off_because = _why_no_jumps(config) if settings.jump_forward else "--no-jump-forward"
     install_hooks(config, HookSettings(jumps_off_because is None, settings.grammar_cache_bytes))
-    return EngineSetup(arguments, config, tokenizer, vocabulary, jumps_off_because)
+    return EngineSetup(arguments, config, tokenizer, vocabulary, jumps_off_because, adapters)
 
 
 def install_hooks(config: VllmConfig, settings: HookSettings) -> None:
@@ -85,11 +88,13 @@ def describe(setup: EngineSetup) -> str:
     return ", ".join(facts)
 
 
-def _parse(flags: list[str]) -> AsyncEngineArgs:
+def _parse(flags: list[str]) -> tuple[AsyncEngineArgs, list[str]]:
+    """vLLM's arguments, and the LoRA modules, which are a flag of its server."""
     if not (current_platform.is_cpu() or current_platform.is_cuda()):
         raise StartError("this build of vLLM finds no NVIDIA GPU. To serve on a CPU, install strictserve[cpu].")
     parser = FlexibleArgumentParser(prog="strictserve serve", usage="strictserve serve [MODEL] [flags]")
     parser.add_argument("model_name", nargs="?")
+    parser.add_argument("--lora-modules", nargs="+", action="extend", default=[])
     AsyncEngineArgs.add_cli_args(parser)
     parser.set_defaults(model=DEFAULT_MODEL)
     machine = Machine.detect() if current_platform.is_cpu() else None
@@ -109,7 +114,8 @@ def _parse(flags: list[str]) -> AsyncEngineArgs:
         if getattr(options, name) != parser.get_default(name):
             raise StartError(f"--{name.replace('_', '-')} cannot be used: {reason}.")
     options.model = options.model_name or options.model
-    return AsyncEngineArgs.from_cli_args(options)
+    options.enable_lora = options.enable_lora or bool(options.lora_modules)
+    return AsyncEngineArgs.from_cli_args(options), options.lora_modules
 
 
 def _cuda_versions() -> tuple[int, int]:

@@ -36,7 +36,7 @@ def routes(services: Services) -> APIRouter:
     @router.post("/v1/decisions")
     async def create_decision(body: DecisionRequest) -> Response:
         model = services.require_model(body.model)
-        conversation = Conversation(read_items(body.input), param="input", cache_salt=body.cache_salt)
+        conversation = Conversation(read_items(body.input), param="input", cache_salt=body.cache_salt, model=model)
         _require_calls_before_outputs([] if isinstance(body.input, str) else body.input)
         asked = [question.asked(f"questions[{index}]") for index, question in enumerate(body.questions)]
         probabilities, usage = await decide(services.scoring, services.renderer, conversation, asked)

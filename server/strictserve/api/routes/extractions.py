@@ -56,6 +56,7 @@ def _extraction(services: Services, body: ExtractionRequest) -> Extraction:
         schema_in_prompt=body.schema_shown(),
         thinking_budget=body.thinking_token_budget,
         cache_salt=body.cache_salt,
+        model=body.model,
     )
     sampling, closes = Sampling(temperature=body.temperature, seed=body.seed), body.closes_on_limit(services.settings)
     request = GenerationRequest([], OutputFormat(conversation.content), sampling, body.max_tokens, closes)

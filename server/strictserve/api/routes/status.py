@@ -18,6 +18,7 @@ def routes(services: Services) -> APIRouter:
 
     def describe(name: str) -> Json:
         model = {"id": name, "object": "model", "created": started, "owned_by": "strictserve"}
+        model |= {"parent": engine.model_names[0]} if name in engine.adapters else {}
         return model if name in upstream else {**model, "max_model_len": engine.context_tokens}
 
     @router.get("/v1/models")

@@ -69,6 +69,7 @@ async def _run(engine: "Engine", settings: Settings, claimed: socket.socket, pro
     try:
         app = build_app(services)
         with progress.stage("warming up"):
+            await engine.load_adapters()
             await warm_up(app, settings)
         listener = Listener(app, settings, engine.max_sequences, lambda: engine.is_dead)
         claimed.listen(listener.config.backlog)
