@@ -1,1 +1,1 @@
-"""The client side of `strictserve extract`: a JSON Lines file in, and one of results out."""
+"""The client side of `strictserve extract`: a file of inputs in, and one of results out."""
