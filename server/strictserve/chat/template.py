@@ -49,7 +49,8 @@ class ChatTemplate:
         first, *rest = messages
         if first["role"] != "system":
             with suppress(ApiError):  # Some templates have no system role.
-                return self._apply([{"role": "system", "content": instruction}, *messages], options, tools)
+                instructed = self._apply([{"role": "system", "content": instruction}, *messages], options, tools)
+                return _with_default_system_prompt(instructed, self._apply(messages, options, tools), instruction)
         return self._apply([{**first, "content": f"{instruction}\n\n{first['content']}"}, *rest], options, tools)
 
     def _probe(self, options: dict[str, Any]) -> Capabilities:
@@ -71,6 +72,15 @@ class ChatTemplate:
         except Exception as error:  # A template can raise anything at messages that it does not expect.
             raise ApiError(f"The model's chat template refused the messages: {error}", param="messages") from None
         return text
+
+
+def _with_default_system_prompt(instructed: str, plain: str, instruction: str) -> str:
+    """A template drops its own system prompt for a given one. It is what `plain` has in the instruction's place."""
+    before, found, after = instructed.partition(instruction.strip())
+    default = plain[len(before) : max(0, len(plain) - len(after))]
+    if found and default.strip() and plain == before + default + after:
+        return f"{before}{default}\n\n{found}{after}"
+    return instructed
 
 
 def _digest(options: dict[str, Any]) -> bytes:

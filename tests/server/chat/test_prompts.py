@@ -37,6 +37,12 @@ def test_the_schema_comes_before_what_differs_between_requests():
     assert text.count("<|im_start|>system") == 1
 
 
+def test_the_templates_default_system_prompt_stays():
+    plain, shown = (tokenizer().decode(chat(Renderer(tokenizer(), 1000), MESSAGES, each)) for each in (None, STATED))
+    default, rest = plain.split("<|im_end|>", 1)
+    assert shown.startswith(f"{default}\n\nAnswer with") and shown.endswith(rest)
+
+
 def test_a_template_with_no_system_role_still_shows_the_schema():
     renderer = Renderer(tokenizer(), 1000, NO_SYSTEM_ROLE)
     assert STATED.schema in tokenizer().decode(chat(renderer, MESSAGES, STATED))
@@ -52,7 +58,7 @@ def test_text_from_a_schema_never_becomes_a_special_token():
 
     tokens = chat(renderer, MESSAGES, hostile)
     assert special_tokens(tokens) == special_tokens(chat_tokens(MESSAGES))
-    assert json.loads(tokenizer().decode(tokens).splitlines()[2]) == schema
+    assert json.loads(tokenizer().decode(tokens).splitlines()[4]) == schema
     assert special_tokens(renderer.completion("Hello", hostile)) == []
     assert special_tokens(renderer.completion([100], hostile)) == []
 
@@ -61,7 +67,7 @@ def test_a_long_schema_is_cut_unless_the_caller_insists():
     long = Constraint(json.dumps({"enum": list(range(150))}), "guided_json")
     renderer = Renderer(tokenizer(), 1000)
     cut, whole = (chat(renderer, MESSAGES, long, schema_in_prompt=shown) for shown in ("cut", "whole"))
-    assert 250 < len(cut) < 320
+    assert 250 < len(cut) < 340
     assert "(cut short)" in tokenizer().decode(cut)
     assert long.schema in tokenizer().decode(whole)
 
