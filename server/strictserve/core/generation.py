@@ -10,6 +10,27 @@ Message = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class ImagePart:
+    """An entry in a message's "images". The message's "content" stays plain text."""
+
+    offset: int
+    """Its place in that text."""
+    url: str = field(repr=False)
+    param: str
+    pixels: Any = None
+
+
+@dataclass(frozen=True)
+class PromptImage:
+    """An image as the model's processor left it, and the stretch of the prompt's tokens that stands for it."""
+
+    start: int
+    end: int
+    digest: str
+    features: Any = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
 class Prompt:
     """All that the model is given, and all that keys its place in the prefix cache."""
 
@@ -19,9 +40,16 @@ class Prompt:
     cache_salt: str | None = None
     model: str | None = None
     """The name that the request gave, which may be a LoRA adapter's."""
+    images: tuple[PromptImage, ...] = ()
 
     def extended(self, tokens: Iterable[int]) -> "Prompt":
         return replace(self, tokens=[*self.tokens, *tokens])
+
+    def prefix(self, length: int) -> "Prompt":
+        """The first tokens, or fewer where they would end inside an image."""
+        length = min([length, *(image.start for image in self.images if image.end > length)])
+        images = tuple(image for image in self.images if image.end <= length)
+        return replace(self, tokens=self.tokens[:length], images=images)
 
 
 @dataclass(frozen=True)

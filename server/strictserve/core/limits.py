@@ -13,3 +13,8 @@ MAX_CHARACTERS = 1 << 20
 """Of all the candidates, each with its field's name. They must all be tokenized."""
 MAX_INPUTS = 1000
 """In one extraction."""
+MAX_IMAGES = 64
+"""In one request."""
+MAX_IMAGE_BYTES = 40 << 20
+MAX_IMAGE_PIXELS = 210_000_000
+"""Above a phone's 200 megapixels, and an A4 page at 1,200 dpi."""
