@@ -15,10 +15,12 @@ from strictserve_grammar.ir.scalars import NumberSet, ScalarError, StringSet
 from strictserve_grammar.ir.scalars.derivatives import derive, matches
 from strictserve_grammar.ir.scalars.terms import ANYTHING, Kind, concat, literal
 from strictserve_grammar.ir.schema import ROOT, ArrayShape, Extra, Node, ObjectShape, Property, SchemaIR
+from strictserve_grammar.matchers.earley.outline import Outline, OutlineState, dump_outline
 
 __all__ = [
     "ANYTHING", "DEFAULT_ARGUMENT", "EXPECTATIONS", "FLAG", "ROOT", "SCHEMA_BYTES", "ArrayShape", "Extra", "Kind",
-    "Location", "Mask", "Node", "NumberSet", "ObjectShape", "Program", "Property", "References", "ScalarError",
-    "SchemaIR", "StringSet", "allow", "below", "concat", "derive", "literal", "losses", "mask_words", "matches",
-    "narrows_multiples", "narrows_pattern", "policy_to_gbnf", "prune", "satisfiable", "unpack", "working_seconds",
+    "Location", "Mask", "Node", "NumberSet", "ObjectShape", "Outline", "OutlineState", "Program", "Property",
+    "References", "ScalarError", "SchemaIR", "StringSet", "allow", "below", "concat", "derive", "dump_outline",
+    "literal", "losses", "mask_words", "matches", "narrows_multiples", "narrows_pattern", "policy_to_gbnf", "prune",
+    "satisfiable", "unpack", "working_seconds",
 ]  # fmt: skip

@@ -36,11 +36,18 @@ def _usage(usage: Usage, read: str, written: str, **more: int) -> Json:
 
 
 def logprob_entries(rows: list[TokenLogprob], token_bytes: TokenBytes) -> list[Json]:
-    def entry(token: int, logprob: float) -> Json:
-        data = token_bytes(token)
+    def entry(data: bytes, logprob: float) -> Json:
         return {"token": data.decode(errors="replace"), "logprob": logprob, "bytes": list(data)}
 
-    return [{**entry(row.token, row.logprob), "top_logprobs": [entry(*each) for each in row.likeliest]} for row in rows]
+    return [
+        entry(_reply_bytes(row, token_bytes), row.logprob)
+        | {"top_logprobs": [entry(token_bytes(token), logprob) for token, logprob in row.likeliest]}
+        for row in rows
+    ]
+
+
+def _reply_bytes(row: TokenLogprob, token_bytes: TokenBytes) -> bytes:
+    return token_bytes(row.token) if row.text is None else row.text
 
 
 def _choice(index: int, delta: Delta, /, **content: Any) -> Json:
@@ -174,19 +181,19 @@ class CompletionFormatter(_ChoicesFormatter):
         offsets = []
         for row in delta.logprobs:
             offsets.append(self._offsets[index])
-            self._offsets[index] += len(self._decoders[index].decode(self._token_bytes(row.token)))
+            self._offsets[index] += len(self._decoders[index].decode(_reply_bytes(row, self._token_bytes)))
         return {
-            "tokens": [self._name(row.token) for row in delta.logprobs],
+            "tokens": [self._name(_reply_bytes(row, self._token_bytes)) for row in delta.logprobs],
             "token_logprobs": [row.logprob for row in delta.logprobs],
             "top_logprobs": [
-                {self._name(token): logprob for token, logprob in [*row.likeliest, (row.token, row.logprob)]}
+                {self._name(self._token_bytes(token)): logprob for token, logprob in row.likeliest}
+                | {self._name(_reply_bytes(row, self._token_bytes)): row.logprob}
                 for row in delta.logprobs
             ],
             "text_offset": offsets,
         }
 
-    def _name(self, token: int) -> str:
-        data = self._token_bytes(token)
+    def _name(self, data: bytes) -> str:
         try:
             return data.decode()
         except UnicodeDecodeError:  # Names are keys here, so parts of characters must stay distinct.

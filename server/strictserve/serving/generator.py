@@ -15,6 +15,7 @@ from strictserve.serving.grammar_service import GrammarService
 from strictserve.serving.output_parser import OutputParser
 from strictserve.serving.output_validator import OutputValidator
 from strictserve.workers.compiling import Compiled
+from strictserve_grammar.analysis import Outline
 
 if TYPE_CHECKING:
     from strictserve.engine.client import Engine
@@ -49,11 +50,12 @@ class Generator:
         `narrowed` is enforced in place of the output format's own grammar, which it must lie within.
         """
         sequences = self._plan(request, narrowed or await self._compile(request))
+        outline = await self.grammars.outline(request.output_format.content, request.close_on_limit)
         outputs: asyncio.Queue[tuple[int, Delta] | Exception] = asyncio.Queue()
 
         async def run(index: int, sequence: EngineRequest) -> None:
             try:
-                async with aclosing(self._checked(sequence, request)) as deltas:
+                async with aclosing(self._checked(sequence, request, outline)) as deltas:
                     async for delta in deltas:
                         outputs.put_nowait((index, request.usage_of(index, delta)))
             except Exception as error:
@@ -112,8 +114,10 @@ class Generator:
                 sequences.append(EngineRequest(prompt, limit, replace(request.sampling, seed=seed), ending))
         return sequences
 
-    async def _checked(self, sequence: EngineRequest, request: GenerationRequest) -> AsyncGenerator[Delta]:
-        parser = OutputParser(request.output_format, request.free_ending, self.validator, self.engine.spelling)
+    async def _checked(
+        self, sequence: EngineRequest, request: GenerationRequest, outline: Outline | None
+    ) -> AsyncGenerator[Delta]:
+        parser = OutputParser(request.output_format, request.free_ending, self.validator, self.engine.spelling, outline)
         async with aclosing(counted(self.engine.generate(sequence))) as deltas:
             async for written in deltas:
                 delta = await parser.parse(written)

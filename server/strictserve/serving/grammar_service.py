@@ -12,9 +12,10 @@ from strictserve.core import metrics
 from strictserve.core.constraint_sources import error_code
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError
-from strictserve.workers.compiling import Compiled, SchemaCompiler
+from strictserve.workers.compiling import EMBEDDING_KINDS, Compiled, SchemaCompiler
 from strictserve.workers.pool import Caps, Overrun, WorkerLost, WorkerPool
 from strictserve_grammar import ConstraintError, Vocabulary
+from strictserve_grammar.analysis import Outline
 
 COMPILE_CAPS = Caps(seconds=10, memory_bytes=1 << 30)
 
@@ -28,8 +29,13 @@ class _Compilation:
     waiters: int = 0
 
 
+def _key(constraint: Constraint, closing: bool) -> tuple[bytes, bool]:
+    return hashlib.sha256(f"{constraint.kind} {constraint.schema}".encode()).digest(), closing
+
+
 def _size(compiled: Compiled) -> int:
-    return _ENTRY_OVERHEAD_BYTES + len(compiled.grammar) + _BYTES_A_TOKEN * len(compiled.opening)
+    dumps = len(compiled.grammar) + len(compiled.outline or b"")
+    return _ENTRY_OVERHEAD_BYTES + dumps + _BYTES_A_TOKEN * len(compiled.opening)
 
 
 @contextmanager
@@ -57,11 +63,19 @@ class GrammarService:
         with as_refusals(constraint):
             return await self._shared(constraint, closing)
 
+    async def outline(self, constraint: Constraint | None, closing: bool) -> Outline | None:
+        """Where the JSON documents in a template or a tag may stand."""
+        if constraint is None or constraint.kind not in EMBEDDING_KINDS:
+            return None
+        compiled = self._cache.get(_key(constraint, closing)) or await self.compile(constraint, closing)
+        with as_refusals(constraint):
+            return await asyncio.to_thread(Outline, compiled.outline) if compiled.outline else None
+
     async def close(self) -> None:
         await self._pool.close()
 
     async def _shared(self, constraint: Constraint, closing: bool) -> Compiled:
-        key = (hashlib.sha256(f"{constraint.kind} {constraint.schema}".encode()).digest(), closing)
+        key = _key(constraint, closing)
         is_known = key in self._cache or key in self._running
         (metrics.grammar_cache_hits if is_known else metrics.grammar_cache_misses).inc()
         if key in self._cache:

@@ -1,15 +1,20 @@
-"""Splits one answer's deltas into thinking, text and calls, and has each part checked as it ends."""
+"""Splits one answer's deltas into thinking, text and calls, lays their JSON out, and has each part checked."""
 
+import codecs
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import groupby
+from os.path import commonprefix
 
 from strictserve.chat.output_format import OutputFormat
 from strictserve.chat.reasoning.thinking import ThinkingReader
 from strictserve.chat.tools.reader import CallReader
-from strictserve.core.generation import CallPiece, Delta, FreeEnding
+from strictserve.core.generation import CallPiece, Delta, FreeEnding, TokenLogprob
 from strictserve.core.scanning import split_at_mark
+from strictserve.serving.json_layout import EmbeddedRewriter, JsonRewriter, Rewriter
 from strictserve.serving.output_validator import OutputValidator
+from strictserve_grammar.analysis import Outline
 
 
 class OutputParser:
@@ -19,7 +24,9 @@ class OutputParser:
         ending: FreeEnding,
         validator: OutputValidator,
         spelling: Callable[[int], bytes],
+        outline: Outline | None = None,
     ) -> None:
+        """`outline` is that of the content, if it is a template or a tag with JSON in it."""
         self._format = output_format
         self._validator = validator
         self._spelling = spelling
@@ -43,18 +50,31 @@ class OutputParser:
         self._text: list[str] = []
         self._input: list[str] = []
         self._latest: CallPiece | None = None
+        self._content: Rewriter | None = EmbeddedRewriter(outline) if outline else None
+        if output_format.content and output_format.content.kind == "json_schema":
+            self._content = JsonRewriter()
+        self._arguments: JsonRewriter | None = None
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        # Of the text that was read last: what changed in it, and the values that it is a part of.
+        self._changes: list[tuple[str, str]] = []
+        self._pointers: list[str] = []
+
+    @property
+    def is_in_json(self) -> bool:
+        """Whether the text that comes next belongs to a JSON document."""
+        rewriter = self._arguments or self._content
+        return bool(rewriter and rewriter.is_in_json and (self._thinking is None or self._thinking.is_over))
 
     async def parse(self, delta: Delta) -> Delta:
         """The result may finish the answer before the engine has, at a stop string."""
         delta, is_all = replace(delta), delta.finish_reason is not None
+        read = self._read_by_token(delta, is_all) if delta.logprobs else self._read(delta.text, is_all)
+        delta.reasoning, delta.text, delta.calls, delta.logprobs = read.reasoning, read.text, read.calls, read.logprobs
         if self._thinking:
             for token in delta.tokens:
                 self._token_ends.append(self._token_ends[-1] + len(self._spelling(token)))
-            delta.reasoning, delta.text = self._thinking.read(delta.text, is_all)
             delta.answer_start = self._tokens_within(self._thinking.answer_offset)
             delta.usage = replace(delta.usage, reasoning_tokens=self._tokens_within(self._thinking.bytes_read))
-        if self._calls and (self._thinking is None or self._thinking.is_over):
-            delta.text, delta.calls = self._calls.read(delta.text, is_all)
         is_stopped = self._cut_at_stop(delta, is_all or bool(delta.calls))
         self._text.append(delta.text)
         for piece in delta.calls:
@@ -62,6 +82,54 @@ class OutputParser:
         if delta.finish_reason == "stop" and not is_stopped:
             await self._finish(delta)
         return delta
+
+    def _read(self, text: str, is_all: bool) -> Delta:
+        read, self._changes, self._pointers = Delta(text), [], []
+        if self._thinking:
+            read.reasoning, read.text = self._thinking.read(text, is_all)
+        if self._calls and (self._thinking is None or self._thinking.is_over):
+            read.text, pieces = self._calls.read(read.text, is_all)
+            read.calls = [each for each in map(self._laid_out, pieces) if each.text or each.is_first or each.is_last]
+        if self._content:
+            read.text = self._rewritten(self._content, read.text)
+        return read
+
+    def _read_by_token(self, delta: Delta, is_all: bool) -> Delta:
+        """So that each row of logprobs can say what its token became."""
+        if not (self._content or self._calls):
+            return replace(self._read(delta.text, is_all), logprobs=delta.logprobs)
+        parts, rest = [], delta.text
+        for row in delta.logprobs:
+            length = len(self._decoder.decode(self._spelling(row.token)))
+            part, rest = self._read(rest[:length], False), rest[length:]
+            parts.append(replace(part, logprobs=[self._as_in_reply(row)]))
+        read = Delta.joined([*parts, self._read(rest, is_all)])
+        # The SDKs take two pieces of one call in the first chunk for two calls.
+        calls = (list(pieces) for _, pieces in groupby(read.calls, lambda piece: piece.call))
+        read.calls = [replace(each[0], text="".join(p.text for p in each), is_last=each[-1].is_last) for each in calls]
+        return read
+
+    def _as_in_reply(self, row: TokenLogprob) -> TokenLogprob:
+        text = self._spelling(row.token)
+        for written, rewritten in self._changes:
+            # What a reader held back from earlier tokens is at the start, and is never changed.
+            same = len(commonprefix([written[:-1], rewritten]))  # noqa: RUF071
+            text = rewritten[same:].encode().join(text.rsplit(written[same:].encode(), 1))
+        return replace(row, text=text if self._changes else None, pointers=tuple(self._pointers))
+
+    def _laid_out(self, piece: CallPiece) -> CallPiece:
+        if piece.call.is_custom:
+            return piece
+        if piece.is_first or self._arguments is None:
+            self._arguments = JsonRewriter(f"/tool_calls/{piece.call.index}")
+        return replace(piece, text=self._rewritten(self._arguments, piece.text))
+
+    def _rewritten(self, rewriter: Rewriter, written: str) -> str:
+        rewritten = rewriter.rewrite(written)
+        self._pointers += rewriter.pointers
+        if rewritten != written:
+            self._changes.append((written, rewritten))
+        return rewritten
 
     def _tokens_within(self, offset: int) -> int:
         return bisect_right(self._token_ends, offset) - 1

@@ -1,10 +1,13 @@
 """What a compile worker does."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from strictserve.core.constraint_sources import Kind
 from strictserve_grammar import Compiler, Grammar, Vocabulary
+from strictserve_grammar.analysis import dump_outline
+
+EMBEDDING_KINDS = ("template", "structural_tag")
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,8 @@ class Compiled:
     opening: tuple[int, ...]
     min_tokens: int | None
     """The shortest document's length, if the grammar was compiled for closing."""
+    outline: bytes | None = None
+    """Where its JSON documents may stand, if it is a template or a tag that has any."""
 
     @classmethod
     def of(cls, grammar: Grammar, closing: bool) -> "Compiled":
@@ -30,4 +35,8 @@ class SchemaCompiler:
         self('"a+"', closing=True, kind="regex")
 
     def __call__(self, source: str, closing: bool, kind: Kind = "json_schema") -> Compiled:
-        return Compiled.of(self._compiler.constraint(kind, json.loads(source)), closing)
+        value = json.loads(source)
+        compiled = Compiled.of(self._compiler.constraint(kind, value), closing)
+        if kind in EMBEDDING_KINDS:
+            return replace(compiled, outline=dump_outline(self._compiler.vocabulary, kind, value))
+        return compiled

@@ -1,0 +1,163 @@
+"""Rewrites JSON as it is written into the layout of `json.dumps(value, ensure_ascii=False)`. Numbers stay as they are.
+
+Text in that layout passes unchanged, and nothing is held back but an unfinished escape.
+"""
+
+import json
+import re
+from functools import reduce
+from typing import Protocol
+
+from strictserve_grammar import ConstraintError
+from strictserve_grammar.analysis import Outline, OutlineState, below
+
+_SPACE = " \t\r\n"
+_SCALAR = frozenset("0123456789+-.Eeaflnrstu")
+_UNFINISHED_ESCAPE = re.compile(r"\\(u[dD][89abAB]..\\?|(u[dD][89abAB]..\\)?u.{0,3})?")
+_MAX_OPEN_DOCUMENTS = 64
+
+
+class Rewriter(Protocol):
+    pointers: list[str]
+    """The strings, numbers, booleans and nulls that the latest text was a part of. A string's quotes count."""
+
+    @property
+    def is_in_json(self) -> bool: ...
+
+    def rewrite(self, more: str) -> str: ...
+
+
+class JsonRewriter:
+    """For one document, which may stand in a code fence. `root` is the pointer of the whole."""
+
+    def __init__(self, root: str = "") -> None:
+        self.pointers: list[str] = []
+        self.has_ended = self.is_broken = False
+        self.escape = ""
+        """The escape that is being read."""
+        self._root = root
+        self._path: list[int | str | None] = []  # None stands for a key that is still to come.
+        self._key: list[str] | None = None
+        self._value: str | None = None  # The pointer of the scalar that is being read.
+        self._in_string = self._in_fence = self._owes_space = False
+
+    @property
+    def is_in_json(self) -> bool:
+        return not self.has_ended
+
+    @property
+    def may_end(self) -> bool:
+        return self.has_ended or (self._value is not None and not self._path and not self._in_string)
+
+    def rewrite(self, more: str) -> str:
+        self.pointers = []
+        return "".join([self._inside_string(each) if self._in_string else self._outside(each) for each in more])
+
+    def _outside(self, character: str) -> str:
+        if self._in_fence or character == "`":
+            self.is_broken |= bool(self._path) or self._value is not None
+            self._in_fence = character != "\n"
+            return ""
+        space, self._owes_space = " " * self._owes_space, character in ",:"
+        if character in _SCALAR:
+            self._note_value()
+            return space + character
+        self.is_broken |= not self._path and (self._value is not None or character not in '{["')
+        self._value = None
+        if character in _SPACE:
+            return space
+        if character == '"':
+            self._in_string = True
+            if self._path and self._path[-1] is None:
+                self._key = []
+            else:
+                self._note_value()
+        elif character in "{[":
+            self._path.append(None if character == "{" else 0)
+        elif character in "}]" and self._path:
+            self._path.pop()
+            self.has_ended = not self._path
+        elif character == "," and self._path:
+            self._path[-1] = self._path[-1] + 1 if isinstance(self._path[-1], int) else None
+        elif character != ":":
+            self.is_broken = True
+        return space + character
+
+    def _inside_string(self, character: str) -> str:
+        if self._key is None:
+            self._note_value()
+        if self.escape or character == "\\":
+            return self._inside_escape(character)
+        if character == '"':
+            if self._key is not None:
+                self._path[-1] = "".join(self._key)
+            self._in_string, self._key, self._value, self.has_ended = False, None, None, not self._path
+        elif self._key is not None:
+            self._key.append(character)
+        return character
+
+    def _inside_escape(self, character: str) -> str:
+        self.escape += character
+        if _UNFINISHED_ESCAPE.fullmatch(self.escape):
+            return ""
+        escape, self.escape = self.escape, ""
+        try:
+            spelled = json.loads(f'"{escape}"')
+            spelled.encode()
+        except ValueError:  # No grammar of ours allows it, so it is left for the last check.
+            return escape[:-1] + self._inside_string(character)
+        if self._key is not None:
+            self._key.append(spelled)
+        return json.dumps(spelled, ensure_ascii=False)[1:-1]
+
+    def _note_value(self) -> None:
+        if self._value is None:
+            self._value = reduce(below, map(str, self._path), self._root)
+        if self._value not in self.pointers[-1:]:
+            self.pointers.append(self._value)
+
+
+class EmbeddedRewriter:
+    """For the documents in a template or a structural tag.
+
+    It follows every way to read the text, and rewrites only while a single document is the one way left. Text that
+    may yet turn out to belong to a regex or to free text must stay as it is.
+    """
+
+    def __init__(self, outline: Outline) -> None:
+        self.pointers: list[str] = []
+        self._outline = outline
+        self._documents: list[tuple[JsonRewriter, OutlineState]] = []
+        self._rewriting: JsonRewriter | None = None
+        self._enter(outline.start)
+
+    @property
+    def is_in_json(self) -> bool:
+        return not self._state and len(self._documents) == 1
+
+    def rewrite(self, more: str) -> str:
+        return "".join(map(self._read, more))
+
+    def _read(self, character: str) -> str:
+        try:
+            state = self._outline.step(self._state, character)
+        except ConstraintError:  # With no reading left, the rest passes as it is.
+            state, self._documents = OutlineState(), []
+        was_in_escape = {document for document, _ in self._documents if document.escape}
+        readings = [(document, then, document.rewrite(character)) for document, then in self._documents]
+        readings = [reading for reading in readings if not reading[0].is_broken]
+        text = character
+        if len(readings) == 1 and not state:
+            document, _, rewritten = readings[0]
+            if document is self._rewriting or document not in was_in_escape:
+                self._rewriting, text = document, rewritten
+        self._documents = [(document, then) for document, then, _ in readings if not document.has_ended]
+        self._enter(state.union(*(then for document, then, _ in readings if document.may_end)))
+        return text
+
+    def _enter(self, state: OutlineState) -> None:
+        self._state, then = self._outline.split(state)
+        if then:
+            self._documents.append((JsonRewriter(), then))
+        if len(self._documents) > _MAX_OPEN_DOCUMENTS:
+            self._state, self._documents = OutlineState(), []
