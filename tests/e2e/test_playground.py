@@ -42,7 +42,11 @@ def page(visit, server):
 def guarded(server):
     """The real gate with a key, which hands on to the shared server. The page is told that jump-forward is off."""
     app, bodies = FastAPI(), []
-    app.include_router(playground.routes(SimpleNamespace(engine=SimpleNamespace(jumps_forward=False))))
+    app.include_router(
+        playground.routes(
+            SimpleNamespace(engine=SimpleNamespace(jumps_forward=False, images=SimpleNamespace(max_images=0)))
+        )
+    )
 
     @app.api_route("/v1/{path:path}", methods=["GET", "POST"])
     async def hand_on(request: Request):

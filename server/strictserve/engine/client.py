@@ -8,7 +8,6 @@ from dataclasses import asdict
 from typing import Any
 
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
-from vllm.inputs import tokens_input
 from vllm.outputs import RequestOutput
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 from vllm.usage.usage_lib import UsageContext
@@ -20,6 +19,7 @@ from strictserve.core.admission import engine_dead
 from strictserve.core.errors import ApiError, StartError
 from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, Prompt
 from strictserve.engine.config import EngineSetup
+from strictserve.engine.images import ImageProcessor, engine_input
 from strictserve.engine.messages import Outcome, as_branch_args, as_extra_args
 from strictserve.engine.outputs import OutputReader, raise_if_failed
 
@@ -51,6 +51,8 @@ class Engine:
             )
         except RuntimeError as error:
             raise StartError(f"the engine did not start: {error}") from None
+        self.images = ImageProcessor(self._llm.renderer)
+        self.media_domains: list[str] = model.allowed_media_domains or []
 
     @property
     def is_dead(self) -> bool:
@@ -102,10 +104,8 @@ class Engine:
         self._llm.shutdown = lambda: None
 
     def _run(self, prompt: Prompt, params: SamplingParams) -> aclosing[AsyncGenerator[RequestOutput]]:
-        inputs = tokens_input(prompt.tokens, cache_salt=prompt.cache_salt)
-        return aclosing(
-            self._llm.generate(inputs, params, uuid.uuid4().hex, lora_request=self.adapters.get(prompt.model or ""))
-        )
+        adapter = self.adapters.get(prompt.model or "")
+        return aclosing(self._llm.generate(engine_input(prompt), params, uuid.uuid4().hex, lora_request=adapter))
 
     async def _branch(self, prompt: Prompt, tokens: Sequence[int], trunk: bool) -> RequestOutput:
         with _as_api_errors():

@@ -96,7 +96,8 @@ def _parse(flags: list[str]) -> tuple[AsyncEngineArgs, list[str]]:
     parser.add_argument("model_name", nargs="?")
     parser.add_argument("--lora-modules", nargs="+", action="extend", default=[])
     AsyncEngineArgs.add_cli_args(parser)
-    parser.set_defaults(model=DEFAULT_MODEL)
+    # Every request carries its images' tensors, so vLLM's cache of them would only take memory.
+    parser.set_defaults(model=DEFAULT_MODEL, mm_processor_cache_gb=0)
     machine = Machine.detect() if current_platform.is_cpu() else None
     if machine:
         parser.set_defaults(**machine.engine_defaults())

@@ -2,6 +2,7 @@
 
 import { byId, element } from "./dom.js";
 import { EXAMPLES } from "./examples.js";
+import { imageParts } from "./images.js";
 import { KINDS } from "./kinds.js";
 import { forkExample, lastShown, ownWork, save, works } from "./work.js";
 
@@ -62,9 +63,10 @@ export const sourceText = () => source.value.replace(/^\ufeff(?=\s*\{)/, " ");
 
 export function requestBody() {
   const number = (id) => (byId(id).value === "" ? undefined : byId(id).valueAsNumber);
+  const [images, text] = [imageParts(), byId("prompt").value];
   return {
     model: byId("model").value || undefined,
-    messages: [{ role: "user", content: byId("prompt").value }],
+    messages: [{ role: "user", content: images.length ? [...images, { type: "text", text }] : text }],
     temperature: number("temperature"),
     max_tokens: number("limit"),
     ...KINDS[shown.kind].fields(sourceText()),

@@ -4,6 +4,7 @@ import { Answer, clearAnswer } from "./answer.js";
 import { BASE_URL, checkSchema, listModels, streamChat } from "./api.js";
 import { byId, element } from "./dom.js";
 import { currentKind, linkToPlace, requestBody, setUpForm, showSourceError, sourceText } from "./form.js";
+import { setUpImages } from "./images.js";
 import { asValue, schemaIn } from "./kinds.js";
 import { showNoReport, showReport } from "./report.js";
 import { asCurl, asPythonProgram, copy } from "./snippets.js";
@@ -122,6 +123,7 @@ function hideSnippet() {
   byId("copied").textContent = "";
 }
 
+setUpImages();
 setUpTokenDetails();
 setUpForm(() => {
   stop();

@@ -27,6 +27,7 @@ def routes(services: Services) -> APIRouter:
     assets = {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _MEDIA_TYPES}
     jumps = "on" if services.engine.jumps_forward else "off"
     page = (folder / "index.html").read_text(encoding="utf-8").replace("{{jump_forward}}", jumps)
+    page = page.replace("{{sees_images}}", "yes" if services.engine.images.max_images else "no")
 
     @router.api_route("/", methods=["GET", "HEAD"])
     async def show_page() -> Response:

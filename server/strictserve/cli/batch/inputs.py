@@ -1,23 +1,25 @@
-"""Reads the inputs to extract from: JSON Lines, a JSON array or a table."""
+"""Reads the inputs to extract from: JSON Lines, a JSON array, a table, or images and PDFs."""
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from strictserve.cli.batch.documents import DOCUMENT_SUFFIXES, read_pages
 from strictserve.cli.batch.tables import TABLE_SUFFIXES, as_text, find_column, read_table
 from strictserve.cli.text_files import decode
 from strictserve.core.errors import StartError
 
 # Well within the server's limit on a body, however the text is escaped.
 _BATCH_CHARACTERS = 1 << 20
+_BATCH_PICTURES = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Line:
-    """A line, an array's item or a table's row."""
+    """A line, an array's item, a table's row or a document's page."""
 
     number: int
     text: str
@@ -26,10 +28,14 @@ class Line:
     """Why it cannot be sent."""
     cells: dict[str, Any] = dataclasses.field(default_factory=dict)
     """All of its columns or keys. A workbook's and a CSV file's are text."""
+    picture: Callable[[], bytes] | None = None
+    """Reads the image that is sent in place of the text."""
 
 
 def read_inputs(path: Path, field: str | None, sheet: str | None = None) -> list[Line]:
     """Raises StartError if no line can be used."""
+    if path.is_dir() or path.suffix.lower() in DOCUMENT_SUFFIXES:
+        return _page_lines(path)
     is_table = path.suffix.lower() in TABLE_SUFFIXES
     lines = _table_lines(path, field, sheet) if is_table else _json_lines(path, field)
     if not lines:
@@ -61,9 +67,21 @@ def batches(lines: Sequence[Line], most: int) -> Iterator[list[Line]]:
             yield batch
             batch, characters = [], 0
         batch.append(line)
-        characters += len(line.text)
+        characters += _BATCH_CHARACTERS // _BATCH_PICTURES if line.picture else len(line.text)
     if batch:
         yield batch
+
+
+def _page_lines(path: Path) -> list[Line]:
+    lines = []
+    for number, page in enumerate(read_pages(path), 1):
+        name = page.file if page.number is None else f"{page.file}#page={page.number}"
+        lines.append(
+            Line(number, page.text, name, page.problem, {"file": page.file, "page": page.number}, page.picture)
+        )
+    if all(line.problem for line in lines):
+        raise StartError(lines[0].problem if lines else f"{path} holds no image or PDF.")
+    return lines
 
 
 def _table_lines(path: Path, field: str | None, sheet: str | None) -> list[Line]:

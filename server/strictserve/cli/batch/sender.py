@@ -1,5 +1,6 @@
 """Sends batches to a server, and outlasts its passing faults."""
 
+import base64
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,6 +8,7 @@ from typing import Any
 
 import httpx
 
+from strictserve.cli.batch.documents import UNREADABLE
 from strictserve.cli.batch.inputs import Line
 from strictserve.core.errors import ApiError, StartError
 
@@ -26,16 +28,17 @@ class Sender:
 
     def send(self, lines: Sequence[Line]) -> list[dict[str, Any]]:
         """One result for each line."""
-        texts = [line.text for line in lines if not line.problem]
-        results = iter(self._extract(texts) if texts else ())
-        return [ApiError(line.problem, code="invalid_line").body() if line.problem else next(results) for line in lines]
+        inputs = [_input(line) for line in lines]
+        usable = [each for each in inputs if not isinstance(each, ApiError)]
+        results = iter(self._extract(usable) if usable else ())
+        return [each.body() if isinstance(each, ApiError) else next(results) for each in inputs]
 
-    def _extract(self, texts: list[str]) -> list[dict[str, Any]]:
-        response = self._post(texts)
+    def _extract(self, inputs: list[Any]) -> list[dict[str, Any]]:
+        response = self._post(inputs)
         if response.status_code in (_TOO_LARGE, _TIMED_OUT):
-            if len(texts) == 1:
+            if len(inputs) == 1:
                 return [ApiError(_message(response), code="too_large").body()]
-            return self._extract(texts[: len(texts) // 2]) + self._extract(texts[len(texts) // 2 :])
+            return self._extract(inputs[: len(inputs) // 2]) + self._extract(inputs[len(inputs) // 2 :])
         if not response.is_success:
             raise StartError(f"{self._url} answered {response.status_code}: {_message(response)}")
         try:
@@ -44,10 +47,10 @@ class Sender:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise StartError(f"{self._url} did not answer as a strictserve server does.") from None
 
-    def _post(self, texts: list[str]) -> httpx.Response:
+    def _post(self, inputs: list[Any]) -> httpx.Response:
         for wait in (*_WAITS_SECONDS, 0):
             try:
-                body = {**self._task, "inputs": texts}
+                body = {**self._task, "inputs": inputs}
                 response = httpx.post(self._url, json=body, headers=self._headers, timeout=_TIMEOUT)
             except (httpx.RequestError, httpx.InvalidURL) as error:
                 # A server that has never answered is more likely a wrong address than a restart.
@@ -59,6 +62,16 @@ class Sender:
                     break
             time.sleep(wait)
         return response
+
+
+def _input(line: Line) -> Any:
+    if line.problem or not line.picture:
+        return ApiError(line.problem, code="invalid_line") if line.problem else line.text
+    try:
+        url = f"data:application/octet-stream;base64,{base64.b64encode(line.picture()).decode()}"
+    except UNREADABLE as error:
+        return ApiError(f"{line.id} cannot be read: {error}", code="invalid_line")
+    return [{"type": "image_url", "image_url": {"url": url}}]
 
 
 def _message(response: httpx.Response) -> str:

@@ -22,7 +22,10 @@ def add_parser(commands: Any) -> None:
         epilog="A key is read from STRICTSERVE_API_KEY. The exit status is 1 if any row has an error.",
     )
     extract.add_argument(
-        "input", type=Path, metavar="INPUT", help="JSON Lines, a JSON array, .csv, .tsv, .xlsx or .parquet"
+        "input",
+        type=Path,
+        metavar="INPUT",
+        help="JSON Lines, a JSON array, .csv, .tsv, .xlsx, .parquet, or images and PDFs: one or a folder",
     )
     extract.add_argument("--schema", required=True, metavar="FILE", help="as `strictserve check` takes it")
     extract.add_argument(
@@ -61,7 +64,8 @@ def run(options: argparse.Namespace) -> None:
     task |= {"max_tokens": options.max_tokens, "schema": load_schema(options.schema)}
     task |= {"split": options.split, "examples": options.examples and read_examples(options.examples)}
     lines = read_inputs(options.input, options.field, options.sheet)
-    output = options.output or options.input.with_name(f"{options.input.stem}.results.jsonl")
+    beside = options.input.resolve() if options.input.is_dir() else options.input  # "." has no name.
+    output = options.output or beside.with_name(f"{beside.stem}.results.jsonl")
     sender = Sender(options.url, os.environ.get("STRICTSERVE_API_KEY"), task)
 
     with open_results(output, lines, task, result_columns(task["schema"])) as results:
