@@ -18,6 +18,7 @@ from strictserve_grammar.frontends.schema.readers import Abilities
 from strictserve_grammar.grammar import Engines, Grammar, Program, RuleGrammar, RuleProgram, SchemaGrammar, embed
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.schema import SchemaIR
+from strictserve_grammar.matchers.protocol import MatcherInputs
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 _DEFAULT_CACHE_BYTES = 256 * 2**20
@@ -86,6 +87,11 @@ class Compiler:
         # Both take a while the first time, which must not fall in the thread that decodes.
         _ = grammar.matcher(), self.vocabulary.index.classes
         return grammar
+
+    def admits(self, data: bytes, tokens: list[int], max_tokens: int | None = None) -> bool:
+        """Whether an answer under a dumped grammar can start with these tokens. Unlike `load`, it needs no xgrammar."""
+        matcher = self._link(pickle.loads(data))._start_without_xgrammar(MatcherInputs(max_tokens))
+        return all(map(matcher.advance, tokens))
 
     def schema_ir(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> SchemaIR:
         """For the server's field scoring, which narrows the IR before it compiles it."""
