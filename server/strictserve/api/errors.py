@@ -1,4 +1,4 @@
-"""Gives every failure OpenAI's error shape."""
+"""Gives every failure the error shape of its route: OpenAI's, or Anthropic's."""
 
 import logging
 from collections.abc import Sequence
@@ -16,16 +16,38 @@ logger = logging.getLogger(__name__)
 
 HANDLED = (ApiError, RequestValidationError, HTTPException, Exception)
 
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
 
 async def respond_to_failure(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         message = f"{error.detail}: {request.method} {request.url.path}"
         error = ApiError(message, status=error.status_code, headers=error.headers)
-    return as_response(as_api_error(error))
+    return as_response(as_api_error(error), request.url.path)
 
 
-def as_response(failure: ApiError) -> JSONResponse:
-    return JSONResponse(failure.body(), failure.status, failure.headers)
+def as_response(failure: ApiError, path: str) -> JSONResponse:
+    body = anthropic_error(failure) if is_anthropic(path) else failure.body()
+    return JSONResponse(body, failure.status, failure.headers)
+
+
+def is_anthropic(path: str) -> bool:
+    return path.startswith("/v1/messages")
+
+
+def anthropic_error(failure: ApiError) -> dict[str, Any]:
+    """With our `param` and `code` as well."""
+    kind = _ANTHROPIC_TYPES.get(failure.status, "invalid_request_error" if failure.status < 500 else "api_error")
+    context = current_request.get()
+    error = {**failure.body()["error"], "type": kind}
+    return {"type": "error", "error": error, "request_id": context.request_id if context else None}
 
 
 def as_api_error(error: Exception) -> ApiError:
@@ -41,26 +63,26 @@ def _translate(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if isinstance(error, RequestValidationError):
-        return _invalid_field(error.errors())
+        return invalid_field([{**each, "loc": each["loc"][1:]} for each in error.errors()])
     logger.error("A request failed", exc_info=error)
     return ApiError("The server failed while answering. Its log has the cause.", status=500)
 
 
-def _invalid_field(errors: Sequence[Any]) -> ApiError:
+def invalid_field(errors: Sequence[Any]) -> ApiError:
     # Of a union's alternatives, the one that got furthest is the one that the caller meant.
-    error = max(errors, key=lambda each: len(each["loc"]))
+    error = max(errors, key=lambda each: (len(each["loc"]), not each["type"].endswith("_type")))
     if error["type"] == "extra_forbidden":
-        param = _param(error["loc"][1:])
+        param = _param(error["loc"])
         return ApiError(f"Unknown parameter: {param}.", param=param, code="unknown_parameter")
-    param = _param([step for step in error["loc"][1:] if not _names_a_type(step)])
+    param = _param([step for step in error["loc"] if not _names_a_type(step)]) or "body"
     if error["type"] == "missing":
         return ApiError(f"Missing required parameter: {param}.", param=param, code="missing_required_parameter")
     return ApiError(f"Invalid {param}: {error['msg']}.", param=param, code="invalid_value")
 
 
 def _names_a_type(step: str | int) -> bool:
-    return isinstance(step, str) and (step in ("str", "constrained-str") or "[" in step)
+    return isinstance(step, str) and (step in ("str", "constrained-str", "bool") or "[" in step)
 
 
 def _param(steps: Sequence[str | int]) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in steps).removeprefix(".")

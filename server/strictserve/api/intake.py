@@ -1,32 +1,43 @@
 """Reads a request's body as clients really send it, and drops the work when they hang up."""
 
 import asyncio
-import json
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from pydantic_core import from_json
+from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
+from strictserve.api.errors import invalid_field
+from strictserve.api.fields import read_request
+from strictserve.api.json_body import parse_body
 from strictserve.core.errors import ApiError
 
 MAX_BODY_BYTES = 8 << 20
 BODY_SECONDS = 60
 CLIENT_CLOSED_REQUEST = 499
+# A smaller body is read sooner than a thread could take it over.
+_SMALL_BODY_BYTES = 16 << 10
 
 
 class JsonRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        assert self.body_field
+        model = self.body_field.field_info.annotation
+
+        async def read_and_handle(request: Request, body: bytes) -> Response:
+            is_small = len(body) < _SMALL_BODY_BYTES
+            value = _interpret(body, model) if is_small else await asyncio.to_thread(_interpret, body, model)
+            return await handle(_ParsedRequest(request, body, value))
 
         async def handle_while_connected(request: Request) -> Response:
             try:
                 body = await _read(request)
             except ClientDisconnect:
                 return Response(status_code=CLIENT_CLOSED_REQUEST)
-            work = asyncio.create_task(handle(_ParsedRequest(request, body)))
+            work = asyncio.create_task(read_and_handle(request, body))
             # With the body read, the only message left to receive is the disconnect.
             hang_up = asyncio.ensure_future(request.receive())
             try:
@@ -42,17 +53,18 @@ class JsonRoute(APIRoute):
 class _ParsedRequest(Request):
     """A request that is JSON whatever its Content-Type says, since `curl -d` calls everything a form."""
 
-    def __init__(self, request: Request, body: bytes) -> None:
+    def __init__(self, request: Request, body: bytes, value: Any) -> None:
         headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-type"]
         super().__init__({**request.scope, "headers": [*headers, (b"content-type", b"application/json")]})
         self._raw = body
-        self._fields = _parse(body)
+        self._value = value
 
     async def body(self) -> bytes:
         return self._raw
 
-    async def json(self) -> dict[str, Any]:
-        return self._fields
+    async def json(self) -> Any:
+        """FastAPI takes a validated model as it is."""
+        return self._value
 
 
 async def _read(request: Request) -> bytes:
@@ -71,18 +83,9 @@ async def _read(request: Request) -> bytes:
     return bytes(body)
 
 
-def _parse(body: bytes) -> dict[str, Any]:
-    if body.startswith(b"\x1f\x8b"):
-        raise ApiError("The body is compressed with gzip. Send plain JSON.", code="invalid_json")
+def _interpret(body: bytes, model: Any) -> Any:
+    fields = parse_body(body)
     try:
-        fields = from_json(body.decode(json.detect_encoding(body)), allow_inf_nan=False)
-    except UnicodeDecodeError as error:
-        message = f"The body is not valid {error.encoding.upper()} at byte {error.start}. Send JSON as UTF-8."
-        raise ApiError(message, code="invalid_json") from None
-    except ValueError as error:
-        if "recursion limit" in str(error):
-            raise ApiError(f"The body is nested more than 200 deep: {error}.", code="invalid_json") from None
-        raise ApiError(f"The body is not valid JSON: {error}.", code="invalid_json") from None
-    if not isinstance(fields, dict):
-        raise ApiError("The body must be a JSON object.", code="invalid_json")
-    return fields
+        return read_request(model, fields) if issubclass(model, BaseModel) else fields
+    except ValidationError as error:
+        raise invalid_field(error.errors(include_url=False, include_input=False)) from None

@@ -1,78 +1,114 @@
 """Reads input items, as Responses and decisions take them, into the messages of a chat."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import field_validator
 
+from strictserve.api.fields import ApiModel, AtMost, Name
 from strictserve.api.messages import (
     CalledCustomTool,
     CalledFunction,
     ChatMessage,
     Content,
     ToolCall,
+    count_arguments,
     missing,
     text_of,
 )
-from strictserve.api.protocol import unsupported
+from strictserve.api.protocol import Tools, unsupported
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Message
+from strictserve.core.limits import MAX_MESSAGES
+from strictserve.core.unknown_fields import is_strict, note_ignored
 
 STORES_NOTHING = "this server stores nothing, so that any replica can answer"
 
+# What another server ran for an earlier turn. The message after it has what came of it.
+_HOSTED_ITEMS = {
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("mcp_list_tools", "mcp_call", "tool_search_call", "tool_search_output"),
+}
 
-class InputItem(BaseModel):
-    """Other fields are left out: clients send back whole items as they got them."""
+ToolNames = Mapping[tuple[str | None, str], str]
+"""What the model calls each tool, by its namespace and its own name."""
 
-    type: str | None = None
+
+class InputItem(ApiModel):
+    idle_fields = frozenset({"status", "summary", "encrypted_content", "phase", "caller", "async", "parsed_arguments"})
+
+    type: Name | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: Content | None = None
     id: str | None = None
     call_id: str | None = None
-    name: str | None = None
-    arguments: str | None = None
+    name: Name | None = None
+    namespace: Name | None = None
+    arguments: str | dict[str, Any] | None = None
     input: str | None = None
     output: Content | None = None
+    tools: Tools | None = None
 
-    def as_message(self, param: str) -> ChatMessage:
+    _count_arguments = field_validator("arguments", mode="before")(count_arguments)
+
+    def as_message(self, param: str, tool_names: ToolNames) -> ChatMessage | None:
         def needed(name: str) -> Any:
             if getattr(self, name) is None:
                 raise missing(f"{param}.{name}")
             return getattr(self, name)
 
+        def tool_name() -> Any:
+            return tool_names.get((self.namespace, needed("name")), self.name)
+
         match self.type or ("item_reference" if self.id and not self.role else "message"):
             case "message":
                 return ChatMessage(role=needed("role"), content=self.content)
             case "reasoning":
-                return ChatMessage(role="assistant", reasoning=text_of(self.content or "", f"{param}.content") or None)
+                parts = self.content or ""
+                thought = parts if isinstance(parts, str) else "\n".join(part.as_thought() for part in parts)
+                return ChatMessage(role="assistant", reasoning=thought or None)
             case "function_call":
-                function = CalledFunction(name=needed("name"), arguments=self.arguments)
+                function = CalledFunction(name=tool_name(), arguments=self.arguments)
                 return ChatMessage(role="assistant", tool_calls=[ToolCall(id=needed("call_id"), function=function)])
             case "custom_tool_call":
-                custom = CalledCustomTool(name=needed("name"), input=needed("input"))
+                custom = CalledCustomTool(name=tool_name(), input=self.input or "")
                 return ChatMessage(role="assistant", tool_calls=[ToolCall(id=needed("call_id"), custom=custom)])
             case "function_call_output" | "custom_tool_call_output":
-                output = text_of(needed("output"), f"{param}.output")
+                output = text_of(self.output or "", f"{param}.output")
                 return ChatMessage(role="tool", tool_call_id=needed("call_id"), content=output)
+            case "additional_tools":
+                return None
+            case hosted if hosted in _HOSTED_ITEMS and not is_strict():
+                note_ignored(hosted)
+                return None
             case "item_reference":
-                raise needs_storage(param, "Send the item itself")
+                raise needs_storage(param, "Send the item itself, as Vercel's AI SDK does if you set store: false")
             case _:
                 raise unsupported(f"{param}.type", f"input items of type {self.type!r}")
 
 
-def read_items(items: str | list[InputItem]) -> list[Message]:
+InputItems = Annotated[list[InputItem], AtMost(MAX_MESSAGES)]
+
+
+def read_items(items: str | list[InputItem], tool_names: ToolNames | None = None) -> list[Message]:
+    read = [
+        message.for_template(f"input[{index}]")
+        for index, item in enumerate([InputItem(role="user", content=items)] if isinstance(items, str) else items)
+        if (message := item.as_message(f"input[{index}]", tool_names or {}))
+    ]
     messages: list[Message] = []
-    for index, item in enumerate([InputItem(role="user", content=items)] if isinstance(items, str) else items):
-        message = item.as_message(f"input[{index}]").for_template(f"input[{index}]")
-        if messages and messages[-1]["role"] == message["role"] == "assistant":
-            message = _one_turn(messages.pop(), message)
-        messages.append(message)
+    for is_assistant, run in groupby(read, lambda message: message["role"] == "assistant"):
+        pieces = list(run)
+        messages += [one_turn(pieces)] if is_assistant else pieces
     return messages
 
 
-def _one_turn(earlier: Message, later: Message) -> Message:
+def one_turn(pieces: list[Message]) -> Message:
     """The thinking, text and calls of a turn come as items of their own."""
-    turn = {**earlier, **later, "content": "\n".join(filter(None, (earlier["content"], later["content"])))}
-    calls = [*earlier.get("tool_calls", ()), *later.get("tool_calls", ())]
+    turn = {name: value for piece in pieces for name, value in piece.items()}
+    turn["content"] = "\n".join(filter(None, (piece["content"] for piece in pieces)))
+    calls = [call for piece in pieces for call in piece.get("tool_calls", ())]
     return {**turn, "tool_calls": calls} if calls else turn
 
 

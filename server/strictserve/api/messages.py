@@ -1,33 +1,63 @@
 """The messages of a chat, and the form in which chat templates take them."""
 
 import json
-from typing import Any, Literal
+from collections import deque
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import ValidationInfo, field_validator, model_validator
 
+from strictserve.api.fields import ApiModel, AtMost, Name, spend
+from strictserve.core import limits
 from strictserve.core.errors import ApiError
+from strictserve.core.generation import Message
+
+_THINKING_PARTS = ("thinking", "reasoning", "redacted_thinking", "reasoning_text")
 
 
-class ContentPart(BaseModel):
-    type: str
+class ContentPart(ApiModel):
+    idle_fields = frozenset(
+        {"annotations", "logprobs", "citations", "signature", "parsed", "cache_control", "prompt_cache_breakpoint"}
+        | {"id", "index", "detail", "image_url", "input_audio", "file", "file_id", "file_data", "file_url", "filename"}
+    )
+
+    type: Name = "text"
     text: str | None = None
     refusal: str | None = None
+    thinking: Any = None
+    reasoning: Any = None
     data: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, part: Any) -> Any:
+        return {"text": part} if isinstance(part, str) else part
 
     def as_text(self) -> str | None:
         if self.type == "input_json" and self.data is not None:
             return json.dumps(self.data, ensure_ascii=False)
-        return self.refusal if self.type == "refusal" else self.text if self.type.endswith("text") else None
+        if self.type == "refusal":
+            return self.refusal
+        # Go leaves out an empty string. A part with no type either could be anything.
+        is_empty = self.text is None and "type" in self.model_fields_set
+        return ("" if is_empty else self.text) if self.type.endswith("text") else None
+
+    def as_thought(self) -> str:
+        thought = self.thinking or self.reasoning or self.text
+        pieces = thought if isinstance(thought, list) else [{"text": thought}]  # Mistral nests parts in it.
+        return "".join(text for each in pieces if isinstance(each, dict) and isinstance(text := each.get("text"), str))
 
 
-Content = str | list[ContentPart]
+Content = str | Annotated[list[ContentPart], AtMost(limits.MAX_PARTS)]
 
 
 def text_of(content: Content, param: str) -> str:
+    """All but the thinking."""
     if isinstance(content, str):
         return content
     texts = []
     for index, part in enumerate(content):
+        if part.type in _THINKING_PARTS:
+            continue
         if (text := part.as_text()) is None:
             message = f"{param}[{index}] of type {part.type!r} holds no text, and this server takes text only."
             raise ApiError(message, param=f"{param}[{index}]", code="invalid_value")
@@ -39,24 +69,38 @@ def missing(param: str) -> ApiError:
     return ApiError(f"{param} is required.", param=param, code="missing_required_parameter")
 
 
-class CalledFunction(BaseModel):
-    name: str
+def count_arguments(arguments: Any, info: ValidationInfo) -> Any:
+    """They are JSON inside a string, which the limits on the body do not see."""
+    if isinstance(arguments, str):
+        brackets = arguments.count("[") + arguments.count("{")
+        spend(info, brackets, limits.MAX_JSON_CONTAINERS, "brackets in its calls' arguments")
+    return None if arguments == [] else arguments
+
+
+class CalledFunction(ApiModel):
+    idle_fields = frozenset({"parsed_arguments"})
+
+    name: Name
     arguments: str | dict[str, Any] | None = None
 
+    _count_arguments = field_validator("arguments", mode="before")(count_arguments)
 
-class CalledCustomTool(BaseModel):
-    name: str
+
+class CalledCustomTool(ApiModel):
+    name: Name
     input: str = ""
 
 
-class ToolCall(BaseModel):
-    id: str
+class ToolCall(ApiModel):
+    idle_fields = frozenset({"type", "index"})
+
+    id: str = ""
     function: CalledFunction | None = None
     custom: CalledCustomTool | None = None
 
     def for_template(self, param: str) -> dict[str, Any]:
         if self.custom:
-            return {"id": self.id, "type": "custom", "custom": self.custom.model_dump()}
+            return {"id": self.id, "type": "custom", "custom": {"name": self.custom.name, "input": self.custom.input}}
         if not self.function:
             raise missing(f"{param}.function")
         arguments = self.function.arguments or {}
@@ -70,26 +114,48 @@ class ToolCall(BaseModel):
         return {"id": self.id, "type": "function", "function": {"name": self.function.name, "arguments": arguments}}
 
 
-class ChatMessage(BaseModel):
-    """Other fields are left out: clients send back whole messages as they got them."""
+class ChatMessage(ApiModel):
+    idle_fields = frozenset({"type", "id", "refusal", "annotations", "audio", "parsed", "cache_control"})
 
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Content | None = None
-    name: str | None = None
+    name: Name | None = None
     tool_call_id: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: Annotated[list[ToolCall], AtMost(limits.MAX_PARTS)] | None = None
+    function_call: CalledFunction | None = None
     reasoning: Any = None
     reasoning_content: Any = None
 
-    def for_template(self, param: str) -> dict[str, Any]:
-        if self.content is None and self.role != "assistant":
+    def for_template(self, param: str) -> Message:
+        if self.content is None and self.role == "user":
             raise missing(f"{param}.content")
         message = self.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
-        message["role"] = "system" if self.role == "developer" else self.role
+        message["role"] = {"developer": "system", "function": "tool"}.get(self.role, self.role)
         message["content"] = text_of(self.content or "", f"{param}.content")
-        if self.tool_calls:
-            calls = enumerate(self.tool_calls)
-            message["tool_calls"] = [call.for_template(f"{param}.tool_calls[{index}]") for index, call in calls]
-        if isinstance(thought := self.reasoning_content or self.reasoning, str):
+        if calls := self.tool_calls or (self.function_call and [ToolCall(function=self.function_call)]):
+            message["tool_calls"] = [call.for_template(f"{param}.tool_calls[{at}]") for at, call in enumerate(calls)]
+        if isinstance(thought := self.reasoning_content or self.reasoning or self._thought_in_parts(), str):
             message["reasoning"] = message["reasoning_content"] = thought
         return message
+
+    def _thought_in_parts(self) -> str | None:
+        parts = self.content if isinstance(self.content, list) else ()
+        return "\n".join(filter(None, (part.as_thought() for part in parts if part.type in _THINKING_PARTS))) or None
+
+
+Messages = Annotated[list[ChatMessage], AtMost(limits.MAX_MESSAGES)]
+
+
+def read_messages(stated: list[ChatMessage]) -> list[Message]:
+    """Calls without ids, as the deprecated `function_call` has them, are paired with their results in order."""
+    messages = [message.for_template(f"messages[{index}]") for index, message in enumerate(stated)]
+    unanswered: deque[str] = deque()
+    for index, message in enumerate(messages):
+        if "tool_calls" in message:
+            for number, call in enumerate(message["tool_calls"]):
+                call["id"] = call["id"] or f"call_{index}_{number}"
+            unanswered = deque(call["id"] for call in message["tool_calls"])
+        elif message["role"] == "tool" and unanswered:
+            oldest = unanswered.popleft()
+            message["tool_call_id"] = message.get("tool_call_id") or oldest
+    return messages

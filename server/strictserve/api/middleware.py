@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
-from strictserve.api.errors import as_api_error, as_response
+from strictserve.api.errors import anthropic_error, as_api_error, as_response, is_anthropic
 from strictserve.api.intake import CLIENT_CLOSED_REQUEST
 from strictserve.api.replies import LAST_EVENT, encode_event
 from strictserve.core import metrics
@@ -24,11 +24,15 @@ logger = logging.getLogger(__name__)
 
 _SAFE_ID = re.compile(r"[!-~]{1,128}")
 _POLLED = {"/health", "/ready", "/metrics"}
+_KEYED = ("/v1", "/tokenize", "/detokenize")
 _LAST_WORDS_SECONDS = 2
+# A proxy refuses a reply whose headers pass a few kilobytes.
+_IGNORED_CHARACTERS = 2000
 
 
 class RequestMiddleware:
-    def __init__(self, app: FastAPI, admission: Admission, api_keys: Sequence[str]) -> None:
+    def __init__(self, app: FastAPI, admission: Admission, api_keys: Sequence[str], strict_fields: bool) -> None:
+        self._strict_fields = strict_fields
         self._app = app
         self._admission = admission
         self._key_digests = [hashlib.sha256(key.encode()).digest() for key in api_keys]
@@ -39,7 +43,8 @@ class RequestMiddleware:
         headers = Headers(scope=scope)
         offered_id = headers.get("x-request-id", "")
         context = RequestContext(offered_id) if _SAFE_ID.fullmatch(offered_id) else RequestContext()
-        reply = _Reply(context, send)
+        context.strict_fields = self._strict_fields
+        reply = _Reply(context, send, scope["path"])
         token = current_request.set(context)
         try:
             await self._pass(scope, headers, context, receive, reply)
@@ -59,7 +64,7 @@ class RequestMiddleware:
     ) -> None:
         if scope["path"] == "/ready" and not self._admission.is_ready:
             raise shutting_down()
-        if scope["path"].startswith("/v1"):
+        if scope["path"].startswith(_KEYED):
             address, *_ = scope.get("client") or ("",)
             context.caller = f"{self._key_number(headers)} {address}"
             if scope["method"] == "POST":
@@ -71,13 +76,13 @@ class RequestMiddleware:
         if not self._key_digests:
             return 0
         scheme, _, key = headers.get("authorization", "").partition(" ")
-        # Digests have one length, so the time taken says nothing about the key's either.
-        digest = hashlib.sha256(key.strip().encode("latin-1")).digest()
-        matches = [hmac.compare_digest(digest, known) for known in self._key_digests]
-        is_bearer = scheme.lower() == "bearer"
-        if is_bearer and any(matches):
-            return matches.index(True)
-        message = "The API key is wrong." if is_bearer else "Send the API key as the header Authorization: Bearer KEY."
+        offered = [key] * (scheme.lower() == "bearer") + headers.getlist("x-api-key")[:1]
+        for key in offered:
+            # Digests have one length, so the time taken says nothing about the key's either.
+            digest = hashlib.sha256(key.strip().encode("latin-1")).digest()
+            if any(matches := [hmac.compare_digest(digest, known) for known in self._key_digests]):
+                return matches.index(True)
+        message = "The API key is wrong." if offered else "Send the API key as Authorization: Bearer KEY, or x-api-key."
         raise ApiError(message, code="invalid_api_key", status=401, headers={"WWW-Authenticate": "Bearer"})
 
     def _record(self, scope: Scope, context: RequestContext, reply: "_Reply", seconds: float) -> None:
@@ -90,13 +95,21 @@ class RequestMiddleware:
         fields = {"method": scope["method"], "route": route, "status": status, "seconds": round(seconds, 3)}
         if failure := context.failure:
             fields["cause"] = metrics.count_error(failure.code or f"http_{failure.status}", failure.status)
+        if context.ignored:
+            fields["ignored"] = _ignored(context)
         logger.info("request", extra={"fields": fields})
+
+
+def _ignored(context: RequestContext) -> str:
+    names = ",".join(list(context.ignored.values()))
+    return names if len(names) <= _IGNORED_CHARACTERS else names[:_IGNORED_CHARACTERS].rpartition(",")[0] + ",..."
 
 
 class _Reply:
     """Sends a response on with its request's id, and remembers how far it got."""
 
-    def __init__(self, context: RequestContext, send: Send) -> None:
+    def __init__(self, context: RequestContext, send: Send, path: str) -> None:
+        self._path = path
         self.status = 0
         self.is_complete = False
         self._is_event_stream = False
@@ -107,6 +120,10 @@ class _Reply:
         if message["type"] == "http.response.start":
             headers = MutableHeaders(scope=message)
             headers["x-request-id"] = self._ticket.request_id
+            if is_anthropic(self._path):
+                headers["request-id"] = self._ticket.request_id
+            if self._ticket.ignored:
+                headers["x-strictserve-ignored"] = _ignored(self._ticket)
             await self._send(message)
             self.status = message["status"]
             self._ticket.has_replied = True
@@ -117,7 +134,9 @@ class _Reply:
 
     async def fail(self, failure: ApiError, scope: Scope, receive: Receive) -> None:
         if not self._ticket.has_replied:
-            await as_response(failure)(scope, receive, self)
+            await as_response(failure, self._path)(scope, receive, self)
         elif self._is_event_stream:
             event = encode_event(failure.body()) + LAST_EVENT
+            if is_anthropic(self._path):
+                event = encode_event(anthropic_error(failure), "error")
             await self({"type": "http.response.body", "body": event})

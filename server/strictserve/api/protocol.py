@@ -1,51 +1,81 @@
-"""Requests as they come over the wire. An unknown field is refused: it may be a constraint that would go unenforced."""
+"""Requests as they come over the wire."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from strictserve.api.messages import ChatMessage
+from strictserve.api.fields import ApiModel, AtMost, Name, Options
+from strictserve.api.messages import Messages, read_messages
 from strictserve.chat.renderer import Conversation, SchemaInPrompt
-from strictserve.chat.tools.config import read_tool_config
+from strictserve.chat.tools.config import Tool, ToolConfig, by_name, choose_tools, read_tools
+from strictserve.core import limits
 from strictserve.core.constraints import read_constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import FreeEnding, Message, Sampling
 from strictserve.core.limits import MAX_CHOICES
 from strictserve.core.settings import Settings
+from strictserve.core.unknown_fields import might_be_constraint
 
-TokenId = Annotated[int, Field(ge=0)]
+NO_LIMIT = 2**31 - 1
+
+TokenIds = Annotated[list[int], AtMost(limits.MAX_JSON_VALUES)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
-StopString = Annotated[str, Field(min_length=1)]
-Count = Annotated[int, Field(ge=1, lt=2**31)]
+StopString = Annotated[str, Field(max_length=limits.MAX_STOP_CHARACTERS)]
+StopStrings = Annotated[list[StopString], AtMost(limits.MAX_STOPS)]
+Tools = Annotated[list[Any], AtMost(limits.MAX_TOOLS)]
+# llama.cpp and Ollama say "no limit" with -1.
+_MINUS_ONE = BeforeValidator(lambda count: NO_LIMIT if count == -1 else count)
+Count = Annotated[int, Field(ge=1, le=NO_LIMIT), _MINUS_ONE]
+CountOrZero = Annotated[int, Field(ge=0, le=NO_LIMIT), _MINUS_ONE]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-
-
-class ApiModel(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_means_absent(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict):
-            return fields
-        return {name: value for name, value in fields.items() if value is not None}
 
 
 class StreamOptions(ApiModel):
     include_usage: bool = False
+    continuous_usage_stats: bool = False
     include_obfuscation: bool = False
+
+
+class ReasoningOptions(ApiModel):
+    # There are no summaries: the thinking comes back whole.
+    idle_fields = frozenset({"summary", "generate_summary"})
+
+    effort: Effort | None = None
+    enabled: bool | None = Field(default=None, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_switch(cls, stated: Any) -> Any:
+        return {"enabled": stated} if isinstance(stated, bool) else stated
+
+    def stated_effort(self) -> Effort | None:
+        return "none" if self.enabled is False else self.effort
 
 
 class ConstrainedRequest(ApiModel):
     """What every route that generates under a constraint takes."""
 
-    model: str | None = None
+    model: Name | None = None
     max_tokens: Count | None = None
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
-    cache_salt: str | None = Field(None, min_length=1)
+    cache_salt: Name | None = Field(None, min_length=1)
     schema_in_prompt: bool = True
     close_on_limit: bool | None = None
     score_fields: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_extra_body(cls, fields: Any) -> Any:
+        """OpenAI's SDKs lay `extra_body` out among the other fields. Some clients send it as it is."""
+        if not (isinstance(fields, dict) and isinstance(fields.get("extra_body"), dict)):
+            return fields
+        fields = dict(fields)
+        extra = fields.pop("extra_body")
+        for name in fields.keys() & extra.keys():
+            if extra[name] != fields[name] and might_be_constraint(name, fields[name]):
+                message = f"{name} and extra_body.{name} differ, and one would go unenforced."
+                raise ApiError(message, param=f"extra_body.{name}", code="conflicting_constraints")
+        return fields | extra
 
     def schema_shown(self) -> SchemaInPrompt:
         if not self.schema_in_prompt:
@@ -69,17 +99,22 @@ class SamplingRequest(ConstrainedRequest):
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     repetition_penalty: float | None = Field(None, ge=0.01, le=100)
-    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] | None = Field(None, max_length=1024)
+    logit_bias: Annotated[dict[int, Annotated[float, Field(ge=-100, le=100)]], AtMost(1024)] | None = None
 
-    stop: StopString | list[StopString] | None = None
-    stop_token_ids: list[TokenId] | None = Field(None, max_length=64)
+    stop: StopString | StopStrings | None = None
+    stop_token_ids: Annotated[list[int], AtMost(64)] | None = None
     min_tokens: int = Field(0, ge=0)
     ignore_eos: bool = False
     include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
+
+    truncate_prompt_tokens: int | None = Field(None, ge=-1, lt=2**31)
+    truncation_side: Literal["left", "right"] = "left"
+    priority: int = Field(0, ge=-(2**63), lt=2**63)
 
     # Read by `strictserve.core.constraints`.
-    response_format: dict[str, Any] | None = None
-    structured_outputs: dict[str, Any] | None = None
+    response_format: Options | None = None
+    structured_outputs: Options | None = None
     json_schema: Any = None
     guided_json: Any = None
     guided_regex: Any = None
@@ -88,16 +123,17 @@ class SamplingRequest(ConstrainedRequest):
     regex: Any = None
     ebnf: Any = None
     grammar: Any = None
+    format: Any = None
 
     # For OpenAI's own bookkeeping: clients send them, and they cannot change an answer.
     user: str | None = None
-    metadata: dict[str, Any] | None = None
+    metadata: Options | None = None
     store: bool | None = None
     service_tier: str | None = None
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
     prompt_cache_retention: str | None = None
-    prompt_cache_options: dict[str, Any] | None = None
+    prompt_cache_options: Options | None = None
 
     def refuse_unsupported(self) -> None:
         """Raises at a field that its route knows and cannot honour."""
@@ -107,6 +143,9 @@ class SamplingRequest(ConstrainedRequest):
 
     def token_limit(self) -> int | None:
         return self.max_completion_tokens or self.max_tokens
+
+    def scores_prompt(self) -> bool:
+        return False
 
     def logprobs_wanted(self) -> int | None:
         """How many alternatives to list for each token. None asks for no logprobs."""
@@ -124,41 +163,51 @@ class SamplingRequest(ConstrainedRequest):
             logit_bias=self.logit_bias,
             seed=self.seed,
             logprobs=self.logprobs_wanted(),
+            prompt_logprobs=self.logprobs_wanted() if self.scores_prompt() else None,
         )
+
+    def stop_strings(self) -> list[str]:
+        return [self.stop] if isinstance(self.stop, str) else self.stop or []
 
     def free_ending(self) -> FreeEnding:
         return FreeEnding(
-            stop=[self.stop] if isinstance(self.stop, str) else self.stop,
+            stop=list(filter(None, self.stop_strings())) or None,
             stop_token_ids=self.stop_token_ids,
             min_tokens=self.min_tokens,
             ignore_eos=self.ignore_eos,
             include_stop_str_in_output=self.include_stop_str_in_output,
+            skip_special_tokens=self.skip_special_tokens,
         )
 
 
 class ConversationRequest(SamplingRequest):
-    """What chat completions and Responses share."""
+    """What chat completions, Responses and Messages share."""
 
     top_logprobs: int | None = Field(None, ge=0, le=20)
-    chat_template_kwargs: dict[str, Any] = {}
+    chat_template_kwargs: Options = Field(default_factory=dict)
     thinking_token_budget: int | None = Field(None, ge=-1, lt=2**31)
 
     # Read by `strictserve.chat.tools.config`.
-    tools: list[Any] = []
+    tools: Tools = Field(default_factory=list)
     tool_choice: Any = "auto"
     parallel_tool_calls: bool | None = None
 
     def as_conversation(self) -> Conversation:
         raise NotImplementedError
 
-    def _conversation(self, messages: list[Message], param: str, effort: Effort | None) -> Conversation:
+    def _tools(self) -> dict[str, Tool]:
+        return by_name(read_tools(self.tools))
+
+    def _conversation(
+        self, messages: list[Message], param: str, effort: Effort | None, tool_config: ToolConfig | None
+    ) -> Conversation:
         options, budget = self.chat_template_kwargs, self.thinking_token_budget
         if effort:
             options = {"reasoning_effort": effort, "enable_thinking": effort != "none", **options}
         return Conversation(
             messages,
             read_constraint(self.constraint_fields()),
-            read_tool_config(self.tools, self.tool_choice, self.parallel_tool_calls),
+            tool_config,
             options,
             self.schema_shown(),
             thinking_budget=0 if effort == "none" else None if budget == -1 else budget,
@@ -169,12 +218,14 @@ class ConversationRequest(SamplingRequest):
 
 
 class ChatCompletionRequest(ConversationRequest):
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: Messages = Field(min_length=1)
     logprobs: bool = False
-    modalities: list[Literal["text"]] | None = None
+    modalities: Annotated[list[Literal["text"]], AtMost(8)] | None = None
     reasoning_effort: Effort | None = None
+    reasoning: ReasoningOptions = ReasoningOptions()
     include_reasoning: bool = True
-    functions: list[Any] = []
+    return_token_ids: bool = False
+    functions: Tools = Field(default_factory=list)
     function_call: Any = "auto"
 
     # Hints, which an answer is free to pass over.
@@ -182,9 +233,10 @@ class ChatCompletionRequest(ConversationRequest):
     prediction: dict[str, Any] | None = None
 
     def refuse_unsupported(self) -> None:
-        if self.functions and self.function_call != "none":
-            raise unsupported("functions", "the deprecated functions and function_call. Use tools and tool_choice")
-        if self.function_call not in ("none", "auto"):
+        if self.functions and (self.tools or self.tool_choice != "auto"):
+            message = "functions cannot stand beside tools or tool_choice. Use tools and tool_choice alone."
+            raise ApiError(message, param="functions", code="conflicting_constraints")
+        if not self.functions and self.function_call not in ("none", "auto", ""):
             message = "function_call asks for a call, but functions is empty."
             raise ApiError(message, param="function_call", code="invalid_value")
         if self.top_logprobs and not self.logprobs:
@@ -194,12 +246,19 @@ class ChatCompletionRequest(ConversationRequest):
         return (self.top_logprobs or 0) if self.logprobs else None
 
     def as_conversation(self) -> Conversation:
-        messages = [message.for_template(f"messages[{index}]") for index, message in enumerate(self.messages)]
-        return self._conversation(messages, "messages", self.reasoning_effort)
+        effort = self.reasoning_effort or self.reasoning.stated_effort()
+        return self._conversation(read_messages(self.messages), "messages", effort, self._tool_config())
+
+    def _tool_config(self) -> ToolConfig | None:
+        if self.functions:  # Their reply has room for one call.
+            return choose_tools(by_name(read_tools(self.functions, "functions")), self.function_call, parallel=False)
+        return choose_tools(self._tools(), self.tool_choice, self.parallel_tool_calls)
 
 
 class CompletionRequest(SamplingRequest):
-    prompt: str | list[str] | list[TokenId] | list[list[TokenId]]
+    prompt: str | TokenIds | Annotated[list[str], AtMost(MAX_CHOICES)] | Annotated[list[TokenIds], AtMost(MAX_CHOICES)]
+    max_tokens: CountOrZero | None = None
+    return_token_ids: bool = False
     logprobs: int | None = Field(None, ge=0, le=20)
     echo: bool = False
     best_of: int | None = None
@@ -210,13 +269,18 @@ class CompletionRequest(SamplingRequest):
             raise unsupported("suffix")
         if self.best_of not in (None, 1, self.n):
             raise unsupported("best_of")
-        if self.echo and self.logprobs is not None:
+        if self.scores_prompt():
             raise unsupported("echo", "echo together with logprobs")
+        if self.token_limit() == 0 and not self.echo:
+            raise ApiError("max_tokens must be at least 1, or 0 with echo.", param="max_tokens", code="invalid_value")
         if len(self.prompts()) * self.n > MAX_CHOICES:
             raise ApiError(f"The prompts times n must be at most {MAX_CHOICES}.", param="prompt", code="invalid_value")
 
     def logprobs_wanted(self) -> int | None:
         return self.logprobs
+
+    def scores_prompt(self) -> bool:
+        return self.echo and self.logprobs is not None
 
     def prompts(self) -> list[Any]:
         is_one = isinstance(self.prompt, str) or not self.prompt or isinstance(self.prompt[0], int)

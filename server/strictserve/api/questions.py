@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool, StrictStr, model_validator
 
+from strictserve.api.fields import ApiModel, AtMost
 from strictserve.api.messages import Content, text_of
-from strictserve.api.protocol import ApiModel
 from strictserve.features.decisions import DecisionQuestion
 from strictserve.features.scoring.values import as_text
 
@@ -61,7 +61,7 @@ class ChoiceOption(ApiModel):
 
 class Choice(Question):
     type: Literal["choice"]
-    choices: list[ChoiceOption] = Field(min_length=2, max_length=_MAX_OPTIONS)
+    choices: Annotated[list[ChoiceOption], AtMost(_MAX_OPTIONS)] = Field(min_length=2)
 
     def options(self) -> list[Option]:
         return [(choice.value, choice.description) for choice in self.choices]
@@ -79,7 +79,7 @@ class Level(ApiModel):
 
 class Score(Question):
     type: Literal["score"]
-    levels: list[Level] = Field(min_length=2, max_length=_MAX_OPTIONS)
+    levels: Annotated[list[Level], AtMost(_MAX_OPTIONS)] = Field(min_length=2)
 
     def options(self) -> list[Option]:
         return [(level.label, level.description) for level in self.levels]

@@ -1,7 +1,7 @@
 """Turns a request as it came over the wire into one for the generator."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from strictserve.api.protocol import CompletionRequest, ConversationRequest, SamplingRequest, unsupported
 from strictserve.api.services import Services
@@ -9,6 +9,8 @@ from strictserve.chat.output_format import OutputFormat
 from strictserve.core.constraints import read_constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Prompt
+from strictserve.core.limits import MAX_PROMPT_LOGPROBS
+from strictserve.core.unknown_fields import note_ignored
 from strictserve.serving.generator import GenerationRequest
 
 # OpenAI's default for free completions. A document gets the whole context.
@@ -17,45 +19,63 @@ _FREE_COMPLETION_TOKENS = 16
 
 async def chat_request(services: Services, body: ConversationRequest) -> GenerationRequest:
     _admit(services, body)
-    prompt, output_format = await asyncio.to_thread(services.renderer.chat, body.as_conversation())
-    return _request(services, body, [prompt], output_format, body.token_limit())
+    return await asyncio.to_thread(_chat_request, services, body)
 
 
 async def completion_request(services: Services, body: CompletionRequest) -> GenerationRequest:
     _admit(services, body)
+    return await asyncio.to_thread(_completion_request, services, body)
+
+
+def _chat_request(services: Services, body: ConversationRequest) -> GenerationRequest:
+    prompt, output_format = services.renderer.chat(body.as_conversation())
+    return _request(services, body, [prompt], output_format, body.token_limit())
+
+
+def _completion_request(services: Services, body: CompletionRequest) -> GenerationRequest:
     constraint = read_constraint(body.constraint_fields())
     if constraint and body.echo:
         raise unsupported("echo", "echo under a constraint, since the text would no longer be a valid document")
-
-    def render(prompt: str | list[int]) -> Prompt:
-        if isinstance(prompt, list):
-            _require_known_tokens(services, prompt, "prompt")
-        return Prompt(
-            services.renderer.completion(prompt, constraint, body.schema_shown()), "prompt", body.cache_salt, body.model
-        )
-
-    prompts = await asyncio.to_thread(lambda: [render(each) for each in body.prompts()])
-    max_tokens = body.token_limit() or (None if constraint else _FREE_COMPLETION_TOKENS)
+    prompts = []
+    for stated in body.prompts():
+        if isinstance(stated, list):
+            require_known_tokens(services, stated, "prompt")
+        tokens = services.renderer.completion(stated, constraint, body.schema_shown())
+        prompts.append(Prompt(tokens, "prompt", body.cache_salt, body.model))
+    max_tokens = body.token_limit()
+    if max_tokens is None and not constraint:
+        max_tokens = _FREE_COMPLETION_TOKENS
     return _request(services, body, prompts, OutputFormat(constraint), max_tokens)
 
 
 def _admit(services: Services, body: SamplingRequest) -> None:
     body.refuse_unsupported()
-    _require_known_tokens(services, body.logit_bias or (), "logit_bias")
-    _require_known_tokens(services, body.stop_token_ids or (), "stop_token_ids")
+    require_known_tokens(services, body.logit_bias or (), "logit_bias")
+    require_known_tokens(services, body.stop_token_ids or (), "stop_token_ids")
+    if body.priority:
+        note_ignored("priority")
 
 
-def _require_known_tokens(services: Services, tokens: Iterable[int], param: str) -> None:
+def require_known_tokens(services: Services, tokens: Collection[int], param: str) -> None:
     size = services.engine.vocabulary.size
-    if (largest := max(tokens, default=0)) >= size:
-        message = f"{param} holds the token id {largest}, but the vocabulary ends at {size - 1}."
-        raise ApiError(message, param=param, code="invalid_value")
+    for token in (min(tokens, default=0), max(tokens, default=0)):
+        if not 0 <= token < size:
+            message = f"{param} holds the token id {token}, but the vocabulary goes from 0 to {size - 1}."
+            raise ApiError(message, param=param, code="invalid_value")
 
 
 def _request(
     services: Services, body: SamplingRequest, prompts: list[Prompt], output: OutputFormat, max_tokens: int | None
 ) -> GenerationRequest:
+    if max_tokens == 0:
+        output = OutputFormat(None)
+    # Asking for the constraint first also has it built here, off the event loop.
     if output.constraint and body.ignore_eos:
         raise unsupported("ignore_eos", "ignore_eos under a constraint, since nothing may follow a document")
-    closes = body.closes_on_limit(services.settings)
-    return GenerationRequest(prompts, output, body.sampling(), max_tokens, closes, body.free_ending(), body.n)
+    if body.scores_prompt():
+        rows = body.n * sum(len(prompt.tokens) for prompt in prompts)
+        if (entries := rows * (1 + (body.logprobs_wanted() or 0))) > MAX_PROMPT_LOGPROBS:
+            message = f"echo gives at most {MAX_PROMPT_LOGPROBS:,} logprobs, but this request asks for {entries:,}."
+            raise ApiError(message, param="logprobs", code="invalid_value")
+    closes, priority = body.closes_on_limit(services.settings), 0
+    return GenerationRequest(prompts, output, body.sampling(), max_tokens, closes, body.free_ending(), body.n, priority)

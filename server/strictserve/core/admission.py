@@ -23,6 +23,9 @@ class RequestContext:
 
     request_id: str = field(default_factory=lambda: f"req_{uuid.uuid4().hex}")
     caller: str = ""
+    strict_fields: bool = False
+    ignored: dict[str, str] = field(default_factory=dict)
+    """The names of the fields and tools that had no effect, each under its name without indexes."""
     failure: ApiError | None = None
     has_replied: bool = False
     admission: "Admission | None" = None

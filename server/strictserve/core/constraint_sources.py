@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from strictserve.core.errors import ApiError
+from strictserve.core.json_size import excess
+from strictserve.core.sloppy_schemas import as_meant
 
 Kind = Literal["json_schema", "regex", "choice", "grammar", "lark", "template", "shell", "structural_tag"]
 
@@ -21,16 +23,23 @@ _SHAPES: dict[Kind, tuple[type | tuple[type, ...], str]] = {
 
 
 def source_text(kind: Kind, source: Any, param: str) -> str:
-    """The source as JSON text. One that is an object or a list may also come as a string of JSON."""
+    """The source as JSON text. One that is an object or a list may also come as a string of JSON.
+
+    A sloppy schema is corrected here, so that the prompt, the compiler and the last check all get the same one.
+    """
     shape, shape_in_words = _SHAPES[kind]
     try:
         if isinstance(source, str):
             source = source.removeprefix("\ufeff")
+            if shape is not str and (too_many := excess(source.encode())):
+                raise ApiError(f"{param} is too long: it has {too_many}.", param=param, code=error_code(kind))
             source = source if shape is str else json.loads(source)
         if not isinstance(source, shape):
             raise ApiError(f"{param} must be {shape_in_words}.", param=param, code=error_code(kind))
         if kind == "template":
             source = _template(source, param)
+        elif kind == "json_schema":
+            source, _ = as_meant(source)
         text = json.dumps(source, ensure_ascii=False, allow_nan=False)
         text.encode()
     except (ValueError, RecursionError) as error:

@@ -61,8 +61,11 @@ def _stated(fields: Mapping[str, Any]) -> Iterator[Constraint]:
     for name, kind in _TOP_LEVEL.items():
         if name in fields:
             yield as_constraint(kind, fields[name], name)
-    for name in ("response_format", "text.format"):
-        if name in fields:
+    # Ollama's.
+    if (stated := fields.get("format", "")) not in ("", "text"):
+        yield as_constraint("json_schema", ANY_OBJECT if stated == "json" else stated, "format")
+    for name in ("response_format", "text.format", "output_config.format", "output_format"):
+        if fields.get(name):
             yield from _response_format(without_nulls(fields[name]), name)
     if "structured_outputs" in fields:
         yield from _structured_outputs(without_nulls(fields["structured_outputs"]))

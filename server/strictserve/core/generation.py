@@ -77,6 +77,7 @@ class Sampling:
     logit_bias: dict[int, float] | None = None
     seed: int | None = None
     logprobs: int | None = None
+    prompt_logprobs: int | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class FreeEnding:
     min_tokens: int = 0
     ignore_eos: bool = False
     include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class EngineRequest:
     max_tokens: int
     sampling: Sampling
     ending: FreeEnding | GrammarEnding
+    priority: int = 0
 
 
 @dataclass(frozen=True)
@@ -165,6 +168,9 @@ class Delta:
     refusal: str = ""
     changes: list[dict[str, Any]] | None = None
     """What was repaired in an upstream model's answer."""
+    prompt_logprobs: Sequence[TokenLogprob] = ()
+    """In the first delta, for each token of the prompt but the first."""
+    stop_string: str | None = None
 
     @staticmethod
     def joined(deltas: Sequence["Delta"]) -> "Delta":
@@ -174,6 +180,7 @@ class Delta:
             text="".join(delta.text for delta in deltas),
             tokens=[token for delta in deltas for token in delta.tokens],
             logprobs=[row for delta in deltas for row in delta.logprobs],
+            prompt_logprobs=[row for delta in deltas for row in delta.prompt_logprobs],
             reasoning="".join(delta.reasoning for delta in deltas),
             calls=[piece for delta in deltas for piece in delta.calls],
         )

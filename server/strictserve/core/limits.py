@@ -18,3 +18,20 @@ MAX_IMAGES = 64
 MAX_IMAGE_BYTES = 40 << 20
 MAX_IMAGE_PIXELS = 210_000_000
 """Above a phone's 200 megapixels, and an A4 page at 1,200 dpi."""
+
+MAX_JSON_CONTAINERS = 200_000
+MAX_JSON_KEYS = 400_000
+MAX_JSON_VALUES = 1_500_000
+"""In a body. It leaves room for a prompt of a million token ids."""
+MAX_MESSAGES = 10_000
+MAX_PARTS = 2000
+"""Content parts, or calls, in one message."""
+MAX_OBJECTS = 40_000
+"""Messages, parts, calls and options in one request."""
+MAX_TOOLS = 1024
+MAX_STOPS = 256
+MAX_STOP_CHARACTERS = 256
+MAX_NAME_CHARACTERS = 1024
+MAX_UNKNOWN_FIELDS = 256
+MAX_PROMPT_LOGPROBS = 1 << 19
+"""That `echo` may ask for: for each choice, its prompt's tokens and their alternatives."""

@@ -1,4 +1,4 @@
-"""Log lines, as JSON or as text. They carry the request's id, and nothing that a caller wrote."""
+"""Log lines, as JSON or as text. They carry the request's id, and of a caller's text only fields' names."""
 
 import json
 import logging

@@ -29,9 +29,11 @@ class GenerationRequest:
     output_format: OutputFormat
     sampling: Sampling
     max_tokens: int | None
+    """0 only has the prompt computed."""
     close_on_limit: bool
     free_ending: FreeEnding = field(default_factory=FreeEnding)
     n: int = 1
+    priority: int = 0
 
     def usage_of(self, index: int, delta: Delta) -> Delta:
         """A prompt counts once, with the first of its choices."""
@@ -49,6 +51,8 @@ class Generator:
 
         `narrowed` is enforced in place of the output format's own grammar, which it must lie within.
         """
+        for prompt in request.prompts:
+            self.room_after(prompt)  # Before the compiling, which may take seconds.
         sequences = self._plan(request, narrowed or await self._compile(request))
         outline = await self.grammars.outline(request.output_format.content, request.close_on_limit)
         outputs: asyncio.Queue[tuple[int, Delta] | Exception] = asyncio.Queue()
@@ -108,10 +112,13 @@ class Generator:
         for prompt in request.prompts:
             room = self.room_after(prompt)
             limit = min(room, request.max_tokens or self.engine.default_max_tokens or room)
+            limit = 1 if request.max_tokens == 0 else limit  # The least that vLLM takes.
             ending = self._grammar_ending(compiled, limit, room) if compiled else free_ending
             for choice in range(request.n):
                 seed = None if request.sampling.seed is None else request.sampling.seed + choice
-                sequences.append(EngineRequest(prompt, limit, replace(request.sampling, seed=seed), ending))
+                sequences.append(
+                    EngineRequest(prompt, limit, replace(request.sampling, seed=seed), ending, request.priority)
+                )
         return sequences
 
     async def _checked(
@@ -120,6 +127,9 @@ class Generator:
         parser = OutputParser(request.output_format, request.free_ending, self.validator, self.engine.spelling, outline)
         async with aclosing(counted(self.engine.generate(sequence))) as deltas:
             async for written in deltas:
+                if request.max_tokens == 0:
+                    usage = replace(written.usage, completion_tokens=0)
+                    written = Delta(prompt_logprobs=written.prompt_logprobs, finish_reason="length", usage=usage)
                 delta = await parser.parse(written)
                 metrics.closed_early.inc(delta.closed_early)
                 yield delta

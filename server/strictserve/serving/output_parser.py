@@ -139,6 +139,7 @@ class OutputParser:
         if stop:
             delta.text += stop if self._keeps_stop else ""
             delta.calls, delta.finish_reason, delta.closed_early = [], "stop", False
+            delta.stop_string = stop
         return stop is not None
 
     async def _follow(self, piece: CallPiece) -> None:

@@ -2,19 +2,21 @@
 
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, count
 
 from strictserve.api.formatters import TokenBytes, logprob_entries, response_usage
 from strictserve.api.replies import Json, encode_event
 from strictserve.api.responses.items import CallItem, Item, MessageItem, ReasoningItem
 from strictserve.api.responses.protocol import ResponsesRequest
+from strictserve.chat.tools.config import Tool
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta
 
 
 class ResponsesFormatter:
-    def __init__(self, body: ResponsesRequest, model: str, token_bytes: TokenBytes) -> None:
+    def __init__(self, body: ResponsesRequest, model: str, token_bytes: TokenBytes, tools: Iterable[Tool] = ()) -> None:
+        self._in_namespaces = {tool.name: tool for tool in tools if tool.namespace}
         self._sequence_numbers = count()
         self._has_started = False
         self._token_bytes = token_bytes
@@ -29,7 +31,8 @@ class ResponsesFormatter:
             "model": model,
             **dict.fromkeys(("error", "incomplete_details", "usage", "previous_response_id")),
             **body.model_dump(include={"instructions", "max_output_tokens", "temperature", "top_p", "reasoning"}),
-            **body.model_dump(include={"tools", "tool_choice"}),
+            "tools": body.tools,
+            "tool_choice": body.tool_choice,
             "parallel_tool_calls": body.parallel_tool_calls is not False,
             "text": {"format": body.text.format or {"type": "text"}},
             "metadata": body.metadata or {},
@@ -67,7 +70,8 @@ class ResponsesFormatter:
             message.logprobs += self._logprobs[delta.answer_start + len(message.logprobs) :]
             yield from message.extend(delta.text)
         for piece in delta.calls:
-            item = self._open if self._open and not piece.is_first else CallItem(len(self._items), piece.call)
+            tool = self._in_namespaces.get(piece.call.name)
+            item = self._open if self._open and not piece.is_first else CallItem(len(self._items), piece.call, tool)
             yield from self._extend(item, piece.text)
             if piece.is_last:
                 yield from self._close("completed")

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterator
 
 from strictserve.api.replies import Json
+from strictserve.chat.tools.config import Tool
 from strictserve.core.generation import Call
 
 
@@ -101,15 +102,16 @@ class MessageItem(_TextItem):
 
 
 class CallItem(Item):
-    def __init__(self, output_index: int, call: Call) -> None:
+    def __init__(self, output_index: int, call: Call, tool: Tool | None) -> None:
         self._call = call
+        self._names = {"name": tool.own_name, "namespace": tool.namespace} if tool else {"name": call.name}
         self.id_prefix, self._type, self._key = (
             ("ctc", "custom_tool_call", "input") if call.is_custom else ("fc", "function_call", "arguments")
         )
         super().__init__(output_index)
 
     def _fields(self, text: str) -> Json:
-        return {"type": self._type, "call_id": self._call.id, "name": self._call.name, self._key: text}
+        return {"type": self._type, "call_id": self._call.id, **self._names, self._key: text}
 
     def _delta(self, text: str) -> Json:
         return self._event(f"{self._type}_{self._key}.delta", delta=text)
@@ -117,4 +119,4 @@ class CallItem(Item):
     def _endings(self, text: str) -> Iterator[Json]:
         # Clients run a tool on this event, so a cut call gets none.
         if self.status == "completed":
-            yield self._event(f"{self._type}_{self._key}.done", name=self._call.name, **{self._key: text})
+            yield self._event(f"{self._type}_{self._key}.done", name=self._names["name"], **{self._key: text})

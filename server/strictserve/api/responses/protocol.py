@@ -1,35 +1,30 @@
 """A request to /v1/responses."""
 
-from typing import Any, Literal
+from itertools import chain
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from strictserve.api.items import InputItem, needs_storage, read_items
-from strictserve.api.messages import (
-    missing,
-)
-from strictserve.api.protocol import ApiModel, ConversationRequest, Count, Effort
+from strictserve.api.fields import ApiModel, AtMost, Options
+from strictserve.api.items import InputItems, needs_storage, read_items
+from strictserve.api.messages import missing
+from strictserve.api.protocol import ConversationRequest, Count, ReasoningOptions
 from strictserve.chat.renderer import Conversation
+from strictserve.chat.tools.config import Tool, by_name, choose_tools, read_tools
 
 
 class TextOptions(ApiModel):
-    format: dict[str, Any] | None = None
+    format: Options | None = None
     verbosity: str | None = None
 
 
-class ReasoningOptions(BaseModel):
-    """Its other fields ask for summaries, which there are none of: the thinking comes back whole."""
-
-    effort: Effort | None = None
-
-
 class ResponsesRequest(ConversationRequest):
-    input: str | list[InputItem] = Field(default_factory=list)
+    input: str | InputItems = Field(default_factory=list)
     instructions: str | None = None
     max_output_tokens: Count | None = None
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
-    include: list[str] = Field(default_factory=list)
+    include: Annotated[list[str], AtMost(64)] = Field(default_factory=list)
     n: int = Field(1, ge=1, le=1)
 
     # Each of these needs something to be stored.
@@ -61,6 +56,17 @@ class ResponsesRequest(ConversationRequest):
 
     def as_conversation(self) -> Conversation:
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        if not (messages := [*system, *read_items(self.input)]):
+        tools = self._tools()
+        names = {(tool.namespace, tool.own_name): name for name, tool in tools.items()}
+        if not (messages := [*system, *read_items(self.input, names)]):
             raise missing("input")
-        return self._conversation(messages, "input", self.reasoning.effort)
+        tool_config = choose_tools(tools, self.tool_choice, self.parallel_tool_calls)
+        return self._conversation(messages, "input", self.reasoning.stated_effort(), tool_config)
+
+    def _tools(self) -> dict[str, Tool]:
+        stated, places = [self.tools], ["tools"]
+        for index, item in enumerate([] if isinstance(self.input, str) else self.input):
+            if item.type == "additional_tools":
+                stated.append(item.tools or [])
+                places.append(f"input[{index}].tools")
+        return by_name(chain.from_iterable(map(read_tools, stated, places)))

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
+from strictserve.api.fields import ApiModel, AtMost, Name
 from strictserve.api.formatters import response_usage
 from strictserve.api.intake import JsonRoute
-from strictserve.api.items import InputItem, read_items
-from strictserve.api.protocol import ApiModel
+from strictserve.api.items import InputItem, InputItems, read_items
 from strictserve.api.questions import AnyQuestion
 from strictserve.api.services import Services
 from strictserve.chat.renderer import Conversation
@@ -19,10 +19,10 @@ from strictserve.features.decisions import decide
 
 
 class DecisionRequest(ApiModel):
-    model: str | None = None
-    input: str | Annotated[list[InputItem], Field(min_length=1)]
-    questions: list[AnyQuestion] = Field(min_length=1, max_length=MAX_FIELDS)
-    cache_salt: str | None = Field(None, min_length=1)
+    model: Name | None = None
+    input: str | Annotated[InputItems, Field(min_length=1)]
+    questions: Annotated[list[AnyQuestion], AtMost(MAX_FIELDS)] = Field(min_length=1)
+    cache_salt: Name | None = Field(None, min_length=1)
 
     # For OpenAI's own bookkeeping: clients send them, and they cannot change an answer.
     prompt_cache_key: str | None = None

@@ -18,10 +18,12 @@ def routes(services: Services) -> APIRouter:
 
     @posts.post("/v1/responses")
     async def create_response(body: ResponsesRequest) -> Response:
-        formatter = ResponsesFormatter(body, services.require_model(body.model), services.engine.spelling)
-        return await reply(
-            services.generate(await chat_request(services, body), body.score_fields), formatter, body.stream
+        model, request = services.require_model(body.model), await chat_request(services, body)
+        calling = request.output_format.calling
+        formatter = ResponsesFormatter(
+            body, model, services.engine.spelling, calling.tool_config.tools if calling else ()
         )
+        return await reply(services.generate(request, body.score_fields), formatter, body.stream)
 
     @router.api_route("/v1/responses/{rest:path}", methods=["GET", "DELETE"], include_in_schema=False)
     async def find_response(rest: str) -> Response:
