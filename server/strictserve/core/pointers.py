@@ -1,0 +1,34 @@
+"""The values in an answer, by JSON pointer."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_INDEX = re.compile(r"(?<=/)\d+(?=/|$)")
+
+
+class Members(list[tuple[str, Any]]):
+    """An object as it was written, in which a key may come twice."""
+
+
+def child(pointer: str, key: str | int) -> str:
+    return f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
+
+
+def scalars(value: Any, pointer: str = "") -> Iterator[tuple[str, Any]]:
+    """Each string, number, boolean and null, in the document's order."""
+    if not isinstance(value, dict | list):
+        yield pointer, value
+        return
+    members = value.items() if isinstance(value, dict) else value if isinstance(value, Members) else enumerate(value)
+    for key, member in members:
+        yield from scalars(member, child(pointer, key))
+
+
+def field_of(pointer: str) -> str:
+    """The pointer with `*` for each index, which all the items of an array share."""
+    return _INDEX.sub("*", pointer)
+
+
+def is_within(pointer: str, outer: str) -> bool:
+    return f"{pointer}/".startswith(f"{outer}/")

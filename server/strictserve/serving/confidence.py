@@ -1,0 +1,87 @@
+"""Each value's probability before the mask: the product over the tokens that wrote it, forced ones too.
+
+A token at a value's edge may also write layout or structure, such as ` "` or `"},`. There, every token that says the
+same about the value counts with it.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+from strictserve.core.generation import TokenLogprob
+from strictserve.serving.value_spans import ValueSpan
+
+RIVALS = 32
+"""How many of the likeliest tokens in a place are looked at."""
+
+_NUMBER_GOES_ON = tuple(bytes([byte]) for byte in b"0123456789.eE")
+
+
+class WrittenTokens:
+    """An answer's tokens, with the end token."""
+
+    def __init__(self, tokens: Sequence[int], token_bytes: Callable[[int], bytes]) -> None:
+        self.tokens = tokens
+        self._token_bytes = token_bytes
+        self._pieces = [token_bytes(token) for token in tokens]
+        self.text = b"".join(self._pieces)
+        self.starts = [0, *accumulate(map(len, self._pieces))]
+
+    def places(self, span: ValueSpan) -> range:
+        """The tokens that decide the value."""
+        first, past = bisect_right(self.starts, span.start) - 1, bisect_left(self.starts, span.end)
+        first = min(first, past)
+        # A number's space is a token of its own, and writing it is how the model passes over ` "` and ` null`.
+        if self.starts[first] == span.start and first and self._pieces[first - 1] == b" " and span.pointer:
+            first -= 1
+        if span.ending != "own" and self.starts[past] == span.end:
+            past += 1
+        return range(first, min(past, len(self.tokens)))
+
+    def confidence(self, span: ValueSpan, rows: dict[int, TokenLogprob]) -> float:
+        return math.prod(self._probability(span, place, rows[place]) for place in self.places(span))
+
+    def _probability(self, span: ValueSpan, place: int, row: TokenLogprob) -> float:
+        start, end = self.starts[place], self.starts[place + 1]
+        logprobs = dict([*row.likeliest, (row.token, row.logprob)])
+        rivals = [(self._token_bytes(token), math.exp(logprob)) for token, logprob in logprobs.items()]
+        if start >= span.end:
+            if span.ending == "any":
+                return math.exp(row.logprob)
+            goes_on = sum(share for text, share in rivals if text.startswith(_NUMBER_GOES_ON))
+            return max(1 - goes_on, math.exp(row.logprob))
+        if start > span.start and (end < span.end or span.ending == "any"):
+            return math.exp(row.logprob)
+
+        # A lone string's opening quote is structure: nothing else could stand there.
+        opens = span.start + (not span.pointer and span.ending == "own" and isinstance(span.value, str))
+        if end <= opens and opens > span.start:
+            return 1.0
+        whole, inside = 1.0, self.text[max(start, opens) : min(end, span.end)]
+        if start <= span.start:
+            lead = b"".join(self.text[start:opens].split())
+            rivals = [(rest, share) for text, share in rivals if (rest := _after(text, lead)) is not None]
+            if lead:  # Given the structure, among the tokens that go on to some value.
+                whole = sum(share for rest, share in rivals if rest)
+            inside = inside.lstrip()
+        if not inside:
+            value = self.text[span.start : span.end]
+            same = sum(share for rest, share in rivals if value.startswith(rest))
+        elif end < span.end or span.ending == "any":
+            same = sum(share for rest, share in rivals if rest == inside)
+        else:
+            longer = tuple(inside + more for more in _NUMBER_GOES_ON) if span.ending == "delimiter" else ()
+            same = sum(share for rest, share in rivals if rest.startswith(inside) and not rest.startswith(longer))
+        return min(1.0, max(same / whole if whole else 0, math.exp(row.logprob)))
+
+
+def _after(text: bytes, lead: bytes) -> bytes | None:
+    """What a token writes after this structure, in any layout. None if it writes other structure, or ends the answer."""
+    rest = text
+    for byte in lead:
+        rest = rest.lstrip()
+        if rest[:1] != bytes([byte]):
+            return None
+        rest = rest[1:]
+    return rest.lstrip() if text else None
