@@ -101,6 +101,8 @@ class GrammarEnding:
     """Tokens that every document starts with. They are computed with the prompt."""
     budget: int | None = None
     """If set, the masks steer to an ending within this many tokens."""
+    states_key: str | None = None
+    """If set, the workers keep the answer's hidden states under it, and no jump skips the last pass."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,8 @@ class Delta:
     calls: Sequence[CallPiece] = ()
     slots: dict[str, str] | None = None
     field_scores: dict[str, list[dict[str, Any]]] | None = None
+    confidence: dict[str, float] | None = None
+    review: list[str] | None = None
     refusal: str = ""
     changes: list[dict[str, Any]] | None = None
     """What was repaired in an upstream model's answer."""
@@ -187,7 +191,8 @@ class Delta:
 
     def extensions(self) -> dict[str, Any]:
         """Our own fields, which every wire format adds to a choice."""
-        fields = {"closed_early": self.closed_early or None, "slots": self.slots, "field_scores": self.field_scores}
+        fields: dict[str, Any] = {"closed_early": self.closed_early or None, "slots": self.slots}
+        fields |= {"field_scores": self.field_scores, "confidence": self.confidence, "review": self.review}
         repairs = {} if self.changes is None else {"repaired": bool(self.changes), "changes": self.changes}
         return {name: value for name, value in fields.items() if value is not None} | repairs
 

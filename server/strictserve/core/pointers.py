@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from jsonpointer import EndOfList, JsonPointer, JsonPointerException
+
 _INDEX = re.compile(r"(?<=/)\d+(?=/|$)")
 
 
@@ -23,6 +25,18 @@ def scalars(value: Any, pointer: str = "") -> Iterator[tuple[str, Any]]:
     members = value.items() if isinstance(value, dict) else value if isinstance(value, Members) else enumerate(value)
     for key, member in members:
         yield from scalars(member, child(pointer, key))
+
+
+def value_at(document: Any, pointer: str, default: Any = None) -> Any:
+    path = JsonPointer(pointer)
+    for part in path.parts:
+        if not isinstance(document, dict | list):  # The library would index a string.
+            return default
+        try:
+            document = path.walk(document, part)
+        except JsonPointerException:
+            return default
+    return default if isinstance(document, EndOfList) else document
 
 
 def field_of(pointer: str) -> str:

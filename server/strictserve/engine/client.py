@@ -17,14 +17,16 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from strictserve.core import metrics
 from strictserve.core.admission import engine_dead
 from strictserve.core.errors import ApiError, StartError
-from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, Prompt
+from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, Prompt, TokenLogprob
 from strictserve.engine.config import EngineSetup
 from strictserve.engine.images import ImageProcessor, engine_input
-from strictserve.engine.messages import Outcome, as_branch_args, as_extra_args
+from strictserve.engine.messages import KeptStates, Outcome, as_branch_args, as_extra_args
 from strictserve.engine.outputs import OutputReader, raise_if_failed
 
 _SCRAPE_WAIT_SECONDS = 0.5
 _SHUTDOWN_SECONDS = 15
+# No pass runs during a call to the workers, so a long answer takes several.
+_PLACES_A_CALL = 128
 
 
 class Engine:
@@ -41,6 +43,8 @@ class Engine:
         self.default_max_tokens: int | None = self._model_defaults.pop("max_tokens", None)
         self._max_logprobs: int = arguments.max_logprobs
         self._counting: asyncio.Task[None] | None = None
+        self._releasing: set[asyncio.Task[None]] = set()
+        self._is_data_parallel = setup.config.parallel_config.data_parallel_size > 1
         try:
             self._llm = AsyncLLM.from_vllm_config(
                 setup.config,
@@ -92,6 +96,30 @@ class Engine:
         (completion,) = (await self._branch(prompt, tokens, trunk=False)).outputs
         return [completion.logprobs[0][token].logprob for token in tokens]
 
+    @contextmanager
+    def kept_states(self) -> Iterator[str]:
+        """A `states_key`. The requests that use it must have ended or been aborted when the block ends."""
+        key = uuid.uuid4().hex
+        try:
+            yield key
+        finally:
+            self._releasing.add(task := asyncio.create_task(self._release(key)))
+            task.add_done_callback(self._releasing.discard)
+
+    async def unmasked_logprobs(self, key: str, tokens: dict[int, int], most: int) -> dict[int, TokenLogprob]:
+        """For a finished answer's tokens, by their places in it, each with the `most` likeliest in that place."""
+        found, places = {}, list(tokens)
+        for start in range(0, len(places), _PLACES_A_CALL):
+            some = places[start : start + _PLACES_A_CALL]
+            with _as_api_errors():
+                arguments = (key, some, [tokens[place] for place in some], most)
+                replies = await self._llm.collective_rpc("unmasked_logprobs", args=arguments)
+            if not (rows := next(filter(None, replies), None)):
+                raise ApiError("The engine did not compute all of the answer, so it has no confidence.", status=500)
+            for place, (logprob, likeliest, logprobs) in zip(some, rows, strict=True):
+                found[place] = TokenLogprob(tokens[place], logprob, list(zip(likeliest, logprobs, strict=True)))
+        return found
+
     async def refresh_metrics(self) -> None:
         """Workers answer between passes, so behind a long pass a scrape goes on with the counts that it has."""
         if self._counting is None or self._counting.done():
@@ -105,7 +133,14 @@ class Engine:
 
     def _run(self, prompt: Prompt, params: SamplingParams) -> aclosing[AsyncGenerator[RequestOutput]]:
         adapter = self.adapters.get(prompt.model or "")
-        return aclosing(self._llm.generate(engine_input(prompt), params, uuid.uuid4().hex, lora_request=adapter))
+        # Of a call to the workers, vLLM returns only the first engine's reply.
+        rank = 0 if self._is_data_parallel and KeptStates.of(params) else None
+        options = {"lora_request": adapter, "data_parallel_rank": rank}
+        return aclosing(self._llm.generate(engine_input(prompt), params, uuid.uuid4().hex, **options))
+
+    async def _release(self, key: str) -> None:
+        with suppress(EngineDeadError):
+            await self._llm.collective_rpc("release_states", args=(key,))
 
     async def _branch(self, prompt: Prompt, tokens: Sequence[int], trunk: bool) -> RequestOutput:
         with _as_api_errors():
@@ -156,6 +191,8 @@ def sampling_params(request: EngineRequest, model_defaults: dict[str, Any]) -> S
         # A budget counts the document's tokens, and the end token comes on top.
         total = request.max_tokens if ending.budget is None else ending.budget + 1
         fields |= {"max_tokens": total - len(ending.opening), "detokenize": False, "extra_args": as_extra_args(ending)}
+        if ending.states_key:
+            fields["extra_args"] |= KeptStates(ending.states_key, len(request.prompt.tokens)).as_extra_args()
     else:
         fields |= {"max_tokens": request.max_tokens, **asdict(ending)}
     return SamplingParams(**fields, output_kind=RequestOutputKind.DELTA, skip_clone=True)

@@ -13,6 +13,7 @@ from strictserve.core.generation import GrammarEnding
 _KEY = "strictserve"
 _BRANCH_KEY = "strictserve_branch"
 _TRUNK_KEY = "strictserve_trunk"
+_STATES_KEY = "strictserve_states"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,23 @@ class HookSettings:
         return cls(**additional_config[_KEY])
 
 
+@dataclass(frozen=True)
+class KeptStates:
+    """Asks the workers to keep the hidden states from which an answer's tokens were chosen."""
+
+    key: str
+    prompt_tokens: int
+    """Without the opening."""
+
+    def as_extra_args(self) -> dict[str, Any]:
+        return {_STATES_KEY: [self.key, self.prompt_tokens]}
+
+    @classmethod
+    def of(cls, params: SamplingParams | None) -> "KeptStates | None":
+        fields = params and params.extra_args and params.extra_args.get(_STATES_KEY)
+        return cls(*fields) if fields else None
+
+
 @dataclass
 class TimedGrammarOutput(GrammarOutput):
     ready_at: float = 0.0
@@ -52,15 +70,15 @@ class TimedGrammarOutput(GrammarOutput):
 
 
 def as_extra_args(ending: GrammarEnding) -> dict[str, Any]:
-    return {_KEY: [ending.grammar, list(ending.opening), ending.budget]}
+    return {_KEY: [ending.grammar, list(ending.opening), ending.budget, ending.states_key]}
 
 
 def take_ending(params: SamplingParams | None) -> GrammarEnding | None:
     """Removes the grammar as well, or it would travel on to every worker."""
     if params is None or _KEY not in (params.extra_args or ()):
         return None
-    grammar, opening, budget = params.extra_args.pop(_KEY)
-    return GrammarEnding(grammar, tuple(opening), budget)
+    grammar, opening, budget, states_key = params.extra_args.pop(_KEY)
+    return GrammarEnding(grammar, tuple(opening), budget, states_key=states_key)
 
 
 def as_branch_args(tokens: Sequence[int], trunk: bool) -> dict[str, Any]:

@@ -4,18 +4,66 @@ A token at a value's edge may also write layout or structure, such as ` "` or `"
 same about the value counts with it.
 """
 
+import asyncio
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import replace
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
-from strictserve.core.generation import TokenLogprob
-from strictserve.serving.value_spans import ValueSpan
+from strictserve.core.calibration import Calibration
+from strictserve.core.constraints import Constraint
+from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, TokenLogprob
+from strictserve.serving.value_spans import ValueSpan, value_spans
 
-RIVALS = 32
-"""How many of the likeliest tokens in a place are looked at."""
+if TYPE_CHECKING:
+    from strictserve.engine.client import Engine
 
+# How many of the likeliest tokens in a place are looked at.
+_RIVALS = 32
 _NUMBER_GOES_ON = tuple(bytes([byte]) for byte in b"0123456789.eE")
+
+
+async def with_confidence(
+    engine: "Engine",
+    content: Constraint | None,
+    calibration: Calibration | None,
+    answer: Callable[[EngineRequest], AsyncGenerator[Delta]],
+    sequence: EngineRequest,
+) -> AsyncGenerator[Delta]:
+    """The deltas of `answer(sequence)`. If it is not cut short, the last has the confidence and the review."""
+    with engine.kept_states() as key:
+        if isinstance(sequence.ending, GrammarEnding):
+            sequence = replace(sequence, ending=replace(sequence.ending, states_key=key))
+        so_far = []
+        async with aclosing(answer(sequence)) as deltas:
+            async for delta in deltas:
+                so_far.append(delta)
+                if delta.finish_reason in ("stop", "tool_calls"):
+                    values = await _measure(engine, key, Delta.joined(so_far), content)
+                    delta.confidence = {
+                        span.pointer: calibration.confidence(span.pointer, span.value, raw) if calibration else raw
+                        for span, raw in values
+                    }
+                    delta.review = calibration.review(delta.confidence) if calibration else None
+                yield delta
+
+
+async def _measure(
+    engine: "Engine", key: str, answer: Delta, content: Constraint | None
+) -> list[tuple[ValueSpan, float]]:
+    vocabulary, tokens = engine.vocabulary, answer.tokens
+    if not (tokens and tokens[-1] in vocabulary.end_tokens):
+        tokens = [*tokens, vocabulary.end_tokens[0]]  # A closed document's may lie past the limit.
+    written = WrittenTokens(
+        tokens, lambda token: b"" if token in vocabulary.end_tokens else vocabulary.text_bytes(token)
+    )
+    spans = await asyncio.to_thread(value_spans, written.text, written.starts[answer.answer_start], answer, content)
+    wanted = {place: tokens[place] for span in spans for place in written.places(span)}
+    rows = await engine.unmasked_logprobs(key, wanted, _RIVALS)
+    return await asyncio.to_thread(lambda: [(span, written.confidence(span, rows)) for span in spans])
 
 
 class WrittenTokens:
@@ -77,7 +125,7 @@ class WrittenTokens:
 
 
 def _after(text: bytes, lead: bytes) -> bytes | None:
-    """What a token writes after this structure, in any layout. None if it writes other structure, or ends the answer."""
+    """What a token writes after this structure, in any layout. None for other structure, or the answer's end."""
     rest = text
     for byte in lead:
         rest = rest.lstrip()

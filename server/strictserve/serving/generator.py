@@ -1,16 +1,19 @@
 """Takes a request from its prompts to its checked answers, whichever route it came by."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from strictserve.chat.output_format import OutputFormat
 from strictserve.core import metrics
 from strictserve.core.admission import counted
+from strictserve.core.calibration import Calibration
 from strictserve.core.errors import ApiError, prompt_too_long
 from strictserve.core.generation import Delta, EngineRequest, FreeEnding, GrammarEnding, Outputs, Prompt, Sampling
+from strictserve.serving.confidence import with_confidence
 from strictserve.serving.grammar_service import GrammarService
 from strictserve.serving.output_parser import OutputParser
 from strictserve.serving.output_validator import OutputValidator
@@ -34,6 +37,10 @@ class GenerationRequest:
     free_ending: FreeEnding = field(default_factory=FreeEnding)
     n: int = 1
     priority: int = 0
+    confidence: bool = False
+    calibration: Calibration | None = None
+    top_candidates: int | None = None
+    """How many of a scored field's candidates to list."""
 
     def usage_of(self, index: int, delta: Delta) -> Delta:
         """A prompt counts once, with the first of its choices."""
@@ -57,9 +64,14 @@ class Generator:
         outline = await self.grammars.outline(request.output_format.content, request.close_on_limit)
         outputs: asyncio.Queue[tuple[int, Delta] | Exception] = asyncio.Queue()
 
+        answer: Callable[[EngineRequest], AsyncGenerator[Delta]]
+        answer = partial(self._checked, request=request, outline=outline)
+        if request.confidence:
+            answer = partial(with_confidence, self.engine, request.output_format.content, request.calibration, answer)
+
         async def run(index: int, sequence: EngineRequest) -> None:
             try:
-                async with aclosing(self._checked(sequence, request, outline)) as deltas:
+                async with aclosing(answer(sequence)) as deltas:
                     async for delta in deltas:
                         outputs.put_nowait((index, request.usage_of(index, delta)))
             except Exception as error:

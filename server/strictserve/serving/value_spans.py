@@ -36,7 +36,9 @@ def value_spans(written: bytes, start: int, answer: Delta, content: Constraint |
     spans = []
     for call, pieces in groupby(answer.calls, lambda piece: piece.call):
         pointer, text = f"/tool_calls/{call.index}", "".join(piece.text for piece in pieces)
-        spans += search.text(text, pointer, last=True) if call.is_custom else search.arguments(json.loads(text), pointer)
+        spans += (
+            search.text(text, pointer, last=True) if call.is_custom else search.arguments(json.loads(text), pointer)
+        )
     return spans
 
 

@@ -3,7 +3,7 @@
 A pass over a few tokens waits for memory, so half the bytes take about half the time. The sums stay in float32.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,12 +20,10 @@ def half_weights() -> Iterator[None]:
     usual = layer_utils.dispatch_cpu_unquantized_gemm
 
     def dispatch(layer: Any, remove_weight: bool) -> None:
-        if "fbgemm" not in torch.backends.quantized.supported_engines or not survives_halving(layer.weight):
+        if not (product := half_product(layer.weight.data)):
             usual(layer, remove_weight)
             return
-        packed = torch.ops.quantized.linear_prepack_fp16(layer.weight.data, None)
-        product = torch.ops.quantized.linear_dynamic_fp16.default
-        layer.cpu_linear = lambda x, weight, bias: product(x, packed) if bias is None else product(x, packed).add_(bias)
+        layer.cpu_linear = lambda x, weight, bias: product(x) if bias is None else product(x).add_(bias)
         if remove_weight:
             layer.weight = torch.nn.Parameter(torch.empty(0), requires_grad=False)
 
@@ -34,6 +32,14 @@ def half_weights() -> Iterator[None]:
         yield
     finally:
         layer_utils.dispatch_cpu_unquantized_gemm = usual
+
+
+def half_product(weight: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor] | None:
+    if "fbgemm" not in torch.backends.quantized.supported_engines or not survives_halving(weight):
+        return None
+    packed = torch.ops.quantized.linear_prepack_fp16(weight, None)
+    product = torch.ops.quantized.linear_dynamic_fp16.default
+    return lambda inputs: product(inputs, packed)
 
 
 def survives_halving(weight: torch.Tensor) -> bool:

@@ -45,8 +45,9 @@ class NarrowHead:
             return self._model.compute_logits(hidden_states)
 
         def narrow_product(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-            narrow = torch.nn.functional.linear(inputs, weight[tokens], None if bias is None else bias[tokens])
-            return inputs.new_zeros(len(inputs), len(weight)).index_copy_(1, tokens, narrow)
+            offsets = None if bias is None else bias[tokens].float()
+            narrow = torch.nn.functional.linear(inputs.float(), weight[tokens].float(), offsets)
+            return narrow.new_zeros(len(inputs), len(weight)).index_copy_(1, tokens, narrow)
 
         # Only the product is swapped, so the model still scales and caps its logits in its own way.
         whole_product, head.cpu_linear = head.cpu_linear, narrow_product

@@ -32,6 +32,7 @@ class VllmGrammar(StructuredOutputGrammar):
         self.jump_is_likely = False
         self.jumped_tokens = 0
         self._matcher = matcher
+        self._unforced: tuple[int, ...] = ()
         self._cause: str | None = None
 
     @classmethod
@@ -41,6 +42,8 @@ class VllmGrammar(StructuredOutputGrammar):
             raise ValueError("the grammar rejects its own opening")
         grammar = cls(matcher)
         grammar.has_jumped = bool(ending.opening)
+        if ending.states_key:  # The pass that samples the end token computes the forced tokens before it.
+            grammar._unforced = tuple(compiler.vocabulary.end_tokens)
         return grammar
 
     @property
@@ -48,7 +51,7 @@ class VllmGrammar(StructuredOutputGrammar):
         return Outcome(self.jumped_tokens, self._matcher.closed_early, self._cause)
 
     def forced_tokens(self) -> list[int]:
-        return self._guarded(self._matcher.forced_tokens) or []
+        return [token for token in self._guarded(self._matcher.forced_tokens) or () if token not in self._unforced]
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
         row = bitmask.numpy()[batch_index]

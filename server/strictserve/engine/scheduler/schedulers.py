@@ -17,6 +17,7 @@ from strictserve.engine.messages import HookSettings, TimedGrammarOutput, take_b
 from strictserve.engine.scheduler.branches import BranchMatcher
 from strictserve.engine.scheduler.grammar import VllmGrammar
 from strictserve.engine.scheduler.jumps import JumpingScheduler, grammar_of
+from strictserve.engine.scheduler.kept_states import StateKeepingScheduler
 from strictserve.engine.scheduler.tails import TailSharingScheduler
 from strictserve.engine.vocabulary import load_vocabulary
 from strictserve_grammar import Compiler
@@ -25,7 +26,7 @@ from strictserve_grammar.analysis import mask_words
 _LOADING_THREADS = 4
 
 
-class MaskingScheduler(JumpingScheduler, TailSharingScheduler):
+class MaskingScheduler(JumpingScheduler, StateKeepingScheduler, TailSharingScheduler):
     """Gives each constrained request a matcher. vLLM's core then asks for masks while the forward pass runs."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

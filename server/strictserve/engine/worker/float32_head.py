@@ -16,8 +16,7 @@ _HALF_TYPES = (torch.bfloat16, torch.float16)
 def use_float32_head(model: Any) -> None:
     """A quantized output layer is left as it is."""
     for owner in list(model.modules()):
-        head, processor = getattr(owner, "lm_head", None), getattr(owner, "logits_processor", None)
-        head, processor = (getattr(each, "base_layer", each) for each in (head, processor))  # Inside LoRA's wrappers.
+        head, processor = _layer(owner, "lm_head"), _layer(owner, "logits_processor")
         is_plain = type(getattr(head, "quant_method", None)).__name__.startswith("Unquantized")
         if not (is_plain and isinstance(processor, LogitsProcessor) and head.weight.dtype in _HALF_TYPES):
             continue
@@ -25,6 +24,11 @@ def use_float32_head(model: Any) -> None:
             head.cpu_linear = _cpu_product(head.weight.float())  # vLLM's own way would convert it in every pass.
         else:
             processor.head_dtype = torch.float32  # The same product, with its sums left unrounded.
+
+
+def _layer(owner: Any, name: str) -> Any:
+    layer = getattr(owner, name, None)
+    return getattr(layer, "base_layer", layer)  # Inside LoRA's wrapper.
 
 
 def _cpu_product(matrix: torch.Tensor) -> Any:

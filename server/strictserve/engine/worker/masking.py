@@ -10,12 +10,16 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.gpu_worker import Worker
 
 from strictserve.engine.messages import TimedGrammarOutput
+from strictserve.engine.worker.float32_head import use_float32_head
+from strictserve.engine.worker.hidden_states import HiddenStates, Row
 from strictserve_kernels import Masker
 
 
 class MaskingWorker(Worker):
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         super().load_model(*args, **kwargs)
+        use_float32_head(self.model_runner.model)
+        self._hidden_states = HiddenStates(self.model_runner, self.use_v2_model_runner)
         self._masker = Masker(self.device)
         self._counts: defaultdict[str, float] = defaultdict(int)
         self._pass_ended_at = 0.0
@@ -26,6 +30,7 @@ class MaskingWorker(Worker):
         if not self.use_v2_model_runner:
             self._take_over_tokens(scheduler_output.scheduled_cached_reqs.all_token_ids)
         output = super().execute_model(scheduler_output)
+        self._hidden_states.record(scheduler_output)
         self._counts["forward_passes"] += scheduler_output.total_num_scheduled_tokens > 0
         self._note_end_of_pass()
         return output
@@ -46,6 +51,12 @@ class MaskingWorker(Worker):
         if state := self.model_runner.execute_model_state:
             self._mask_v1(state.logits, state.scheduler_output, grammar_output)
         return super().sample_tokens(None)
+
+    def unmasked_logprobs(self, key: str, places: list[int], tokens: list[int], most: int) -> list[Row] | None:
+        return self._hidden_states.logprobs(key, places, tokens, most)
+
+    def release_states(self, key: str) -> None:
+        self._hidden_states.release(key)
 
     def take_counts(self) -> dict[str, float]:
         """The counts since the last call, for the front end's metrics."""

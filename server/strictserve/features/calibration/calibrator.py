@@ -12,21 +12,13 @@ from jsonpointer import set_pointer
 from strictserve.core.calibration import Calibration, Correction, Task
 from strictserve.core.errors import ApiError
 from strictserve.core.limits import MAX_CALIBRATION_SCORES
-from strictserve.core.pointers import is_within, scalars
+from strictserve.core.pointers import is_within, scalars, value_at
 from strictserve.features.calibration import fitting
 from strictserve.features.calibration.fitting import FOLDS, NO_LABEL, Fit
-from strictserve.features.calibration.labels import (
-    Entry,
-    Judged,
-    comparable,
-    judge,
-    label_at,
-    require_possible,
-    unlabelled_fields,
-)
+from strictserve.features.calibration.labels import Entry, Judged, judge, require_possible, unlabelled_fields
 from strictserve.features.calibration.report import Rows, build_report
 from strictserve.features.calibration.threshold import find_threshold
-from strictserve.features.scoring.values import as_text
+from strictserve.features.scoring.values import as_text, comparable
 
 Ask = Callable[[Sequence[int], Calibration], Awaitable[list[dict[str, Any]]]]
 """Extracts these inputs, with confidence and under this calibration."""
@@ -138,7 +130,7 @@ def _fit_corrections(
         if all(label is None for label in labels):
             fits[pointer] = fitting.remove_bias(candidates, logprobs)
         elif plain.covers(pointer):
-            wanted = [None if label is None else comparable(label_at(label, pointer)) for label in labels]
+            wanted = [None if label is None else comparable(value_at(label, pointer)) for label in labels]
             right = np.array([places.get(text, NO_LABEL) if text else NO_LABEL for text in wanted])
             fits[pointer] = fitting.fit_correction(candidates, logprobs, right, np.array(folds))
     return fits
@@ -164,7 +156,11 @@ def _corrected(entry: Entry, calibration: Calibration, may_be_tied: bool) -> Ent
         logprobs = calibration.logprobs(pointer, _logprobs(scores))
         text = max(logprobs, key=logprobs.__getitem__)
         (best,) = (each["value"] for each in scores if as_text(each["value"]) == text)
-        if pointer not in confidence or isinstance(best, dict | list) or (has_open_values and best != scores[0]["value"]):
+        if (
+            pointer not in confidence
+            or isinstance(best, dict | list)
+            or (has_open_values and best != scores[0]["value"])
+        ):
             return None
         value, confidence[pointer] = set_pointer(value, pointer, best) if pointer else best, math.exp(logprobs[text])
     return {**entry, "value": value, "confidence": confidence} if len(confidence) == len([*scalars(value)]) else None

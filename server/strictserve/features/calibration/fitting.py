@@ -121,7 +121,9 @@ def _fit_logistic(fields: NDArray[np.str_], odds: Floats, is_right: NDArray[Any]
 
     slope, shared, *own = _minimum(loss, start).tolist()
     intercepts = {ANY_FIELD: shared} | {field: shared + each for field, each in zip(common, own, strict=True)}
-    return Curve(slope=round(slope, _DIGITS), intercepts={key: round(each, _DIGITS) for key, each in intercepts.items()})
+    return Curve(
+        slope=round(slope, _DIGITS), intercepts={key: round(each, _DIGITS) for key, each in intercepts.items()}
+    )
 
 
 def _minimum(loss: Any, start: Floats) -> Floats:

@@ -1,17 +1,14 @@
 """Compares answers with their labels. A label is the right answer, in which a missing key counts as null."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from jsonpointer import JsonPointer, JsonPointerException
-
 from strictserve.core.errors import ApiError
-from strictserve.core.pointers import field_of, is_within, scalars
-from strictserve.features.scoring.values import as_text
+from strictserve.core.pointers import field_of, is_within, scalars, value_at
+from strictserve.features.scoring.values import as_text, comparable
 
 Entry = Mapping[str, Any]
 """One input's result, as an extraction gives it."""
@@ -35,30 +32,15 @@ class LabelError(ApiError):
         self.index, self.cause = index, cause
 
 
-def label_at(label: Any, pointer: str) -> Any:
-    path = JsonPointer(pointer)
-    for part in path.parts:
-        try:
-            label = path.walk(label, part) if isinstance(label, dict | list) else None
-        except JsonPointerException:
-            return None
-    return label
-
-
-def comparable(value: Any) -> str:
-    """The same for equal JSON values: 1 is 1.0, and is not true."""
-    return json.dumps(json.loads(as_text(value), parse_float=_number), sort_keys=True)
-
-
 def require_possible(labels: Sequence[Any], entry: Entry) -> None:
-    """Refuses labels that no answer like this one could match. They are typing errors, and would pass for the model's."""
+    """Refuses labels that no answer like this one could match. Their errors would pass for the model's."""
     for index, label in enumerate(labels):
         if isinstance(entry["value"], dict) and label is not None and not isinstance(label, dict):
             raise LabelError(index, f"is {as_text(label)}, but a label is a whole answer, and this one is an object.")
     for pointer, scores in entry.get("field_scores", {}).items():
         candidates = {comparable(each["value"]): as_text(each["value"]) for each in scores}
         for index, label in enumerate(labels):
-            if (value := label_at(label, pointer)) is not None and comparable(value) not in candidates:
+            if (value := value_at(label, pointer)) is not None and comparable(value) not in candidates:
                 close = get_close_matches(as_text(value), candidates.values(), n=1)
                 hint = f" Did you mean {close[0]}?" if close else ""
                 where = f" at {pointer}" if pointer else ""
@@ -77,7 +59,7 @@ def unlabelled_fields(labels: Sequence[Any], entries: Sequence[Entry]) -> list[s
     def is_stated(field: str) -> bool:
         # An empty list in a label says that no item is right.
         array = field.partition("/*")[0]
-        has_array = array != field and any(label_at(label, array) == [] for label in labels)
+        has_array = array != field and any(value_at(label, array) == [] for label in labels)
         return has_array or any(is_within(field, each) for each in stated)
 
     return sorted(field for field, count in filled.items() if count == len(entries) and not is_stated(field))
@@ -86,15 +68,10 @@ def unlabelled_fields(labels: Sequence[Any], entries: Sequence[Entry]) -> list[s
 def judge(entry: Entry, label: Any) -> Iterator[Judged]:
     scored = entry.get("field_scores", {})
     for pointer, value in scalars(entry["value"]):
-        wanted = label_at(label, pointer)
-        siblings = label_at(label, pointer.rpartition("/")[0]) if pointer else None
+        wanted = value_at(label, pointer)
+        siblings = value_at(label, pointer.rpartition("/")[0]) if pointer else None
         # A list of plain values may come in any order.
         options = siblings if isinstance(siblings, list) else [wanted]
         is_right = comparable(value) in map(comparable, options)
         is_scored = any(is_within(pointer, field) for field in scored)
         yield Judged(pointer, value, wanted, is_right, entry["confidence"][pointer], is_scored)
-
-
-def _number(text: str) -> float | int:
-    number = float(text)
-    return int(number) if number.is_integer() else number

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,11 @@ def reliability(values: Sequence[Judged]) -> list[Json]:
     for each in values:
         bins[min(int(each.confidence * _BINS), _BINS - 1)].append(each)
     return [
-        {"confidence": sum(each.confidence for each in held) / len(held), "accuracy": accuracy(held), "count": len(held)}
+        {
+            "confidence": sum(each.confidence for each in held) / len(held),
+            "accuracy": accuracy(held),
+            "count": len(held),
+        }
         for _, held in sorted(bins.items())
     ]
 
@@ -86,7 +91,11 @@ def _precision_curve(rows: Rows) -> list[Json]:
     thresholds, accepted, right = (each.tolist() for each in sweep(rows.confidence, rows.is_right))
     places = np.unique(np.linspace(0, len(thresholds) - 1, _CURVE_POINTS).round().astype(int))
     return [
-        {"threshold": thresholds[at], "accepted_share": accepted[at] / accepted[-1], "precision": right[at] / accepted[at]}
+        {
+            "threshold": thresholds[at],
+            "accepted_share": accepted[at] / accepted[-1],
+            "precision": right[at] / accepted[at],
+        }
         for at in places
     ]
 

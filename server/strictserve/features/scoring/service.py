@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
@@ -17,11 +18,13 @@ from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, Outputs, TokenLogprob, Usage
 from strictserve.core.limits import MAX_CHARACTERS
+from strictserve.core.pointers import scalars, value_at
 from strictserve.features.scoring.combination import Logprobs
 from strictserve.features.scoring.fields import Field
 from strictserve.features.scoring.planning import Planner, Rest, Unscorable
 from strictserve.features.scoring.scorer import Question, Scorer, lanes_for
 from strictserve.features.scoring.trie import Trie
+from strictserve.features.scoring.values import comparable
 from strictserve.serving.generator import GenerationRequest, Generator
 from strictserve.serving.grammar_service import COMPILE_CAPS, as_refusals
 from strictserve.workers.pool import WorkerPool
@@ -73,17 +76,28 @@ class Scoring:
             field.path: dict(zip(field.candidates, row, strict=True))
             for field, row in zip(plan.fields, scores.logprobs, strict=True)
         }
+        if calibration := request.calibration:
+            logprobs = {each.path: calibration.logprobs(each.pointer, logprobs[each.path]) for each in plan.fields}
         field_scores = {field.pointer: _ranked(logprobs[field.path]) for field in plan.fields}
 
+        texts: defaultdict[int, list[str]] = defaultdict(list)
         async with aclosing(self._rest(request, constraint, logprobs, room)) as outputs:
             async for index, delta in outputs:
                 delta.usage = replace(delta.usage, prompt_tokens=prompt_tokens, cached_tokens=scores.cached_tokens)
-                delta.field_scores = field_scores if delta.finish_reason else None
+                texts[index].append(delta.text)
+                if delta.finish_reason:
+                    delta.field_scores = {name: row[: request.top_candidates] for name, row in field_scores.items()}
+                if calibration and request.confidence and delta.finish_reason == "stop":
+                    scored = _scored_confidence(json.loads("".join(texts[index])), field_scores)
+                    delta.confidence = (delta.confidence or {}) | scored
+                    delta.review = calibration.review(delta.confidence)
                 yield index, request.usage_of(index, delta)
 
     async def _rest(self, request: GenerationRequest, constraint: Constraint, logprobs: Logprobs, room: int) -> Outputs:
         """The answer with the scored values in it. The model is asked only if they leave something open."""
-        rest: Rest = await self._call(constraint, "rest", logprobs, request.close_on_limit, False)
+        # Scores say which candidate is best. Whether the model would have written any of them takes a pass.
+        needs_model = request.confidence and not request.calibration
+        rest: Rest = await self._call(constraint, "rest", logprobs, request.close_on_limit, needs_model)
         if rest.answer is not None:
             tokens = self._renderer.quoter.first_tokens(rest.answer, room)
             if len(tokens) <= min(room, request.max_tokens or room):
@@ -122,6 +136,16 @@ def _scorable(request: GenerationRequest) -> Constraint:
         message = "score_fields takes one prompt. /v1/extractions takes many inputs."
         raise ApiError(message, param="prompt", code="invalid_value")
     return constraint
+
+
+def _scored_confidence(document: Any, field_scores: dict[str, list[dict[str, Any]]]) -> dict[str, float]:
+    confidence: dict[str, float] = {}
+    for pointer, scores in field_scores.items():
+        if (value := value_at(document, pointer, ...)) is not ...:
+            chosen = comparable(value)
+            probability = next((each["probability"] for each in scores if comparable(each["value"]) == chosen), 0.0)
+            confidence |= {inner: probability for inner, _ in scalars(value, pointer)}
+    return confidence
 
 
 def _ranked(logprobs: dict[str, float]) -> list[dict[str, Any]]:

@@ -14,6 +14,15 @@ def as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def comparable(value: Any) -> str:
+    """The same for equal JSON values: 1 is 1.0, and is not true."""
+
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    return json.dumps(json.loads(as_text(value), parse_float=number), sort_keys=True)
+
+
 def scalars_of(node: Node) -> list[Any] | None:
     """None unless they are listed, or in a small range."""
     values: list[Any] = list(node.literals)
