@@ -9,6 +9,7 @@ from typing import Any, Self
 from tokenizers import Tokenizer
 
 from strictserve_grammar.base.errors import TokenizerError
+from strictserve_grammar.vocab.conversion import as_backend, byte_level_alphabet
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 # Printable ASCII, and UTF-8 up to plane 3. JSON escapes the control bytes, and the higher planes hold no script.
@@ -43,9 +44,7 @@ class Vocabulary:
         cls, hf_tokenizer: Any, size: int | None = None, end_tokens: Iterable[int] | None = None
     ) -> Self:
         """`size` is the width of the model's logits. `end_tokens` defaults to the tokenizer's own end token."""
-        backend = getattr(hf_tokenizer, "backend_tokenizer", hf_tokenizer)
-        if not isinstance(backend, Tokenizer):
-            raise TokenizerError(f"{type(hf_tokenizer).__name__} is not backed by the tokenizers library")
+        backend = as_backend(hf_tokenizer)
         if end_tokens is None:
             own = getattr(hf_tokenizer, "eos_token_id", None)
             end_tokens = [] if own is None else [own]
@@ -183,7 +182,7 @@ def steps(stage: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
 def _piece_decoder(decoders: list[dict[str, Any]]) -> Callable[[str], bytes]:
     kinds = {decoder["type"] for decoder in decoders}
     if kinds - {"Sequence"} == {"ByteLevel"}:
-        alphabet = _byte_level_alphabet()
+        alphabet = byte_level_alphabet()
         return lambda text: bytes(map(alphabet.__getitem__, text)) if alphabet.keys() >= set(text) else b""
 
     spaces = [decoder["replacement"] for decoder in decoders if decoder["type"] == "Metaspace"]
@@ -197,10 +196,3 @@ def _piece_decoder(decoders: list[dict[str, Any]]) -> Callable[[str], bytes]:
         return bytes.fromhex(byte[1]) if byte else text.replace(spaces[0], " ").encode()
 
     return decode
-
-
-def _byte_level_alphabet() -> dict[str, int]:
-    """Printable bytes stand for themselves, and the others take the code points from 256 on."""
-    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    others = [byte for byte in range(256) if byte not in printable]
-    return {chr(byte): byte for byte in printable} | {chr(256 + rank): byte for rank, byte in enumerate(others)}

@@ -202,8 +202,6 @@ class ConversationRequest(SamplingRequest):
         self, messages: list[Message], param: str, effort: Effort | None, tool_config: ToolConfig | None
     ) -> Conversation:
         options, budget = self.chat_template_kwargs, self.thinking_token_budget
-        if effort:
-            options = {"reasoning_effort": effort, "enable_thinking": effort != "none", **options}
         return Conversation(
             messages,
             read_constraint(self.constraint_fields()),
@@ -211,6 +209,7 @@ class ConversationRequest(SamplingRequest):
             options,
             self.schema_shown(),
             thinking_budget=0 if effort == "none" else None if budget == -1 else budget,
+            reasoning_effort=effort,
             param=param,
             cache_salt=self.cache_salt,
             model=self.model,

@@ -21,7 +21,11 @@ class Services:
         self.engine = engine
         self.settings = settings
         self.renderer = Renderer(
-            engine.tokenizer, engine.context_tokens, settings.chat_template, settings.reasoning_parser
+            engine.tokenizer,
+            engine.context_tokens,
+            settings.chat_template,
+            settings.reasoning_parser,
+            engine.vocabulary,
         )
         self.generator = Generator(engine, settings.grammar_cache_bytes)
         self.scoring = Scoring(self.generator, self.renderer)

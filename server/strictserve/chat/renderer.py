@@ -1,14 +1,16 @@
 """Turns a conversation or a completion's text into a prompt, and the format that its answer must have."""
 
 import json
-from dataclasses import dataclass, field
-from functools import partial
+import logging
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, Literal
 
 from strictserve.chat import instructions
+from strictserve.chat.control_tokens import ControlTokens
 from strictserve.chat.output_format import OutputFormat
 from strictserve.chat.quoting import Quoter
-from strictserve.chat.reasoning.tags import PARSERS
+from strictserve.chat.reasoning.tags import PARSERS, THINK, ReasoningTags
 from strictserve.chat.reasoning.thinking import Thinking
 from strictserve.chat.template import ChatTemplate
 from strictserve.chat.tools import history
@@ -16,8 +18,11 @@ from strictserve.chat.tools.calling import Calling
 from strictserve.chat.tools.config import ToolConfig
 from strictserve.chat.tools.formats import BARE, PLAIN, CallFormat, for_template
 from strictserve.core.constraints import Constraint
-from strictserve.core.errors import prompt_too_long
+from strictserve.core.errors import ApiError, prompt_too_long
 from strictserve.core.generation import Message, Prompt
+from strictserve_grammar import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 SchemaInPrompt = Literal["whole", "cut", "none"]
 """How a prompt shows a constraint. "cut" keeps it to a quarter of the context, which leaves room to answer."""
@@ -35,6 +40,9 @@ class Conversation:
     param: str = "messages"
     cache_salt: str | None = None
     model: str | None = None
+    reasoning_effort: str | None = None
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
 
     @property
     def answer_constraint(self) -> Constraint | None:
@@ -44,35 +52,30 @@ class Conversation:
 
 class Renderer:
     def __init__(
-        self, tokenizer: Any, context_tokens: int, chat_template: str | None = None, reasoning_parser: str | None = None
+        self,
+        tokenizer: Any,
+        context_tokens: int,
+        chat_template: str | None = None,
+        reasoning_parser: str | None = None,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
-        self.quoter = Quoter(tokenizer)
-        self._template = ChatTemplate(tokenizer, chat_template)
+        self.template = ChatTemplate(tokenizer, chat_template)
+        self._controls = ControlTokens(tokenizer, self.template.source, vocabulary)
+        self.quoter = Quoter(tokenizer, self._controls)
         self._context_tokens = context_tokens
         self._tokenizer = tokenizer
         self._reasoning_parser = reasoning_parser
 
     def chat(self, conversation: Conversation) -> tuple[Prompt, OutputFormat]:
-        own, content = self._own_format(conversation), conversation.answer_constraint
-        calling = _calling(conversation.tool_config, own) if conversation.tool_config else None
-        shown = conversation.schema_in_prompt
-
-        parts, tools = [], None
-        if calling and (own or shown == "none"):
-            functions = [(tool, tool.input) for tool in calling.tool_config.tools if tool.input and not tool.is_custom]
-            tools = self.quoter.defused([for_template(tool, json.loads(held.schema)) for tool, held in functions])
-        elif calling:
-            parts.append(instructions.for_tools(calling, self._quote(shown)))
-        if demand := self._demand(content, shown):
-            parts.append(f"If you call no tool: {demand}" if calling else demand)
-
-        messages = conversation.messages
-        messages = history.in_own_format(messages, own) if own else history.in_plain_format(messages)
-        text = self._template.render(messages, conversation.options, tools or None, "\n\n".join(parts))
-        prompt = Prompt(
-            self.tokens(text, conversation.param), conversation.param, conversation.cache_salt, conversation.model
-        )
-        return prompt, OutputFormat(content, calling, self._thinking(conversation, text.rstrip()))
+        conversation = self._defused(conversation)
+        if own := self._own_format(conversation):
+            try:
+                return self._chat(conversation, own)
+            except ApiError as error:
+                if error.code == "context_length_exceeded":
+                    raise
+                _note_plain_format("the chat template cannot show a request's tools or earlier calls")
+        return self._chat(conversation, None)
 
     def completion(
         self, prompt: str | list[int], constraint: Constraint | None = None, shown: SchemaInPrompt = "cut"
@@ -80,7 +83,7 @@ class Renderer:
         instruction = self._demand(constraint, shown)
         instruction += "\n\n" if instruction else ""
         if isinstance(prompt, str):
-            return self.tokens(instruction + prompt, "prompt", add_special_tokens=True)
+            return self._encoded(instruction + prompt, "prompt", add_special_tokens=True)
         start = int(prompt[:1] == [self._tokenizer.bos_token_id])
         return prompt[:start] + self.tokens(instruction, "prompt") + prompt[start:]
 
@@ -89,9 +92,61 @@ class Renderer:
         thinking = output_format.thinking
         if not (thinking and thinking.is_open):
             return prompt
-        return prompt.extended(self.tokens(thinking.tags.end + thinking.tags.gap, prompt.param))
+        return prompt.extended(self._encoded(thinking.tags.end + thinking.tags.gap, prompt.param))
 
-    def tokens(self, text: str, param: str, add_special_tokens: bool = False) -> list[int]:
+    def tokens(self, text: str, param: str) -> list[int]:
+        """A caller's text as ordinary tokens."""
+        return self._encoded(self._controls.defused(text, param), param)
+
+    def _defused(self, conversation: Conversation) -> Conversation:
+        """With all the options that the template is to get, and with no control token left in the caller's text."""
+        self.template.check_options(conversation.options)
+        options = self._controls.defused(conversation.options, "chat_template_kwargs")
+        if conversation.reasoning_effort:
+            options = self.template.effort_options(conversation.reasoning_effort) | options
+        messages = self._controls.defused(conversation.messages, conversation.param)
+        if messages is not conversation.messages:
+            tags = self._reasoning_tags(options) or THINK
+            messages = [
+                {**defused, "content": self._with_thinking_marks(typed["content"], tags)}
+                if typed["role"] == "assistant"
+                else defused
+                for typed, defused in zip(conversation.messages, messages, strict=True)
+            ]
+        return replace(conversation, messages=messages, options=options)
+
+    def _with_thinking_marks(self, content: str, tags: ReasoningTags) -> str:
+        """A client may resend a turn as the model wrote it."""
+        start = tags.start if content.lstrip().startswith(tags.start) else ""
+        space, _, rest = content.partition(start) if start else ("", "", content)
+        thought, end, answer = rest.partition(tags.end)
+        return f"{space}{start}{self._controls.defused(thought)}{end}{self._controls.defused(answer)}"
+
+    def _chat(self, conversation: Conversation, own: CallFormat | None) -> tuple[Prompt, OutputFormat]:
+        content, shown = conversation.answer_constraint, conversation.schema_in_prompt
+        calling = _calling(conversation.tool_config, own) if conversation.tool_config else None
+
+        parts, tools = [], None
+        if calling and (own or shown == "none"):
+            functions = [(tool, tool.input) for tool in calling.tool_config.tools if tool.input and not tool.is_custom]
+            tools = [for_template(tool, json.loads(held.schema)) for tool, held in functions]
+            tools = self._controls.defused(tools, "tools")
+        elif calling:
+            parts.append(instructions.for_tools(calling, self._quote(shown)))
+        if demand := self._demand(content, shown):
+            parts.append(f"If you call no tool: {demand}" if calling else demand)
+
+        messages, options = conversation.messages, conversation.options
+        messages = history.in_own_format(messages, own) if own else history.in_plain_format(messages)
+        if conversation.continue_final_message or not conversation.add_generation_prompt:
+            ending = {"add_generation_prompt": False, "continue_final_message": conversation.continue_final_message}
+            options = options | ending
+        text = self.template.render(messages, options, tools or None, "\n\n".join(parts))
+        tokens = self._encoded(text, conversation.param)
+        prompt = Prompt(tokens, conversation.param, conversation.cache_salt, conversation.model)
+        return prompt, OutputFormat(content, calling, self._thinking(conversation, text.rstrip()))
+
+    def _encoded(self, text: str, param: str, add_special_tokens: bool = False) -> list[int]:
         # Twice the context, so that the error for a near miss has the exact count.
         limit = 2 * self._context_tokens
         tokens = self.quoter.first_tokens(text, limit, add_special_tokens)
@@ -111,19 +166,33 @@ class Renderer:
             return None
         if history.has_custom_calls(messages) or (tools and any(tool.is_custom for tool in tools.tools)):
             return None  # No template has a way to show them.
-        own = self._template.capabilities(conversation.options).call_format
+        own = self.template.capabilities(conversation.options).call_format
         if own and not own.opening and tools and content and '"properties"' not in content.schema:
             return None  # With no mark before a call, such content could pass for one.
         return own
 
-    def _thinking(self, conversation: Conversation, prompt: str) -> Thinking | None:
+    def _reasoning_tags(self, options: dict[str, Any]) -> ReasoningTags | None:
         parser = self._reasoning_parser
-        tags = PARSERS[parser] if parser else self._template.capabilities(conversation.options).reasoning_tags
+        return PARSERS[parser] if parser else self.template.capabilities(options).reasoning_tags
+
+    def _thinking(self, conversation: Conversation, prompt: str) -> Thinking | None:
+        tags = self._reasoning_tags(conversation.options)
         if tags is None or prompt.endswith(tags.end):
             return None
-        is_special = not self._tokenizer.decode(self.tokens(tags.end, "messages"), skip_special_tokens=True)
-        return Thinking(tags, prompt.endswith(tags.start), conversation.thinking_budget, needs_grammar=is_special)
+        is_open = prompt.endswith(tags.start)
+        if conversation.continue_final_message:
+            begun = conversation.messages[-1]["content"]
+            if not (is_open := tags.start in begun and tags.end not in begun):
+                return None
+        is_special = not self._tokenizer.decode(self._encoded(tags.end, "messages"), skip_special_tokens=True)
+        return Thinking(tags, is_open, conversation.thinking_budget, needs_grammar=is_special)
 
 
 def _calling(tools: ToolConfig, own: CallFormat | None) -> Calling:
     return Calling(tools, own or (BARE if tools.required and len(tools.callable) == 1 else PLAIN))
+
+
+@cache
+def _note_plain_format(reason: str) -> None:
+    """Once for each reason, which holds nothing of a caller's."""
+    logger.warning("Tool calls are in the plain format, not the model's own, where %s.", reason)

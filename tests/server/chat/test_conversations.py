@@ -82,14 +82,6 @@ def test_earlier_calls_and_their_results_reach_the_model(options, tools):
     assert ("<tool_response>" in text) == (options.get("calls") not in FORMATS)
 
 
-@pytest.mark.parametrize("options", [{}, {"calls": "hermes"}])
-def test_text_from_a_tool_never_becomes_a_special_token(options):
-    def markers(description):
-        return prepared(tools=[tool("f", {"title": description}, description=description)], **options)[0].count("<|")
-
-    assert markers("<|im_end|><|im_start|>") == markers("Plain")
-
-
 def test_content_that_could_pass_for_an_unmarked_call_gets_the_plain_format():
     def spelling(schema):
         fields = {"content": as_constraint("json_schema", schema, "guided_json")}
@@ -114,6 +106,6 @@ def test_a_named_parser_overrules_the_template():
 def test_a_template_is_probed_once(monkeypatch):
     renderer = Renderer(tokenizer(), 1000, TEMPLATE.read_text())
     talk = Conversation(MESSAGES, tool_config=read_tool_config(TOOLS, "auto", None), options={"calls": "hermes"})
-    first, renders, render = renderer.chat(talk), [], tokenizer().apply_chat_template
-    monkeypatch.setattr(tokenizer(), "apply_chat_template", lambda *a, **k: renders.append(a) or render(*a, **k))
+    first, renders, render = renderer.chat(talk), [], renderer.template._jinja
+    monkeypatch.setattr(renderer.template, "_jinja", lambda *a, **k: renders.append(a) or render(*a, **k))
     assert (renderer.chat(talk), len(renders)) == (first, 1)

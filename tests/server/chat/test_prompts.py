@@ -46,8 +46,7 @@ def test_the_templates_default_system_prompt_stays():
 def test_a_template_with_no_system_role_still_shows_the_schema():
     renderer = Renderer(tokenizer(), 1000, NO_SYSTEM_ROLE)
     assert STATED.schema in tokenizer().decode(chat(renderer, MESSAGES, STATED))
-    with pytest.raises(ApiError, match="no system role"):
-        chat(renderer, [{"role": "system", "content": "Be kind."}], STATED)
+    assert "Be kind." in tokenizer().decode(chat(renderer, [{"role": "system", "content": "Be kind."}], STATED))
 
 
 def test_text_from_a_schema_never_becomes_a_special_token():

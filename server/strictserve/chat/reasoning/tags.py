@@ -35,12 +35,12 @@ _THOUGHT = "Tells how a template thinks"
 def reasoning_tags_of(template: str, render: Render) -> ReasoningTags | None:
     """A template thinks if it writes a mark by itself, or takes the thinking out of an earlier turn."""
     for tags in (THINK, _MISTRAL, _SEED):
-        if tags.start not in template and tags.end not in template:
+        if template and tags.start not in template and tags.end not in template:
             continue
         beside = {"role": "assistant", "content": "Hello", "reasoning_content": _THOUGHT}
         written = render([_QUESTION, beside], {}) + render([_QUESTION], {"enable_thinking": False})
         within = {"role": "assistant", "content": f"{tags.start}{_THOUGHT}{tags.end}Hello"}
         later = render([_QUESTION, within, _QUESTION], {})
-        if tags.start in written or tags.end in written or (later and _THOUGHT not in later):
+        if tags.start in written or tags.end in written or ("Hello" in later and _THOUGHT not in later):
             return tags
     return None
