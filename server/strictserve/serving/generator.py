@@ -17,6 +17,7 @@ from strictserve.serving.confidence import with_confidence
 from strictserve.serving.grammar_service import GrammarService
 from strictserve.serving.output_parser import OutputParser
 from strictserve.serving.output_validator import OutputValidator
+from strictserve.serving.typed_values import TypedValues
 from strictserve.workers.compiling import Compiled
 from strictserve_grammar.analysis import Outline
 
@@ -52,6 +53,7 @@ class Generator:
         self.engine = engine
         self.grammars = GrammarService(engine.vocabulary, grammar_cache_bytes)
         self.validator = OutputValidator()
+        self._typed_values = TypedValues(engine)
 
     async def generate(self, request: GenerationRequest, narrowed: Compiled | None = None) -> Outputs:
         """Every refusal comes before the first delta.
@@ -100,7 +102,7 @@ class Generator:
         return context - length
 
     async def close(self) -> None:
-        await asyncio.gather(self.grammars.close(), self.validator.close())
+        await asyncio.gather(self.grammars.close(), self.validator.close(), self._typed_values.close())
 
     async def _compile(self, request: GenerationRequest) -> Compiled | None:
         output_format = request.output_format
@@ -137,7 +139,8 @@ class Generator:
         self, sequence: EngineRequest, request: GenerationRequest, outline: Outline | None
     ) -> AsyncGenerator[Delta]:
         parser = OutputParser(request.output_format, request.free_ending, self.validator, self.engine.spelling, outline)
-        async with aclosing(counted(self.engine.generate(sequence))) as deltas:
+        outputs = self._typed_values.generate(sequence, request.output_format.constraint, lambda: parser.is_in_json)
+        async with aclosing(counted(outputs)) as deltas:
             async for written in deltas:
                 if request.max_tokens == 0:
                     usage = replace(written.usage, completion_tokens=0)
