@@ -62,6 +62,9 @@ class ConstrainedRequest(ApiModel):
     schema_in_prompt: bool = True
     close_on_limit: bool | None = None
     score_fields: bool = False
+    top_candidates: Count | None = None
+    confidence: bool = False
+    calibration: Any = None
 
     @model_validator(mode="before")
     @classmethod

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Collection
+from dataclasses import replace
 
+from strictserve.api.confidence import with_confidence_fields
 from strictserve.api.protocol import CompletionRequest, ConversationRequest, SamplingRequest, unsupported
 from strictserve.api.services import Services
 from strictserve.chat.output_format import OutputFormat
@@ -28,8 +30,10 @@ async def completion_request(services: Services, body: CompletionRequest) -> Gen
 
 
 def _chat_request(services: Services, body: ConversationRequest) -> GenerationRequest:
-    prompt, output_format = services.renderer.chat(body.as_conversation())
-    return _request(services, body, [prompt], output_format, body.token_limit())
+    conversation = body.as_conversation()
+    prompt, output_format = services.renderer.chat(conversation)
+    request = _request(services, body, [prompt], output_format, body.token_limit())
+    return with_confidence_fields(services, body, request, replace(conversation, messages=conversation.messages[:-1]))
 
 
 def _completion_request(services: Services, body: CompletionRequest) -> GenerationRequest:
@@ -45,7 +49,8 @@ def _completion_request(services: Services, body: CompletionRequest) -> Generati
     max_tokens = body.token_limit()
     if max_tokens is None and not constraint:
         max_tokens = _FREE_COMPLETION_TOKENS
-    return _request(services, body, prompts, OutputFormat(constraint), max_tokens)
+    request = _request(services, body, prompts, OutputFormat(constraint), max_tokens)
+    return with_confidence_fields(services, body, request, None)
 
 
 def _admit(services: Services, body: SamplingRequest) -> None:

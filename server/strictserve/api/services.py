@@ -7,6 +7,7 @@ from strictserve.chat.renderer import Renderer
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Outputs
 from strictserve.core.settings import Settings
+from strictserve.features.calibration.pool import fitting_pool
 from strictserve.features.report.checker import Checker
 from strictserve.features.scoring.service import Scoring
 from strictserve.features.upstream.service import Upstream
@@ -29,11 +30,13 @@ class Services:
         )
         self.generator = Generator(engine, settings.grammar_cache_bytes)
         self.scoring = Scoring(self.generator, self.renderer)
+        self.fitting = fitting_pool()
         self.checker = Checker(engine.vocabulary)
         self.upstream = Upstream(self.generator, self.renderer, settings.upstream) if settings.upstream else None
 
     def generate(self, request: GenerationRequest, score_fields: bool) -> Outputs:
-        return self.scoring.generate(request) if score_fields else self.generator.generate(request)
+        is_scored = request.calibration.score_fields if request.calibration else score_fields
+        return self.scoring.generate(request) if is_scored else self.generator.generate(request)
 
     def require_model(self, name: str | None) -> str:
         """The local model's name, as a reply gives it."""
@@ -47,5 +50,5 @@ class Services:
         return name or names[0]
 
     async def close(self) -> None:
-        parts = (self.generator, self.scoring, self.checker, self.upstream)
+        parts = (self.generator, self.scoring, self.fitting, self.checker, self.upstream)
         await asyncio.gather(*(part.close() for part in parts if part))

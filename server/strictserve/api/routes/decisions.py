@@ -23,6 +23,7 @@ class DecisionRequest(ApiModel):
     input: str | Annotated[InputItems, Field(min_length=1)]
     questions: Annotated[list[AnyQuestion], AtMost(MAX_FIELDS)] = Field(min_length=1)
     cache_salt: Name | None = Field(None, min_length=1)
+    top_candidates: int | None = Field(None, ge=1)
 
     # For OpenAI's own bookkeeping: clients send them, and they cannot change an answer.
     prompt_cache_key: str | None = None
@@ -41,12 +42,18 @@ def routes(services: Services) -> APIRouter:
         asked = [question.asked(f"questions[{index}]") for index, question in enumerate(body.questions)]
         probabilities, usage = await decide(services.scoring, services.renderer, conversation, asked)
         answers = [
-            {"type": question.type, "name": question.name, **question.report(row)}
+            {"type": question.type, "name": question.name, **_likeliest(question.report(row), body.top_candidates)}
             for question, row in zip(body.questions, probabilities, strict=True)
         ]
         return JSONResponse({"model": model, "answers": answers, "usage": response_usage(usage)})
 
     return router
+
+
+def _likeliest(answer: dict[str, Any], most: int | None) -> dict[str, Any]:
+    if most is None or "probabilities" not in answer:
+        return answer
+    return answer | {"probabilities": sorted(answer["probabilities"], key=lambda row: -row["probability"])[:most]}
 
 
 def _require_calls_before_outputs(items: list[InputItem]) -> None:

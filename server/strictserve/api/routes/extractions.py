@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
+from strictserve.api.confidence import with_confidence_fields
 from strictserve.api.formatters import completion_usage
 from strictserve.api.intake import JsonRoute
 from strictserve.api.protocol import ConstrainedRequest
@@ -14,7 +15,7 @@ from strictserve.chat.output_format import OutputFormat
 from strictserve.chat.renderer import Conversation
 from strictserve.core.constraints import as_constraint
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import Sampling
+from strictserve.core.generation import Sampling, Usage
 from strictserve.core.limits import MAX_INPUTS
 from strictserve.features.extraction import Extraction
 from strictserve.serving.generator import GenerationRequest
@@ -29,6 +30,18 @@ class ExtractionRequest(ConstrainedRequest):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     thinking_token_budget: int | None = Field(None, ge=0, lt=2**31)
 
+    def as_conversation(self) -> Conversation:
+        """All that comes before an input."""
+        return Conversation(
+            messages=[{"role": "system", "content": self.instructions}] if self.instructions else [],
+            content=as_constraint("json_schema", self.json_schema, "schema"),
+            options=self.chat_template_kwargs,
+            schema_in_prompt=self.schema_shown(),
+            thinking_budget=self.thinking_token_budget,
+            cache_salt=self.cache_salt,
+            model=self.model,
+        )
+
 
 def routes(services: Services) -> APIRouter:
     router = APIRouter(route_class=JsonRoute)
@@ -36,29 +49,30 @@ def routes(services: Services) -> APIRouter:
     @router.post("/v1/extractions")
     async def create_extraction(body: ExtractionRequest) -> Response:
         model = services.require_model(body.model)
-        if not 1 <= len(body.inputs) <= MAX_INPUTS:
-            message = f"An extraction takes 1 to {MAX_INPUTS} inputs, but this one has {len(body.inputs)}."
-            raise ApiError(message, param="inputs", code="too_many_inputs" if body.inputs else "invalid_value")
-        extraction = _extraction(services, body)
-        data = await extraction.run(body.inputs)
-        return JSONResponse(
-            {"object": "list", "model": model, "data": data, "usage": completion_usage(extraction.usage)}
-        )
+        require_inputs(body)
+        data, usage = await extract(services, body)
+        return JSONResponse({"object": "list", "model": model, "data": data, "usage": completion_usage(usage)})
 
     return router
 
 
+def require_inputs(body: ExtractionRequest) -> None:
+    if not 1 <= len(body.inputs) <= MAX_INPUTS:
+        message = f"An extraction takes 1 to {MAX_INPUTS} inputs, but this one has {len(body.inputs)}."
+        raise ApiError(message, param="inputs", code="too_many_inputs" if body.inputs else "invalid_value")
+
+
+async def extract(services: Services, body: ExtractionRequest) -> tuple[list[dict[str, Any]], Usage]:
+    """Each input's entry. A calibration gets its answers here too."""
+    extraction = _extraction(services, body)
+    return await extraction.run(body.inputs), extraction.usage
+
+
 def _extraction(services: Services, body: ExtractionRequest) -> Extraction:
-    conversation = Conversation(
-        messages=[{"role": "system", "content": body.instructions}] if body.instructions else [],
-        content=as_constraint("json_schema", body.json_schema, "schema"),
-        options=body.chat_template_kwargs,
-        schema_in_prompt=body.schema_shown(),
-        thinking_budget=body.thinking_token_budget,
-        cache_salt=body.cache_salt,
-        model=body.model,
-    )
+    conversation = body.as_conversation()
     sampling, closes = Sampling(temperature=body.temperature, seed=body.seed), body.closes_on_limit(services.settings)
     request = GenerationRequest([], OutputFormat(conversation.content), sampling, body.max_tokens, closes)
-    scoring = services.scoring if body.score_fields else None
+    request = with_confidence_fields(services, body, request, conversation)
+    is_scored = request.calibration.score_fields if request.calibration else body.score_fields
+    scoring = services.scoring if is_scored else None
     return Extraction(services.generator, services.renderer, scoring, conversation, request)

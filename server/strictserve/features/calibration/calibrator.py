@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jsonpointer import set_pointer
 
-from strictserve.core.calibration import Calibration, Correction, Task
+from strictserve.core.calibration import DEFAULT_RISK, Calibration, Correction, Task
 from strictserve.core.errors import ApiError
 from strictserve.core.limits import MAX_CALIBRATION_SCORES
 from strictserve.core.pointers import is_within, scalars, value_at
@@ -38,7 +38,7 @@ class Sample:
     score_fields: bool | None = None
     """None scores the closed fields if there are any."""
     precision: float | None = None
-    risk: float = 0.1
+    risk: float = DEFAULT_RISK
 
 
 async def in_place(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -26,17 +26,11 @@ class Judged:
     is_scored: bool
 
 
-class LabelError(ApiError):
-    def __init__(self, index: int, cause: str) -> None:
-        super().__init__(f"labels[{index}] {cause}", param=f"labels[{index}]", code="invalid_label")
-        self.index, self.cause = index, cause
-
-
 def require_possible(labels: Sequence[Any], entry: Entry) -> None:
     """Refuses labels that no answer like this one could match. Their errors would pass for the model's."""
     for index, label in enumerate(labels):
         if isinstance(entry["value"], dict) and label is not None and not isinstance(label, dict):
-            raise LabelError(index, f"is {as_text(label)}, but a label is a whole answer, and this one is an object.")
+            raise _refusal(index, f"is {as_text(label)}, but a label is a whole answer, and this one is an object.")
     for pointer, scores in entry.get("field_scores", {}).items():
         candidates = {comparable(each["value"]): as_text(each["value"]) for each in scores}
         for index, label in enumerate(labels):
@@ -44,7 +38,7 @@ def require_possible(labels: Sequence[Any], entry: Entry) -> None:
                 close = get_close_matches(as_text(value), candidates.values(), n=1)
                 hint = f" Did you mean {close[0]}?" if close else ""
                 where = f" at {pointer}" if pointer else ""
-                raise LabelError(index, f"has {as_text(value)}{where}, which the schema does not allow.{hint}")
+                raise _refusal(index, f"has {as_text(value)}{where}, which the schema does not allow.{hint}")
 
 
 def unlabelled_fields(labels: Sequence[Any], entries: Sequence[Entry]) -> list[str]:
@@ -75,3 +69,7 @@ def judge(entry: Entry, label: Any) -> Iterator[Judged]:
         is_right = comparable(value) in map(comparable, options)
         is_scored = any(is_within(pointer, field) for field in scored)
         yield Judged(pointer, value, wanted, is_right, entry["confidence"][pointer], is_scored)
+
+
+def _refusal(index: int, cause: str) -> ApiError:
+    return ApiError(f"labels[{index}] {cause}", param=f"labels[{index}]", code="invalid_label")

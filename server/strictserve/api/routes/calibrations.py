@@ -1,0 +1,68 @@
+"""`/v1/calibrations`."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field
+
+from strictserve.api.confidence import task_of
+from strictserve.api.fields import AtMost
+from strictserve.api.formatters import completion_usage
+from strictserve.api.intake import JsonRoute
+from strictserve.api.routes.extractions import ExtractionRequest, extract, require_inputs
+from strictserve.api.services import Services
+from strictserve.core.calibration import DEFAULT_RISK, Calibration
+from strictserve.core.errors import ApiError
+from strictserve.core.generation import Usage
+from strictserve.core.limits import MAX_INPUTS
+from strictserve.features.calibration.calibrator import Sample, calibrate
+from strictserve.workers.pool import Overrun
+
+
+class CalibrationRequest(ExtractionRequest):
+    labels: Annotated[list[Any], AtMost(MAX_INPUTS)] | None = None
+    precision: float | None = Field(None, gt=0, lt=1)
+    risk: float = Field(DEFAULT_RISK, gt=0, le=0.5)
+
+
+def routes(services: Services) -> APIRouter:
+    router = APIRouter(route_class=JsonRoute)
+
+    @router.post("/v1/calibrations")
+    async def create_calibration(body: CalibrationRequest) -> Response:
+        model, usages = services.require_model(body.model), []
+
+        async def ask(indexes: Sequence[int], calibration: Calibration) -> list[dict[str, Any]]:
+            fields = {"inputs": [body.inputs[index] for index in indexes], "calibration": calibration.model_dump()}
+            fields |= {"confidence": True, "score_fields": False, "top_candidates": None}
+            entries, usage = await extract(services, body.model_copy(update=fields))
+            usages.append(usage)
+            return entries
+
+        try:
+            calibration, report = await calibrate(_sample(services, body), ask, services.fitting.call)
+        except Overrun as overrun:
+            message = f"Fitting the calibration {overrun}. Send fewer inputs, or use `strictserve calibrate`."
+            raise ApiError(message, param="inputs", code="too_many_inputs") from None
+        usage = completion_usage(sum(usages, Usage()))
+        return JSONResponse({"model": model, "calibration": calibration.model_dump(), "report": report, "usage": usage})
+
+    return router
+
+
+def _sample(services: Services, body: CalibrationRequest) -> Sample:
+    require_inputs(body)
+    if body.calibration is not None:
+        message = "A calibration is made from the model's own probabilities. Leave calibration out."
+        raise ApiError(message, param="calibration", code="invalid_value")
+    labels = body.labels or [None] * len(body.inputs)
+    if len(labels) != len(body.inputs):
+        message = f"There are {len(labels)} labels for {len(body.inputs)} inputs. Write null where an input has none."
+        raise ApiError(message, param="labels", code="invalid_value")
+    conversation = body.as_conversation()
+    assert conversation.content
+    score_fields = body.score_fields if "score_fields" in body.model_fields_set else None
+    task, schema = task_of(services, conversation), conversation.content.schema
+    return Sample(task, schema, labels, score_fields, body.precision, body.risk)
