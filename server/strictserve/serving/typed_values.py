@@ -217,7 +217,7 @@ class _Converter:
         prompt, text = self._request.prompt.extended(tokens), ""
         if (limit := min(_FREE_TOKENS, self._engine.context_tokens - len(prompt.tokens))) < 1:
             return ""
-        request = EngineRequest(prompt, limit, Sampling(temperature=0), FreeEnding())
+        request = EngineRequest(prompt, limit, Sampling(temperature=0), FreeEnding(), self._request.priority)
         async with aclosing(self._engine.generate(request)) as deltas:
             async for delta in deltas:
                 if regex.match(enough, text := text + delta.text):

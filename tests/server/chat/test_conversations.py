@@ -109,3 +109,17 @@ def test_a_template_is_probed_once(monkeypatch):
     first, renders, render = renderer.chat(talk), [], renderer.template._jinja
     monkeypatch.setattr(renderer.template, "_jinja", lambda *a, **k: renders.append(a) or render(*a, **k))
     assert (renderer.chat(talk), len(renders)) == (first, 1)
+
+
+@pytest.mark.parametrize(
+    ("more", "is_closed"),
+    [
+        ({}, True),
+        ({"required": [], "title": "Ping"}, True),
+        ({"additionalProperties": {}}, False),
+        ({"required": ["a"]}, False),
+    ],
+)
+def test_a_tools_empty_properties_are_no_map(more, is_closed):
+    (ping,) = read_tool_config([tool("ping", {"type": "object", "properties": {}, **more})], "auto", True).tools
+    assert (json.loads(ping.input.schema).get("additionalProperties") is False) == is_closed

@@ -16,6 +16,10 @@ from strictserve.core.sloppy_schemas import with_stray_keywords
 from strictserve.core.unknown_fields import is_near, is_strict, note_ignored, pass_over_others
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+_MAY_ASK_FOR_KEYS = (
+    *("required", "additionalProperties", "unevaluatedProperties", "patternProperties", "propertyNames"),
+    *("minProperties", "$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "const", "enum"),
+)
 # Wider than OpenAI's rule, since MCP servers and generic classes give names with dots, colons and brackets.
 _NAME = re.compile(r'[^<>"\\\x00-\x1f]{1,128}')
 _KINDS = ("function", "custom", "namespace")
@@ -170,6 +174,9 @@ def _arguments(schema: Any, param: str) -> Constraint:
             raise ApiError(message, param=param, code="invalid_schema")
         schema["type"] = "object"
         schema.pop("nullable", None)
+        # Anywhere else that is a free-form map, but here it is how a tool says that it takes nothing.
+        if schema.get("properties") == {} and all(schema.get(name, []) == [] for name in _MAY_ASK_FOR_KEYS):
+            schema["additionalProperties"] = False
     return Constraint(json.dumps(schema, ensure_ascii=False), param)
 
 
