@@ -3,7 +3,7 @@
 import gc
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import local
 
@@ -11,6 +11,8 @@ from strictserve_grammar.base.errors import TextError
 
 # Processor time, so that a busy machine does not fail honest grammars.
 SECONDS = 0.9
+# Processor time takes a system call to read, so work reads it only this often.
+_TICK_SECONDS = 0.001
 
 
 class _Collections(local):
@@ -38,38 +40,53 @@ def _time_collection(phase: str, facts: dict[str, int]) -> None:
 gc.callbacks.append(_time_collection)
 
 
-class _Ends(local):
-    processor = math.inf
-    wall = math.inf
-    """It comes no later than the other, and its clock is quicker to read."""
+class _Work(local):
+    next_tick = math.inf
+    """On the monotonic clock. It is infinite where nothing is checked."""
+    began: float | None = None
+    """The processor time at the first tick."""
+    pace: Callable[[], None] | None = None
 
 
-_ends = _Ends()
+_work = _Work()
 
 
-@contextmanager
-def running() -> Iterator[None]:
-    """Within another deadline, that one holds."""
-    outer = _ends.processor, _ends.wall
-    if _ends.processor == math.inf:
-        _ends.processor, _ends.wall = working_seconds() + SECONDS, time.monotonic() + SECONDS
-    try:
-        yield
-    finally:
-        _ends.processor, _ends.wall = outer
+def set_pace(pace: Callable[[], None] | None) -> None:
+    """This thread's checked work calls `pace` at each tick. It may wait, or raise: a matcher then stays as it was."""
+    _work.pace = pace
+
+
+def start() -> bool:
+    """False within another deadline, which then holds. Otherwise `stop` must follow."""
+    if _work.next_tick != math.inf:
+        return False
+    _work.next_tick, _work.began = time.monotonic() + _TICK_SECONDS, None
+    return True
+
+
+def stop() -> None:
+    _work.next_tick = math.inf
 
 
 @contextmanager
 def unchecked() -> Iterator[None]:
     """For work that has a bound of its own, and that an error would leave half done."""
-    wall, _ends.wall = _ends.wall, math.inf
+    next_tick, _work.next_tick = _work.next_tick, math.inf
     try:
         yield
     finally:
-        _ends.wall = wall
+        _work.next_tick = next_tick
 
 
 def check() -> None:
-    if time.monotonic() > _ends.wall and working_seconds() > _ends.processor:
+    if time.monotonic() <= _work.next_tick:
+        return
+    now = working_seconds()
+    if _work.began is None:
+        _work.began = now
+    if now - _work.began > SECONDS:
         cause = f"Finding the tokens that may come next took more than {SECONDS:g} s"
         raise TextError(cause, hint="Make the grammar less ambiguous, or lower its counts.")
+    if _work.pace:
+        _work.pace()
+    _work.next_tick = time.monotonic() + _TICK_SECONDS

@@ -40,7 +40,8 @@ class Trie:
         numbers = {prefix: node for node, prefix in enumerate(ordered)}
         self.size = len(ordered)
         self.last_bytes = np.array([0, *(prefix[-1] for prefix in ordered[1:])], np.intp)
-        self.child_counts = np.bincount([numbers[prefix[:-1]] for prefix in ordered[1:]], minlength=self.size)
+        self.parents = np.array([numbers[prefix[:-1]] for prefix in ordered], np.intp)
+        self.child_counts = np.bincount(self.parents[1:], minlength=self.size)
         self.first_children = np.cumsum(self.child_counts) - self.child_counts + 1
         self.token_nodes = np.array([numbers[piece] for piece in pieces], np.intp)
 

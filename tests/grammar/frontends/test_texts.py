@@ -5,12 +5,14 @@ import json
 import pickle
 import re
 import weakref
+from contextlib import suppress
+from itertools import count
 
 import pytest
 import regex
 
 from strictserve_grammar import Compiler, ConstraintError
-from strictserve_grammar.base import deadline
+from strictserve_grammar.base import caches, deadline
 from strictserve_grammar.matchers.earley import mask_builder
 from tests.grammar.frontends.driving import both_compilers, compiler, replays, sampled_tokens, takes, tokens_of, walks
 from tests.grammar.matchers.walking import allowed
@@ -89,7 +91,7 @@ def test_counters_that_overlap_make_few_states():
     using = Compiler(default_compiler().vocabulary)
     template = using.template("{a}e{b}", {"a": {"regex": "[a-z ]{0,30}"}, "b": {"regex": "[a-z ]{0,30}"}})
     assert takes(using.regex("[a-z ]{0,30}e[a-z ]{0,30}"), "seven trees", using) and takes(template, "seven", using)
-    assert len(using._engines.mask_builder._states) < 3000
+    assert len(using._engines.mask_builder._automaton.states) < 3000
 
 
 def test_templates():
@@ -128,11 +130,12 @@ def test_a_matcher_outlives_what_the_scanner_forgets(monkeypatch):
 
 
 def test_the_scanner_lets_go_of_grammars_that_the_cache_has_dropped(monkeypatch):
-    monkeypatch.setattr(mask_builder, "_MAX_GRAMMAR_BYTES", 0)
+    monkeypatch.setattr(caches, "_shared_bytes", 0)
     using = Compiler(small_vocabulary(), cache_bytes=0)
     rule = weakref.ref(next(iter(using.cfg('root ::= "(" root ")" | "a"')._state))[1].rule)
     gc.collect()
     assert rule()
+    monkeypatch.setattr(caches, "MAX_SHARED_BYTES", 1000)
     using.regex("b")
     gc.collect()
     assert not rule()
@@ -144,6 +147,31 @@ def test_a_mask_that_takes_too_long_is_an_error(monkeypatch):
         default_compiler().regex(".*[aeiou].{40}")
     monkeypatch.undo()
     assert takes(default_compiler().regex("x+y"), "xxy", default_compiler())
+
+
+def test_work_that_its_pace_stops_leaves_the_matcher_as_it_was():
+    using = Compiler(default_compiler().vocabulary)
+    text, stops = "a quiet evening", count(1)
+
+    def stop_at_times():
+        if next(stops) % 3:
+            raise InterruptedError
+
+    def retried(step, *arguments):
+        while True:
+            with suppress(InterruptedError):
+                return step(*arguments)
+
+    stopped, plain = (each.regex("[a-z ]*e[a-z]{6}").matcher(12) for each in (using, default_compiler()))
+    for token in tokens_of(text, using):
+        deadline.set_pace(stop_at_times)
+        try:
+            mask = retried(stopped.mask)
+            assert retried(stopped.advance, token)
+        finally:
+            deadline.set_pace(None)
+        assert (mask == plain.mask()).all() and plain.advance(token)
+    assert next(stops) > 3
 
 
 @pytest.mark.parametrize(

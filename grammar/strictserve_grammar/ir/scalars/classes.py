@@ -4,11 +4,12 @@ Validators use either dialect, so a class has two readings, and a character coun
 """
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import regex
 
+from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.ir.scalars import ranges
 from strictserve_grammar.ir.scalars.errors import ScalarError
 from strictserve_grammar.ir.scalars.ranges import Ranges
@@ -41,7 +42,7 @@ class Readings(NamedTuple):
         return self.ecma if self.ecma == self.python else _bound(self, inner)
 
 
-@lru_cache(maxsize=1024)
+@byte_cache(8 * MIB)
 def _bound(readings: Readings, inner: bool) -> Ranges:
     return ranges.intersect(*readings) if inner else ranges.merge(readings.ecma + readings.python)
 
@@ -64,7 +65,7 @@ def shorthand(letter: str) -> Readings:
     return Readings(WORD, ranges.invert([*kept, *ranges.of_characters(_SPACE + "\ufeff")]))
 
 
-@lru_cache(maxsize=256)
+@byte_cache(8 * MIB)
 def unicode_property(name: str) -> Readings:
     try:
         runs = regex.finditer(rf"\p{{{name}}}+", ranges.every_character())
@@ -78,7 +79,7 @@ def _cased_characters() -> str:
     return "".join(regex.findall(r"\p{Cased}", ranges.every_character()))
 
 
-@lru_cache(maxsize=1024)
+@byte_cache(8 * MIB)
 def _fold(points: Ranges, flags: int) -> Ranges:
     if not points:
         return points

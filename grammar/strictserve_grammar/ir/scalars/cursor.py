@@ -10,6 +10,7 @@ from itertools import islice
 from random import Random
 from typing import NamedTuple
 
+from strictserve_grammar.base.caches import MIB, flat_cache
 from strictserve_grammar.ir.scalars import derivatives, ranges
 from strictserve_grammar.ir.scalars.lowering import ESCAPED, spell
 from strictserve_grammar.ir.scalars.ranges import Ranges
@@ -122,13 +123,13 @@ def _rest(cursor: Cursor) -> Term:
     return _restricted(cursor.term, _characters_starting_with(cursor.pending)) if cursor.pending else cursor.term
 
 
-@lru_cache(maxsize=1 << 12)
+@flat_cache(MIB)
 def _restricted(term: Term, first: Ranges) -> Term:
     blocks = ((ranges.intersect(first, points), rest) for _, points, rest in derivatives.moves(term))
     return either(*(concat(chars(points), rest) for points, rest in blocks if points))
 
 
-@lru_cache(maxsize=1 << 12)
+@flat_cache(MIB)
 def is_extendable(term: Term) -> bool:
     """True only if every member starts a longer one, so that no prefix can ever run out of members."""
     match term.kind:
@@ -152,7 +153,7 @@ def holds_all_long_strings(term: Term) -> bool:
     return is_run(term) and term.parts[0] is ANY_CHAR and term.longest == math.inf
 
 
-@lru_cache(maxsize=1 << 12)
+@flat_cache(MIB)
 def longest_ending(term: Term) -> float:
     """For the shortest ending, or any listed one."""
     if term.kind is Kind.WORDS:
@@ -160,7 +161,7 @@ def longest_ending(term: Term) -> float:
     return _WIDEST + _characters(term) * _width(term)
 
 
-@lru_cache(maxsize=1 << 12)
+@flat_cache(MIB)
 def longest_fresh_ending(term: Term) -> float:
     """For an ending that must also avoid the values written before."""
     if term.kind is Kind.WORDS:
@@ -176,7 +177,7 @@ def _loops_branch(term: Term) -> bool:
     return term.kind is Kind.NOT or all(map(_loops_branch, term.parts))
 
 
-@lru_cache(maxsize=1 << 12)
+@flat_cache(MIB)
 def _characters(term: Term) -> float:
     match term.kind:
         case Kind.CONCAT:
@@ -212,7 +213,7 @@ def _counts_only(term: Term) -> bool:
     return is_run(term) and term.parts[0] is ANY_CHAR
 
 
-@lru_cache(maxsize=1 << 12)
+@flat_cache(MIB)
 def _width(term: Term) -> int:
     """The bytes of a character in a shortest ending."""
     if term.kind is Kind.CHARS:
@@ -222,7 +223,7 @@ def _width(term: Term) -> int:
     return max(map(_width, term.parts)) if term.plain else _WIDEST
 
 
-@lru_cache(maxsize=1 << 12)
+@flat_cache(MIB)
 def least_count(term: Term) -> float:
     """A lower bound on how many strings the term holds."""
     if not term.plain:
@@ -242,7 +243,7 @@ def least_count(term: Term) -> float:
     return math.prod(even) * max((least_count(part) for part in term.parts if part.shortest < part.longest), default=1)
 
 
-@lru_cache(maxsize=1 << 12)
+@flat_cache(MIB)
 def takes_any_digits(term: Term, count: int) -> bool:
     """Whether every string of that many digits is a member."""
     if count == 0:

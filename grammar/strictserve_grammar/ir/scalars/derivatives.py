@@ -5,11 +5,10 @@ import string
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import count, pairwise
 
 from strictserve_grammar.base import deadline
-from strictserve_grammar.base.caches import MIB, byte_cache
+from strictserve_grammar.base.caches import MIB, byte_cache, flat_cache
 from strictserve_grammar.ir.scalars import ranges
 from strictserve_grammar.ir.scalars.errors import ScalarError
 from strictserve_grammar.ir.scalars.ranges import Ranges
@@ -21,7 +20,7 @@ _PREFERRED = string.ascii_lowercase + string.digits + string.ascii_uppercase + "
 _RANK = {character: rank for rank, character in enumerate(_PREFERRED)}
 
 
-@lru_cache(maxsize=1 << 16)
+@flat_cache(16 * MIB)
 def derive(term: Term, character: str) -> Term:
     """What may follow `character`."""
     deadline.check()
@@ -64,7 +63,7 @@ def matches(term: Term, text: str) -> bool:
     return term.nullable
 
 
-@lru_cache(maxsize=1 << 14)
+@byte_cache(16 * MIB)
 def leading_classes(term: Term) -> frozenset[Ranges]:
     if term.kind is Kind.CHARS:
         return frozenset([term.data])
@@ -78,7 +77,7 @@ def leading_classes(term: Term) -> frozenset[Ranges]:
     return frozenset(classes)
 
 
-@lru_cache(maxsize=1 << 12)
+@byte_cache(16 * MIB)
 def partition(classes: frozenset[Ranges]) -> tuple[tuple[str, Ranges], ...]:
     """Splits the code points into blocks that no class tells apart, each with the character that stands for it."""
     toggles: defaultdict[int, int] = defaultdict(int)
@@ -103,7 +102,7 @@ def pick(points: Ranges) -> str:
     return next((character for character in _PREFERRED if ranges.contains(points, ord(character))), chr(low))
 
 
-@lru_cache(maxsize=1 << 14)
+@byte_cache(32 * MIB)
 def moves(term: Term) -> tuple[tuple[str, Ranges, Term], ...]:
     """Each block of characters that may come first: one of them, all of them, and what follows."""
     blocks = ((first, points, derive(term, first)) for first, points in partition(leading_classes(term)))
@@ -191,9 +190,3 @@ def in_order(points: Ranges) -> Iterator[str]:
         yield from (chr(point) for low, high in points for point in range(low, high + 1) if chr(point) not in _RANK)
     else:
         yield chr(points[0][0])
-
-
-def forget() -> None:
-    """Lets go of the terms that the caches hold."""
-    for remembered in (derive, leading_classes, moves, shortest):
-        remembered.cache_clear()

@@ -2,8 +2,9 @@
 
 import math
 from fractions import Fraction
-from functools import cache, lru_cache
+from functools import cache
 
+from strictserve_grammar.base.caches import MIB, flat_cache
 from strictserve_grammar.ir.scalars import ranges
 from strictserve_grammar.ir.scalars.terms import (
     BLANK,
@@ -47,7 +48,7 @@ def _between(low: str, high: str, required: int) -> Term:
     return optional(term) if required <= 0 and not low.strip("0") else term
 
 
-@lru_cache(maxsize=1024)
+@flat_cache(MIB)
 def integers(low: int, high: int) -> Term:
     if low > high:
         return NOTHING
@@ -97,7 +98,7 @@ def remainders(step: Fraction) -> int:
     return step.numerator // math.gcd(step.numerator, 10 ** step.numerator.bit_length())
 
 
-@lru_cache(maxsize=256)
+@flat_cache(MIB)
 def multiples(step: Fraction, length: int) -> Term | None:
     """Among numerals with at most `length` digits before the point, the multiples. None if that takes too much."""
     places = places_of(step)

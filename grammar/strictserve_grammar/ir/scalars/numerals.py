@@ -9,9 +9,9 @@ import sys
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
 from itertools import islice
 
+from strictserve_grammar.base.caches import MIB, byte_cache, flat_cache
 from strictserve_grammar.ir.scalars import digits
 from strictserve_grammar.ir.scalars.digits import DIGIT, POINT, ZERO
 from strictserve_grammar.ir.scalars.errors import ScalarError
@@ -105,7 +105,7 @@ class Span:
         return spans
 
 
-@lru_cache(maxsize=4096)
+@byte_cache(4 * MIB)
 def span_term(span: Span) -> Term:
     positive = _unsigned(span, max(span.low, _ZERO), span.high)
     mirrored_low, mirrored_high = (-span.high[0], -span.high[1]), (-span.low[0], -span.low[1])
@@ -171,7 +171,7 @@ def _scientific(low: Fraction, high: Fraction) -> Term:
     return either(*options)
 
 
-@lru_cache(maxsize=256)
+@flat_cache(MIB)
 def _exponents(first: int, last: int) -> Term:
     def padded(low: int, high: int) -> Term:
         if low == 0 and high >= 99:

@@ -4,10 +4,11 @@ The inner term holds only strings that match in every dialect, and the outer one
 outside their own place, so a pattern is translated from its end, carrying the term for all the text that is left.
 """
 
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import groupby
 from typing import NamedTuple
 
+from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.ir.scalars import classes, ranges
 from strictserve_grammar.ir.scalars.classes import Readings
 from strictserve_grammar.ir.scalars.errors import ScalarError
@@ -47,7 +48,7 @@ _FREE = Rest(ANYTHING, ANYTHING, ANYTHING, ANYTHING)
 _NEVER = Rest(NOTHING, NOTHING, NOTHING, NOTHING)
 
 
-@lru_cache(maxsize=4096)
+@byte_cache(4 * MIB)
 def search_terms(pattern: str) -> tuple[Term, Term]:
     """The inner and the outer term."""
     node, translator = parse(pattern), _Translator()

@@ -9,8 +9,11 @@ from enum import Enum, auto
 from typing import Any
 from weakref import WeakValueDictionary
 
+from strictserve_grammar.base.caches import count_shared
 from strictserve_grammar.ir.scalars import ranges
 from strictserve_grammar.ir.scalars.ranges import Ranges
+
+_TERM_BYTES, _PART_BYTES = 500, 64
 
 
 class Kind(Enum):
@@ -60,7 +63,11 @@ _interned: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
 
 def _intern(kind: Kind, parts: tuple[Term, ...] = (), data: tuple[Any, ...] = ()) -> Term:
     key = (kind, frozenset(parts) if kind in (Kind.EITHER, Kind.BOTH) else parts, data)
-    return _interned.get(key) or _interned.setdefault(key, Term(kind, parts, data))
+    if term := _interned.get(key):
+        return term
+    texts = sum(map(len, data)) if kind is Kind.WORDS else 0
+    count_shared(_TERM_BYTES + _PART_BYTES * (len(parts) + len(data)) + texts)
+    return _interned.setdefault(key, Term(kind, parts, data))
 
 
 def words(texts: Iterable[str]) -> Term:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
 from typing import NamedTuple
 
 from strictserve_grammar.base import deadline
+from strictserve_grammar.base.caches import MIB, byte_cache, flat_cache
 from strictserve_grammar.ir.scalars import derivatives, terms
 from strictserve_grammar.ir.scalars.ranges import Ranges
 from strictserve_grammar.ir.scalars.terms import Kind, Term
@@ -31,7 +31,7 @@ class Step(NamedTuple):
     labels: tuple[int, ...]
 
 
-@lru_cache(maxsize=1 << 12)
+@byte_cache(16 * MIB)
 def first_steps(spans: Spans) -> tuple[Step, ...]:
     steps: list[Step] = []
     for owed, (high_bits, least, most) in enumerate(_LENGTHS):
@@ -40,7 +40,7 @@ def first_steps(spans: Spans) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-@lru_cache(maxsize=1 << 12)
+@byte_cache(16 * MIB)
 def further_steps(spans: Spans, owed: int) -> tuple[Step, ...]:
     return _steps(spans, owed - 1, 0x80)
 
@@ -103,7 +103,7 @@ def of_term(term: Term) -> Lexeme:
     return term.data[0].encode() if term.kind is Kind.WORDS and len(term.data) == 1 else term
 
 
-@lru_cache(maxsize=1 << 15)
+@byte_cache(32 * MIB)
 def moves(lexeme: Lexeme) -> Moves:
     match lexeme:
         case bytes():
@@ -160,7 +160,7 @@ def endings(lexeme: Lexeme) -> list[bytes]:
     return [b""]
 
 
-@lru_cache(maxsize=1 << 14)
+@flat_cache(4 * MIB)
 def merged(term: Term) -> Term:
     """The same language, with the alternatives that differ only in a count united.
 

@@ -1,7 +1,7 @@
 """Runs every token through the automaton at once, a byte at a time. All grammars over one vocabulary share it."""
 
 from collections.abc import Iterable
-from functools import lru_cache, reduce
+from functools import reduce
 from threading import Lock
 from typing import NamedTuple
 
@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 from strictserve_grammar.base import deadline
 from strictserve_grammar.base.bitmasks import Mask, Tokens, pack, tokens_of
-from strictserve_grammar.base.caches import MIB, byte_cache
+from strictserve_grammar.base.caches import MIB, byte_cache, count_shared, holds_shared
 from strictserve_grammar.matchers.earley import states
 from strictserve_grammar.matchers.earley.network import Slot
 from strictserve_grammar.matchers.earley.spelling import Speller
 from strictserve_grammar.matchers.earley.states import DEAD, PROBE, Item, State
 from strictserve_grammar.vocab.token_index import TokenIndex, json_exits
 
-# Past any of these, all that was learned is forgotten. A state's moves take 1 KiB.
+# Past either, the automaton starts afresh. A state's moves take 1 KiB, and an item about 100 bytes.
 _MAX_STATES = 30_000
 _MAX_ITEMS = 500_000
-_MAX_GRAMMAR_BYTES = 64 * 2**20
+_UNKNOWN = -1
 
 
 class Plan(NamedTuple):
@@ -59,30 +59,59 @@ class MaskCacheEntry(NamedTuple):
     """The texts with a limit of their own that some token leads into."""
 
 
-class MaskBuilder:
-    _moves: NDArray[np.int32]
-    """For the number of each state, the number of the state after each byte. The dead state's is 0."""
-    _is_known: NDArray[np.bool_]
+class _Automaton:
+    """The states met so far, numbered, with their moves. Threads share it, and none holds its lock for long."""
 
+    def __init__(self) -> None:
+        self.states, self._numbers, self._items = [DEAD], {DEAD: 0}, 0
+        self.moves = np.full(1024 * 256, _UNKNOWN, np.int32)
+        """A row of 256 for each state: for each byte, where the row of the next state starts."""
+        self.moves[:256] = 0
+        self._lock = Lock()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.states) > _MAX_STATES or self._items > _MAX_ITEMS
+
+    def row_of(self, state: State) -> int:
+        with self._lock:
+            number = self._numbers.setdefault(state, len(self.states))
+            if number == len(self.states):
+                self.states.append(state)
+                self._items += len(state)
+                if 256 * number == len(self.moves):
+                    self.moves = np.concatenate([self.moves, np.full_like(self.moves, _UNKNOWN)])
+            return 256 * number
+
+    def learn(self, number: int) -> None:
+        row = np.zeros(256, np.int32)
+        for byte_set, target in states.steps(self.states[number]):
+            deadline.check()
+            row[_members(byte_set)] = self.row_of(target)
+        with self._lock:
+            self.moves[256 * number : 256 * (number + 1)] = row
+
+
+class MaskBuilder:
     def __init__(self, token_index: TokenIndex) -> None:
         self.token_index = token_index
         self.speller = Speller(token_index)
         self._trie = token_index.trie
         self._exits = json_exits(token_index.pieces)
-        self._lock = Lock()
+        self._automaton = _Automaton()
         self.entry = byte_cache(64 * MIB)(self._entry)
         self.by_target = byte_cache(32 * MIB)(self._by_target)
         self.heaviest = byte_cache(2 * MIB)(self._heaviest)
         self.plan = byte_cache(16 * MIB)(self._plan)
         self.leaving = byte_cache(16 * MIB)(self._leaving)
-        self._forget()
+        holds_shared(self)
 
     def admit(self, grammar_bytes: int) -> None:
         """Counts a new grammar: its states will keep it in memory, even once its cache has dropped it."""
-        with self._lock:
-            if self._grammar_bytes > _MAX_GRAMMAR_BYTES:
-                self._forget()
-            self._grammar_bytes += grammar_bytes
+        count_shared(grammar_bytes)
+
+    def cache_clear(self) -> None:
+        self._automaton = _Automaton()
 
     def _plan(self, state: State) -> Plan:
         return Plan.of((item for item in state if item[1] is not PROBE), self.speller)
@@ -104,9 +133,9 @@ class MaskBuilder:
 
     def _entry(self, state: State) -> MaskCacheEntry:
         reached, targets = self._scan(state)
-        real = {number: target for number, target in targets.items() if _is_real(target)}
+        real = {row: target for row, target in targets.items() if _is_real(target)}
         bits = np.zeros(32 * self.token_index.words, np.bool_)
-        bits[: len(reached)] = reached
+        np.not_equal(reached, 0, out=bits[: len(reached)])
         probing = list(targets.keys() - real)
         entering: list[int] = np.flatnonzero(np.isin(reached, probing)).tolist() if probing else []
         bits[entering] = False
@@ -121,60 +150,37 @@ class MaskBuilder:
         return [pair for pair in zip(targets.values(), groups, strict=False) if _is_real(pair[0])]
 
     def _scan(self, start: State) -> tuple[NDArray[np.int32], dict[int, State]]:
-        """The number of the state that each token leads to, and those states by rising number."""
-        trie = self._trie
+        """The row of the state that each token leads to, and those states by rising row."""
+        if self._automaton.is_full:
+            self.cache_clear()
+        trie, automaton = self._trie, self._automaton
         at_node = np.zeros(trie.size, np.int32)
-        with self._lock:
-            if len(self._states) > _MAX_STATES or self._items > _MAX_ITEMS:
-                self._forget()
-            nodes, numbers = np.zeros(1, np.intp), np.array([self._number(start)], np.int32)
-            while nodes.size:
-                counts = trie.child_counts[nodes]
-                sources = np.repeat(numbers, counts)
-                if not (known := self._is_known[sources]).all():
-                    for number in np.unique(sources[~known]).tolist():
-                        self._learn(number)
-                children = np.repeat(trie.first_children[nodes] - counts.cumsum() + counts, counts)
-                children += np.arange(len(children))
-                numbers = self._moves.take(sources * 256 + trie.last_bytes[children])
-                live = numbers != 0
-                nodes, numbers = children[live], numbers[live]
-                at_node[nodes] = numbers
-            reached = at_node[trie.token_nodes]
-            used = np.flatnonzero(np.bincount(reached)).tolist()
-            return reached, {number: self._states[number] for number in used if number}
-
-    def _learn(self, number: int) -> None:
-        for byte_set, target in states.steps(self._states[number]):
-            deadline.check()
-            target_number = self._number(target)  # May move the table.
-            self._moves[number, _members(byte_set)] = target_number
-        self._is_known[number] = True
-
-    def _number(self, state: State) -> int:
-        number = self._numbers.setdefault(state, len(self._states))
-        if number == len(self._states):
-            self._states.append(state)
-            self._items += len(state)
-            if number == len(self._moves):
-                self._moves = np.concatenate([self._moves, np.zeros_like(self._moves)])
-                self._is_known = np.concatenate([self._is_known, np.zeros_like(self._is_known)])
-        return number
-
-    def _forget(self) -> None:
-        self._states, self._numbers, self._items = [DEAD], {DEAD: 0}, 0
-        self._grammar_bytes: int = 0
-        self._moves = np.zeros((1024, 256), np.int32)
-        self._is_known = np.zeros(1024, np.bool_)
-        states.forget()
-        for remembered in (self.entry, self.by_target, self.heaviest, self.plan, self.leaving, self.speller.ending):
-            remembered.cache_clear()
+        at_node[0] = automaton.row_of(start)
+        # One level of the trie at a time, from the first live node's children to the last one's.
+        first, end = 1, trie.first_children.item(1)
+        while first < end:
+            cells = at_node.take(trie.parents[first:end], mode="clip") + trie.last_bytes[first:end]
+            rows = automaton.moves.take(cells, mode="clip", out=at_node[first:end])
+            if rows.min() == _UNKNOWN:
+                for number in np.unique(cells[rows == _UNKNOWN] >> 8).tolist():
+                    automaton.learn(number)
+                continue
+            is_live = (rows != 0).tobytes()
+            if (offset := is_live.find(1)) < 0:
+                break
+            last = first + is_live.rfind(1)
+            first = trie.first_children.item(first + offset)
+            end = trie.first_children.item(last) + trie.child_counts.item(last)
+        at_node[0] = 0  # Tokens without text end there.
+        reached = at_node.take(trie.token_nodes, mode="clip")
+        used = np.flatnonzero(np.bincount(reached >> 8)).tolist()
+        return reached, {256 * number: automaton.states[number] for number in used if number}
 
 
 def _is_real(state: State) -> bool:
     return any(slot is not PROBE for _, slot, _ in state)
 
 
-@lru_cache(maxsize=1 << 12)
+@byte_cache(4 * MIB)
 def _members(byte_set: int) -> NDArray[np.intp]:
     return tokens_of(np.frombuffer(byte_set.to_bytes(32, "little"), np.int32))

@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from strictserve_grammar.base import deadline
@@ -27,13 +26,17 @@ class _Step(NamedTuple):
     fitting: Sequence[Branch] = ()
 
 
-@contextmanager
-def bounded_work() -> Iterator[None]:
-    try:
-        with deadline.running():
-            yield
-    except (ScalarError, RecursionError) as error:
-        raise TextError(f"A pattern is too complex to follow: {error}", hint="Simplify it.") from None
+class bounded_work:
+    """A class, since a generator would cost more than most tokens do."""
+
+    def __enter__(self) -> None:
+        self._is_outermost = deadline.start()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._is_outermost:
+            deadline.stop()
+        if error and isinstance(error, ScalarError | RecursionError):
+            raise TextError(f"A pattern is too complex to follow: {error}", hint="Simplify it.") from None
 
 
 class EarleyMatcher(Matcher):

@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import count
 
 from strictserve_grammar.base import deadline
+from strictserve_grammar.base.caches import count_shared
 from strictserve_grammar.base.errors import TextError
 from strictserve_grammar.frontends.rules import limits
 from strictserve_grammar.ir.scalars import derivatives
@@ -18,6 +19,7 @@ from strictserve_grammar.matchers.earley.lexemes import Call, Lexeme, Special, o
 from strictserve_grammar.matchers.earley.spelling import Piece, Speller, split_words
 
 _LITERAL_PIECE = 128
+_RULE_BYTES, _SLOT_BYTES = 200, 8
 
 
 @dataclass(eq=False, slots=True)
@@ -50,6 +52,7 @@ class Corner:
                 if slot.callee not in self.waiting:
                     rules.append(slot.callee)
                 self.waiting.setdefault(slot.callee, []).append(slot.next)
+        count_shared(_RULE_BYTES * len(rules) + _SLOT_BYTES * len(self.terminals))
 
 
 class Rule:
@@ -73,6 +76,7 @@ class Rule:
                 for slot in rule.leading_slots():
                     if slot.callee:
                         heapq.heappush(queue, (weight + slot.next.weight, next(order), slot.callee, slot.next))
+        count_shared(_RULE_BYTES * len(climbs))
         return climbs
 
     def leading_slots(self) -> Iterator[Slot]:

@@ -6,12 +6,11 @@ round, and equal states can share their masks.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from strictserve_grammar.base import deadline
-from strictserve_grammar.ir.scalars import derivatives
+from strictserve_grammar.base.caches import MIB, byte_cache, count_shared
 from strictserve_grammar.ir.scalars.terms import Term, either
 from strictserve_grammar.matchers.earley import lexemes
 from strictserve_grammar.matchers.earley.lexemes import Call, Lexeme, Special, merged
@@ -22,7 +21,9 @@ Place = tuple[Slot, "Frame"]
 Calls = frozenset[tuple[Rule, frozenset[Place]]]
 """Each rule that is called, with the places where its callers go on."""
 
-corner_of = lru_cache(maxsize=1 << 10)(Corner)
+_FRAME_BYTES, _PLACE_BYTES = 1000, 200
+
+corner_of = byte_cache(4 * MIB)(Corner)
 
 
 class _Exit(NamedTuple):
@@ -39,6 +40,7 @@ class Frame:
     def __init__(self, calls: Calls) -> None:
         self.returns = dict(calls)
         self.corner = corner_of(frozenset(self.returns))
+        count_shared(_FRAME_BYTES + _PLACE_BYTES * sum(1 + len(places) for _, places in calls))
         self._tops: list[_Exit] = []
         self._exits: dict[Rule, _Exit] = {}
 
@@ -51,6 +53,7 @@ class Frame:
                 for way in self._tops
                 if rule in way.top.climbs
             )
+            count_shared(_PLACE_BYTES)
             self._exits[rule] = min(ways, key=lambda way: way.weight)
         return self._exits[rule]
 
@@ -109,7 +112,7 @@ def start(top: Rule) -> State:
     return opened(frozenset([(top.cheapest, Frame(frozenset([(top, frozenset())])))]))
 
 
-@lru_cache(maxsize=1 << 12)
+@byte_cache(32 * MIB)
 def opened(places: frozenset[Place]) -> State:
     """The terminals that may come first from any of these places."""
     items: set[Item] = set()
@@ -173,7 +176,7 @@ def _united(state: State) -> State:
     return frozenset([*others, *((term, *place) for place, term in found.items())]) if has_changed else state
 
 
-@lru_cache(maxsize=1 << 12)
+@byte_cache(32 * MIB)
 def step(state: State, byte: int) -> State:
     return _closed(
         [
@@ -203,7 +206,7 @@ def steps(state: State) -> Iterator[tuple[int, State]]:
     return ((block, _closed(items)) for block, items in blocks)
 
 
-@lru_cache(maxsize=1 << 10)
+@byte_cache(8 * MIB)
 def split_calls(state: State) -> tuple[State, list[tuple[int, State]]]:
     """The state without its calls, and each schema that is called with the state after its document."""
     callers = defaultdict(list)
@@ -236,9 +239,3 @@ def finishing_pieces(item: Item, speller: Speller) -> Iterator[Piece]:
     yield speller.ending(lexeme)[1]
     for rest in slots_to_end((slot.next, frame)):
         yield from cheapest_pieces(rest, speller)
-
-
-def forget() -> None:
-    for remembered in (opened, step, split_calls, corner_of, lexemes.moves, merged):
-        remembered.cache_clear()
-    derivatives.forget()
