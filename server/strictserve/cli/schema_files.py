@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 
 from strictserve.cli.text_files import decode
 from strictserve.core.errors import StartError
+from strictserve.core.sloppy_schemas import Correction
 from strictserve.features.report.wrappers import parse_json, schema_text
 from strictserve_grammar.analysis import SCHEMA_BYTES
 
@@ -48,8 +49,12 @@ class _JsonLikeLoader(yaml.SafeLoader):
 
 def load_schema(source: str) -> Any:
     """Takes a file, `-` for standard input, or `module:Model`. Raises StartError with the cause."""
+    return json.loads(load_schema_text(source)[0])
+
+
+def load_schema_text(source: str) -> tuple[str, list[Correction]]:
     try:
-        return json.loads(schema_text(_read(source)))
+        return schema_text(_read(source))
     except ValueError as error:
         raise StartError(f"{source}: {error}") from None
 

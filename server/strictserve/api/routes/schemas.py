@@ -1,5 +1,6 @@
 """The report on a schema."""
 
+import asyncio
 from typing import Any
 
 from fastapi import APIRouter
@@ -8,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from strictserve.api.intake import JsonRoute
 from strictserve.api.services import Services
 from strictserve.core.errors import ApiError
+from strictserve.core.json_size import excess
+from strictserve.core.sloppy_schemas import Correction
 from strictserve.features.report.model import Report
 from strictserve.features.report.wrappers import parse_json, schema_text
 from strictserve.workers.pool import WorkerLost
@@ -27,14 +30,21 @@ def routes(services: Services) -> APIRouter:
     @router.post("/v1/schemas/check")
     async def check_schema(body: CheckRequest) -> Report:
         services.require_model(body.model)
-        document = body.document
         try:
-            schema = schema_text(parse_json(document.removeprefix("\ufeff")) if isinstance(document, str) else document)
+            schema, corrections = await asyncio.to_thread(_read, body.document)
         except (ValueError, RecursionError) as error:
             raise ApiError(f"schema cannot be read: {error}.", param="schema", code="invalid_schema") from None
         try:
-            return await services.checker.check(schema, body.graph)
+            return await services.checker.check(schema, body.graph, corrections)
         except WorkerLost as lost:
             raise ApiError(f"The schema was not checked: {lost}.", param="schema", status=503) from None
 
     return router
+
+
+def _read(document: Any) -> tuple[str, list[Correction]]:
+    if isinstance(document, str):
+        if too_many := excess(document.encode()):
+            raise ValueError(f"it has {too_many}")
+        document = parse_json(document.removeprefix("\ufeff"))
+    return schema_text(document)

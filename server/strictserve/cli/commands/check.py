@@ -13,6 +13,7 @@ from strictserve.core.errors import StartError
 from strictserve.core.settings import DEFAULT_MODEL
 
 if TYPE_CHECKING:
+    from strictserve.core.sloppy_schemas import Correction
     from strictserve.features.report.model import Report
     from strictserve_grammar import Vocabulary
 
@@ -36,16 +37,16 @@ def add_parser(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from strictserve.cli.schema_files import load_schema
+    from strictserve.cli.schema_files import load_schema_text
     from strictserve.features.report.text import as_text
     from strictserve.workers.pool import WorkerLost
 
     try:
-        schema = json.dumps(load_schema(options.source))
+        schema, corrections = load_schema_text(options.source)
     except StartError as error:
         _stop(options, str(error))
     try:
-        report = asyncio.run(_check(schema, _vocabulary(options), options.graph))
+        report = asyncio.run(_check(schema, _vocabulary(options), options.graph, corrections))
     except WorkerLost as lost:
         _stop(options, f"the schema was not checked: {lost}")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -61,12 +62,12 @@ def run(options: argparse.Namespace) -> None:
         sys.exit(_FAILED)
 
 
-async def _check(schema: str, vocabulary: "Vocabulary", graph: bool) -> "Report":
+async def _check(schema: str, vocabulary: "Vocabulary", graph: bool, corrections: list["Correction"]) -> "Report":
     from strictserve.features.report.checker import Checker
 
     checker = Checker(vocabulary)
     try:
-        return await checker.check(schema, graph)
+        return await checker.check(schema, graph, corrections)
     finally:
         await checker.close()
 

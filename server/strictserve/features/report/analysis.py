@@ -9,12 +9,13 @@ from itertools import islice
 from typing import Any
 
 from strictserve.core import limits
+from strictserve.core.sloppy_schemas import as_meant
 from strictserve.features.report.exactness import narrowings
 from strictserve.features.report.forcing import forced_share
 from strictserve.features.report.graph import to_mermaid
 from strictserve.features.report.model import Finding, ScoredField
 from strictserve.features.report.shapes import Shapes
-from strictserve.features.report.typos import typos
+from strictserve.features.report.typos import sloppy, typos
 from strictserve.features.report.unbounded import unbounded
 from strictserve.features.report.walk import Subschemas
 from strictserve.features.scoring.fields import closed_fields
@@ -34,12 +35,12 @@ class Analyst:
         self._compile({"type": "object"})  # Set-up on first use is no part of a schema's time.
 
     def __call__(self, step: str, text: str, dumped: bytes | None = None) -> Any:
-        schema = json.loads(text)
+        schema, corrections = as_meant(json.loads(text))
         if step == "compile":
             return self._compile(schema)
         if step == "lint":
             subschemas = Subschemas(schema)
-            return {}, [*typos(subschemas), *unbounded(subschemas)]
+            return {}, [*sloppy(corrections), *typos(subschemas), *unbounded(subschemas)]
         assert dumped
         program: Program = pickle.loads(dumped)
         steps: dict[str, Callable[[], Result]] = {

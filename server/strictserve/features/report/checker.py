@@ -1,12 +1,14 @@
 """Makes a report in worker processes, under the caps that compiling has in the server."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import get_args
 
+from strictserve.core.sloppy_schemas import Correction
 from strictserve.features.report.analysis import Analyst
 from strictserve.features.report.model import Finding, Report, Severity
+from strictserve.features.report.typos import sloppy
 from strictserve.serving.grammar_service import COMPILE_CAPS
 from strictserve.workers.pool import Caps, Overrun, WorkerPool
 from strictserve_grammar import ConstraintError, Vocabulary
@@ -20,9 +22,9 @@ class Checker:
     def __init__(self, vocabulary: Vocabulary, caps: Caps = COMPILE_CAPS) -> None:
         self._pool = WorkerPool(Analyst, (vocabulary,), caps, _MAX_WORKERS)
 
-    async def check(self, schema: str, graph: bool = False) -> Report:
-        """Takes the schema as JSON text."""
-        report, findings = Report(), list[Finding]()
+    async def check(self, schema: str, graph: bool = False, corrections: Sequence[Correction] = ()) -> Report:
+        """Takes the schema as JSON text, and what was corrected in the wrapper that it came in."""
+        report, findings = Report(), list(sloppy(corrections))
         steps = ["lint"]
         program = None
         try:

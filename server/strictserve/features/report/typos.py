@@ -1,9 +1,10 @@
 """What a schema's author probably meant to be enforced, and is not."""
 
 import difflib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
+from strictserve.core.sloppy_schemas import Correction
 from strictserve.features.report.model import Finding
 from strictserve.features.report.walk import Subschema, Subschemas, types_of
 from strictserve_grammar.analysis import EXPECTATIONS, Location, StringSet, below
@@ -32,6 +33,10 @@ def typos(subschemas: Subschemas) -> Iterator[Finding]:
         yield from _unknown_keywords(subschema.location)
         yield from _idle_keywords(subschema.location)
         yield from _unlisted_required(subschema, subschemas)
+
+
+def sloppy(corrections: Iterable[Correction]) -> Iterator[Finding]:
+    return (Finding("warning", "sloppy", each.pointer, each.message, each.fix) for each in corrections)
 
 
 def _unknown_keywords(location: Location) -> Iterator[Finding]:

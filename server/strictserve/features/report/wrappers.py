@@ -5,6 +5,7 @@ import re
 from difflib import get_close_matches
 from typing import Any
 
+from strictserve.core.sloppy_schemas import Correction, with_stray_keywords
 from strictserve_grammar.analysis import EXPECTATIONS
 
 _JSON_TOKEN = re.compile(r'(?P<string>"(?:\\.|[^"\\])*+")\s*(?P<colon>:)?|[{}]|NaN|Infinity')
@@ -29,24 +30,32 @@ def parse_json(text: str, unique_keys: bool = False) -> Any:
     return value
 
 
-def schema_text(document: Any) -> str:
-    """Takes a schema, or a request, `response_format` or function tool around one. Raises ValueError for all else."""
-    text = json.dumps(_unwrap(document), ensure_ascii=False, allow_nan=False)
+def schema_text(document: Any) -> tuple[str, list[Correction]]:
+    """Takes a schema, or a request, `response_format` or function tool around one. Raises ValueError for all else.
+
+    The corrections are those of the wrapper.
+    """
+    corrections: list[Correction] = []
+    text = json.dumps(_unwrap(document, corrections), ensure_ascii=False, allow_nan=False)
     text.encode()  # Fails on half of a surrogate pair, as a request would.
-    return text
+    return text, corrections
 
 
-def _unwrap(document: Any, holder: str = "") -> dict[str, Any] | bool:
+def _unwrap(document: Any, corrections: list[Correction], holder: str = "") -> dict[str, Any] | bool:
     if isinstance(document, bool):
         return document
     if not isinstance(document, dict):
         raise ValueError("a schema must be an object, true or false")
+    if isinstance(document.get("name"), str) and isinstance(document.get("parameters"), dict | list):
+        schema, corrected = with_stray_keywords(document["parameters"] or {}, document)
+        corrections += corrected
+        return _unwrap(schema, corrections, "parameters")
     is_typed = document.get("type") in ("json_schema", "json_object", "json", "function")
     if not (is_typed or EXPECTATIONS.keys().isdisjoint(document)):
         return document
     for key in (*_HOLDERS, *["value"] * is_typed):
         if isinstance(document.get(key), dict | bool):
-            return _unwrap(document[key], key)
+            return _unwrap(document[key], corrections, key)
     others = [key for key in document if key not in _WRAPPER_FIELDS and document[key] is not None]
     if document.get("type") in ("json_object", "json") and not others:
         return {"type": "object"}
