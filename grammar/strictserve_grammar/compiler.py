@@ -15,11 +15,14 @@ from strictserve_grammar.frontends.schema import limits
 from strictserve_grammar.frontends.schema.normalise import normalise
 from strictserve_grammar.frontends.schema.parse import parse
 from strictserve_grammar.frontends.schema.readers import Abilities
+from strictserve_grammar.frontends.schema.shapes import ObjectOptions
 from strictserve_grammar.grammar import Engines, Grammar, Program, RuleGrammar, RuleProgram, SchemaGrammar, embed
 from strictserve_grammar.ir.scalars import ScalarError
-from strictserve_grammar.ir.schema import SchemaIR
+from strictserve_grammar.ir.schema import ROOT, SchemaIR
 from strictserve_grammar.matchers.protocol import MatcherInputs
 from strictserve_grammar.vocab.vocabulary import Vocabulary
+
+Spelling = Literal["fixed", "any"]
 
 _DEFAULT_CACHE_BYTES = 256 * 2**20
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
@@ -41,12 +44,23 @@ class Compiler:
         """For a model on the Hugging Face Hub or in a directory. Only its tokenizer and configuration are loaded."""
         return cls(Vocabulary.from_pretrained(name), cache_bytes)
 
-    def json_schema(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> Grammar:
-        """Raises ConstraintError if the schema is invalid, unsatisfiable or cannot be enforced."""
-        text = _serialise(schema)
-        source = f"json_schema {bool(open_objects)} {text}".encode()
+    def json_schema(
+        self,
+        schema: dict[str, Any] | bool,
+        open_objects: bool = False,
+        spelling: Spelling = "fixed",
+        *,
+        fence: bool = False,
+    ) -> Grammar:
+        """Raises ConstraintError if the schema is invalid, unsatisfiable or cannot be enforced.
+
+        `spelling="any"` allows every layout of `json.dumps`, escapes, and optional keys at any place.
+        With it, `fence` lets the answer open with a code fence.
+        """
+        text, objects = _serialise(schema), ObjectOptions(bool(open_objects), _is_any(spelling, fence))
+        source = f"json_schema {objects} {bool(fence)} {text}".encode()
         # Reading the text back leaves only JSON's own types, in a copy that the caller cannot change.
-        return self._cache.get(source, lambda: self._link(self._compile(json.loads(text), open_objects)))
+        return self._cache.get(source, lambda: self._link(self._compile(json.loads(text), objects, fence)))
 
     def regex(self, pattern: str) -> Grammar:
         """The whole answer matches the pattern."""
@@ -62,24 +76,25 @@ class Compiler:
             raise TextError(f"There is no dialect named {dialect!r}", hint="Use gbnf or lark.")
         return self.constraint(dialect or "grammar", text)
 
-    def template(self, text: str, slots: dict[str, dict[str, Any]]) -> Grammar:
+    def template(self, text: str, slots: dict[str, dict[str, Any]], spelling: Spelling = "fixed") -> Grammar:
         """Fixed text in which each `{name}` is filled as its slot says: `regex`, `choice` or `json`."""
-        return self.constraint("template", {"text": text, "slots": slots})
+        return self.constraint("template", {"text": text, "slots": slots}, spelling)
 
     def shell(self, policy: dict[str, Any]) -> Grammar:
         """A command line that the policy allows."""
         return self.constraint("shell", policy)
 
-    def structural_tag(self, spec: dict[str, Any]) -> Grammar:
+    def structural_tag(self, spec: dict[str, Any], spelling: Spelling = "fixed") -> Grammar:
         """`{"type": "structural_tag", "format": ...}`, or the older `{"structures": ..., "triggers": ...}`."""
-        return self.constraint("structural_tag", spec)
+        return self.constraint("structural_tag", spec, spelling)
 
-    def constraint(self, kind: str, value: Any) -> Grammar:
+    def constraint(self, kind: str, value: Any, spelling: Spelling = "fixed", *, fence: bool = False) -> Grammar:
         """Any of the above by its name, with its arguments as one JSON value. `cfg` is `gbnf`, `lark` or `grammar`."""
         if kind == "json_schema":
-            return self.json_schema(value)
-        text = _serialise(value, "constraint")
-        return self._cache.get(f"constraint {kind!r} {text}".encode(), lambda: self._read(kind, json.loads(text)))
+            return self.json_schema(value, spelling=spelling, fence=fence)
+        text, objects = _serialise(value, "constraint"), ObjectOptions(any_spelling=_is_any(spelling))
+        source = f"constraint {kind!r} {objects} {text}".encode()
+        return self._cache.get(source, lambda: self._read(kind, json.loads(text), objects))
 
     def load(self, data: bytes) -> Grammar:
         """Takes what `Grammar.dump` gave. It is a pickle, so it must come from a process that you trust."""
@@ -93,26 +108,30 @@ class Compiler:
         matcher = self._link(pickle.loads(data))._start_without_xgrammar(MatcherInputs(max_tokens))
         return all(map(matcher.advance, tokens))
 
-    def schema_ir(self, schema: dict[str, Any] | bool, open_objects: bool = False) -> SchemaIR:
+    def schema_ir(
+        self, schema: dict[str, Any] | bool, open_objects: bool = False, spelling: Spelling = "fixed"
+    ) -> SchemaIR:
         """For the server's field scoring, which narrows the IR before it compiles it."""
         with _refusing_hard_schemas():
-            return normalise(parse(json.loads(_serialise(schema)), self._abilities), open_objects)
+            return normalise(
+                parse(json.loads(_serialise(schema)), self._abilities), ObjectOptions(open_objects, _is_any(spelling))
+            )
 
-    def from_schema_ir(self, ir: SchemaIR) -> Grammar:
+    def from_schema_ir(self, ir: SchemaIR, spelling: Spelling = "fixed", *, fence: bool = False) -> Grammar:
         with _refusing_hard_schemas():
-            return self._link(Program(ir, to_lark(ir), to_ebnf(ir)))
+            return self._link(_program(ir, _is_any(spelling, fence), fence))
 
     def _link(self, program: Program | RuleProgram) -> Grammar:
         if isinstance(program, RuleProgram):
             return RuleGrammar(program, self._engines)
         return SchemaGrammar(program, self._engines)
 
-    def _read(self, kind: str, value: Any) -> Grammar:
+    def _read(self, kind: str, value: Any, objects: ObjectOptions) -> Grammar:
         programs: list[Program] = []
         schemas = []
 
         def add_schema(schema: Any) -> None:
-            programs.append(self._compile(schema, open_objects=False))
+            programs.append(self._compile(schema, objects))
             schemas.append(embed(len(programs) - 1, programs[-1], self._engines))
 
         reader = ConstraintReader(self.vocabulary, add_schema)
@@ -126,10 +145,22 @@ class Compiler:
         grammar.matcher().mask()  # A grammar that is too costly from its first token is refused now.
         return grammar
 
-    def _compile(self, schema: Any, open_objects: bool) -> Program:
+    def _compile(self, schema: Any, objects: ObjectOptions, fence: bool = False) -> Program:
         with _refusing_hard_schemas():
-            ir = normalise(parse(schema, self._abilities), open_objects)
-            return Program(ir, to_lark(ir), to_ebnf(ir))
+            return _program(normalise(parse(schema, self._abilities), objects), objects.any_spelling, fence)
+
+
+def _program(ir: SchemaIR, any_spelling: bool, fence: bool) -> Program:
+    # A number in a fence would need a newline to end it.
+    return Program(ir, to_lark(ir), None if any_spelling else to_ebnf(ir), any_spelling, fence and not ir[ROOT].numbers)
+
+
+def _is_any(spelling: Spelling, fence: bool = False) -> bool:
+    if spelling not in ("fixed", "any"):
+        raise ValueError(f'spelling must be "fixed" or "any", not {spelling!r}')
+    if fence and spelling == "fixed":
+        raise ValueError('fence needs spelling="any"')
+    return spelling == "any"
 
 
 @contextmanager

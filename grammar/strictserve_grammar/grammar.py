@@ -18,7 +18,11 @@ from strictserve_grammar.matchers.earley.network import link
 from strictserve_grammar.matchers.earley.position import Meters, Position, Schema, Setting
 from strictserve_grammar.matchers.forcing import Forcing, Parser
 from strictserve_grammar.matchers.json.checks import JsonChecks
+from strictserve_grammar.matchers.json.document import Document
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
+from strictserve_grammar.matchers.spelling.document import Spellings
+from strictserve_grammar.matchers.spelling.matcher import SpelledMatcher
+from strictserve_grammar.matchers.spelling.tables import Tables
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -31,6 +35,8 @@ class Program(NamedTuple):
     ir: SchemaIR
     lark: str
     ebnf: str | None
+    any_spelling: bool = False
+    fence: bool = False
 
 
 class Engines:
@@ -47,6 +53,13 @@ class Engines:
         from strictserve_grammar.backends.xgrammar import XgrammarEngine
 
         return XgrammarEngine(self.vocabulary)
+
+    @cached_property
+    def spelling_tables(self) -> Tables:
+        return Tables(self.vocabulary.index)
+
+    def spellings(self, program: Program) -> Spellings | None:
+        return Spellings(program.ir, self.spelling_tables) if program.any_spelling else None
 
     @cached_property
     def mask_builder(self) -> MaskBuilder:
@@ -103,6 +116,7 @@ class SchemaGrammar(Grammar):
     def __init__(self, program: Program, engines: Engines) -> None:
         super().__init__(program, engines, estimate_bytes(program.lark))
         self._checks = JsonChecks(program.ir, engines.forcing)
+        self._spellings = engines.spellings(program)
         # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
         self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
 
@@ -111,12 +125,17 @@ class SchemaGrammar(Grammar):
         return self._checks.min_tokens
 
     def _start(self, inputs: MatcherInputs) -> Matcher:
-        parser = self._llguidance.parser() if self._llguidance else self._xgrammar_start.copy()
-        return self._checks.matcher(parser, inputs)
+        if self._llguidance:
+            return self._start_without_xgrammar(inputs)
+        return self._checks.matcher(self._xgrammar_start.copy(), inputs)
 
     def _start_without_xgrammar(self, inputs: MatcherInputs) -> Matcher:
         llguidance = self._llguidance or LlguidanceGrammar(self._engines.llguidance, self._program.lark)
-        return self._checks.matcher(llguidance.parser(), inputs)
+        if not self._spellings:
+            return self._checks.matcher(llguidance.parser(), inputs)
+        self._checks.check_budget(inputs.max_tokens)
+        document = self._spellings.open(Document.open(self._checks, llguidance.parser()), self._program.fence)
+        return SpelledMatcher(document, self._spellings.tables, inputs)
 
     @cached_property
     def _xgrammar_start(self) -> Parser:
@@ -131,7 +150,9 @@ class RuleProgram(NamedTuple):
 
 def embed(index: int, program: Program, engines: Engines) -> Schema:
     checks = JsonChecks(program.ir, engines.forcing)
-    return Schema(index, program.ir, checks, LlguidanceGrammar(engines.llguidance, program.lark))
+    return Schema(
+        index, program.ir, checks, LlguidanceGrammar(engines.llguidance, program.lark), engines.spellings(program)
+    )
 
 
 class RuleGrammar(Grammar):

@@ -4,7 +4,9 @@ Its lexer takes the longest match and never backs up. So that alternatives canno
 the text alike: a bracket, `, `, `: `, or a whole scalar.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from functools import reduce
 from json.encoder import encode_basestring
 from typing import TypeVar
 
@@ -19,11 +21,45 @@ State = TypeVar("State", bound=Hashable)
 _COMMA = '", "'
 _COLON = '": "'
 _ITSELF = "\0"  # Stands for a rule's own name. Literals never hold it unescaped.
+_EXTRA_BIT = 63  # The last of a rule's parameter. It says that an unlisted key was written.
+_MAX_COUNTED = 2**30  # No context holds so many keys.
 _LITERALS = {None: '"null"', True: '"true"', False: '"false"'}
 
 
 def to_lark(ir: SchemaIR) -> str:
     return _Writer(ir).source
+
+
+def may_repeat_keys(shape: ObjectShape) -> bool:
+    """Whether the object has more optional keys than its rule has bits, so that the checks must keep them apart."""
+    if not shape.optional_anywhere:
+        return False
+    optional = len(_optional(shape))
+    counters = max((len(shape.properties) - optional).bit_length(), 1) + _width(*_bounds_of_others(shape))
+    return optional + counters > _EXTRA_BIT
+
+
+def _optional(shape: ObjectShape) -> list[Property]:
+    return [member for member in shape.properties if not member.required]
+
+
+def _bounds_of_others(shape: ObjectShape) -> tuple[int, int | None]:
+    """How many keys the object may have beside the required ones."""
+    required, most = sum(member.required for member in shape.properties), shape.max_properties
+    least = min(max(shape.min_properties - required, 0), _MAX_COUNTED)
+    return least, None if most is None else min(most - required, _MAX_COUNTED)
+
+
+def _width(least: int, most: int | None) -> int:
+    return max(least, most or 0).bit_length()
+
+
+def _all(*conditions: str) -> str:
+    return reduce("and({}, {})".format, conditions)
+
+
+def _if(*conditions: str) -> str:
+    return f" %if {_all(*conditions)}" if conditions else ""
 
 
 class _Writer:
@@ -53,9 +89,7 @@ class _Writer:
             if not (shape.min_properties or shape.needs_extra or any(member.required for member in shape.properties)):
                 yield '"{" "}"'
             if shape.properties or shape.extras:
-                yield '"{" ' + (
-                    self._unordered(shape) if shape.any_order and shape.properties else self._ordered(shape)
-                )
+                yield '"{" ' + self._members(shape)
 
     def _terminal(self, allowed: NumberSet | StringSet, is_key: bool = False) -> str:
         name = self._terminals.get(allowed)
@@ -89,6 +123,64 @@ class _Writer:
             return self._rule([item, f"{_ITSELF} {_COMMA} {item}"])
         more = self._rule([f"{_COMMA} {item}"])
         return f"{item} {more}{{{max(least - 1, 0)},{'' if most is None else most - 1}}}"
+
+    def _members(self, shape: ObjectShape) -> str:
+        if shape.any_order and shape.properties:
+            return self._unordered(shape)
+        if shape.optional_anywhere and shape.properties and (shape.extras or _optional(shape)):
+            return self._interleaved(shape)
+        return self._ordered(shape)
+
+    def _interleaved(self, shape: ObjectShape) -> str:
+        """The members and the closing brace, where only the required ones keep an order. It takes three rules at most.
+
+        The parameter counts the required keys so far and the others, and has a bit for each optional key if they fit.
+        """
+        required, optional = [member for member in shape.properties if member.required], _optional(shape)
+        owed, has_bits = len(required), not may_repeat_keys(shape)
+        least, most = _bounds_of_others(shape)
+        if not has_bits and not shape.extras:
+            most = len(optional) if most is None else min(most, len(optional))
+        first = len(optional) * has_bits
+        second = first + max(owed.bit_length(), 1)
+        written, others = f"[{first}:{second}]", f"[{second}:{second + _width(least, most)}]"
+        name, after = self._new_state(), self._new_state()
+        counted = self._new_state() if least or most is not None else after
+        room = [] if most is None else [f"lt({others}, {most})"]
+        listed_room = room
+        if shape.needs_extra and most is not None:
+            listed_room = [*room, f"or(bit_set({_EXTRA_BIT}), lt({others}, {most - 1}))"]
+        choices = [
+            f"{self._member(member)} {after}::incr({written})" + _if(f"eq({written}, {position})")
+            for position, member in enumerate(required)
+        ]
+        if has_bits:
+            choices += [
+                f"{self._member(member)} {counted}::set_bit({bit})" + _if(f"bit_clear({bit})", *listed_room)
+                for bit, member in enumerate(optional)
+            ]
+        else:
+            choices += [f"{members} {counted}::_" + _if(*listed_room) for members in self._by_value(optional)]
+        mark = f"set_bit({_EXTRA_BIT})" if shape.needs_extra else "_"
+        choices += [f"{extra} {counted}::{mark}" + _if(*room) for extra in self._extras(shape)]
+        unused = [f"not(is_ones([0:{first}]))"] * (has_bits and not shape.extras)
+        more = _if(f"or(lt({written}, {owed}), {_all(*room, *unused)})") if room or unused else ""
+        ending = [f"ge({others}, {least})"] * bool(least) + [f"bit_set({_EXTRA_BIT})"] * shape.needs_extra
+        close = '"}"' + _if(f"eq({written}, {owed})", *ending)
+        self._lines += [f"{name}::_ : {' | '.join(choices)}", f"{after}::_ : {close} | {_COMMA} {name}::_{more}"]
+        if counted != after:
+            # llguidance would take a rule with one bare choice for another name of its target, and drop the count.
+            full = f"is_ones({others})"
+            self._lines.append(f"{counted}::_ : {after}::incr({others}) %if not({full}) | {after}::_ %if {full}")
+        return f"{name}::0"
+
+    def _by_value(self, members: list[Property]) -> Iterator[str]:
+        """Keys whose values are alike make one terminal, so that the parser has few choices."""
+        names = defaultdict(list)
+        for member in members:
+            names[self._values[member.value]].append(member.name)
+        for value, keys in names.items():
+            yield f"{self._terminal(StringSet.of_values(keys))} {_COLON} {value}"
 
     def _unordered(self, shape: ObjectShape) -> str:
         """The members and the closing brace. The parameter has a bit for each key so far, required keys first."""

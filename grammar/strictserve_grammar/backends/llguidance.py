@@ -77,10 +77,10 @@ class LlguidanceParser:
     def __init__(self, native: LLMatcher, grammar: LlguidanceGrammar) -> None:
         self._native = native
         self._grammar = grammar
-        self._length = self._masked_at = 0  # In tokens
+        self.length = self._masked_at = 0  # In tokens
 
     def fill(self, out: Mask) -> None:
-        self._masked_at = max(self._masked_at, self._length)
+        self._masked_at = max(self._masked_at, self.length)
         self._grammar.masks_left -= 1
         self._native.unsafe_compute_mask_ptr(out.ctypes.data, out.nbytes)
         self._check()
@@ -88,8 +88,17 @@ class LlguidanceParser:
     def advance(self, token: int) -> bool:
         accepted = self._native.try_consume_tokens([token]) == 1
         self._check()
-        self._length += accepted
+        self.length += accepted
         return accepted
+
+    def advance_over(self, tokens: list[int]) -> bool:
+        """Takes all of the tokens, or none."""
+        count = self._native.try_consume_tokens(tokens)
+        self._check()
+        self.length += count
+        if 0 < count < len(tokens):
+            self.rollback(count)
+        return count == len(tokens)
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -109,11 +118,11 @@ class LlguidanceParser:
 
     def rollback(self, count: int) -> None:
         self._native.rollback(count)
-        self._length -= count
-        if self._masked_at > self._length:
+        self.length -= count
+        if self._masked_at > self.length:
             # llguidance 1.7 keeps its last mask across a rollback, and would give it for other text of the same shape.
             self._native.compute_bitmask()
-            self._masked_at = self._length
+            self._masked_at = self.length
         self._check()
 
     def must_end(self) -> bool:

@@ -9,6 +9,7 @@ Text is laid out as `json.dumps(value, ensure_ascii=False)` lays it out.
 from typing import NamedTuple
 
 from strictserve_grammar.ir.scalars import NumberSet, StringSet
+from strictserve_grammar.ir.scalars.terms import Kind
 
 ROOT = 0
 
@@ -27,7 +28,7 @@ class Extra(NamedTuple):
 
 
 class ObjectShape(NamedTuple):
-    """Properties in the order given and then any extras, or all of them in any order."""
+    """Properties in the order given and then any extras, unless one of the last two fields frees the order."""
 
     properties: tuple[Property, ...] = ()
     extras: tuple[Extra, ...] = ()
@@ -35,6 +36,8 @@ class ObjectShape(NamedTuple):
     max_properties: int | None = None
     needs_extra: bool = False
     any_order: bool = False
+    optional_anywhere: bool = False
+    """Only the required properties keep their order, among themselves."""
 
 
 class Counted(NamedTuple):
@@ -70,3 +73,17 @@ class Node(NamedTuple):
 
 
 SchemaIR = tuple[Node, ...]
+
+
+def is_closed(ir: SchemaIR) -> bool:
+    """Whether a model only picks scalars: numbers, literals and listed strings, under keys that are all required.
+
+    Then no bracket is followed by a choice, which a model that meant a newline would make badly in the fixed layout.
+    """
+    return all(map(_is_closed, ir))
+
+
+def _is_closed(node: Node) -> bool:
+    if node.arrays or len(node.objects) > 1 or (node.strings and node.strings.inner.kind is not Kind.WORDS):
+        return False
+    return all(not shape.extras and all(member.required for member in shape.properties) for shape in node.objects)

@@ -149,7 +149,9 @@ class TagReader:
         if fields.count("max_whitespace_cnt") == 0:
             raise TextError("JSON is written with a space after each comma and colon", "/max_whitespace_cnt")
         fields.take("any_order", bool, False)  # The schema's own order is one of those that this allows.
-        return self._embedded("json_schema", fields, "json_schema")
+        fences = map(self._builder.literal, ("", "```\n", "```json\n"))
+        opening = self._builder.either(fences) if fields.take("fence", bool, False) else ()
+        return opening + self._embedded("json_schema", fields, "json_schema")
 
     def _banned(self, words: list[str]) -> list[str]:
         """With the names of their markers, which the answer's text could not tell from the tokens."""

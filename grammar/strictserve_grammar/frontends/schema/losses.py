@@ -7,6 +7,7 @@ from strictserve_grammar.frontends.schema.normalise import NodeTable
 from strictserve_grammar.frontends.schema.parse import parse
 from strictserve_grammar.frontends.schema.prune import satisfiable
 from strictserve_grammar.frontends.schema.readers import Abilities
+from strictserve_grammar.frontends.schema.shapes import ObjectOptions
 from strictserve_grammar.ir.scalars import ScalarError, syntax
 from strictserve_grammar.ir.scalars.classes import Readings
 from strictserve_grammar.ir.scalars.digits import multiples
@@ -24,8 +25,8 @@ class Losses(NamedTuple):
 
 
 def losses(schema: Any) -> Losses:
-    """For a schema that compiles."""
-    table = NodeTable(parse(schema, Abilities(lambda _: True, lambda _: True)), open_objects=False)
+    """For a schema that compiles, as the server compiles it."""
+    table = NodeTable(parse(schema, Abilities(lambda _: True, lambda _: True)), ObjectOptions(any_spelling=True))
     meanings, live = table.meanings, satisfiable(table.nodes)
     violated = list(filter(_loses_by_negation, meanings.negated))
     alone = [terms[0] for index, terms in enumerate(table.terms) if index not in live and len(terms) == 1]

@@ -5,25 +5,25 @@ from strictserve_grammar.frontends.schema import terms as t
 from strictserve_grammar.frontends.schema.alternatives import ANY_NUMBER, ANY_STRING
 from strictserve_grammar.frontends.schema.meaning import Meanings
 from strictserve_grammar.frontends.schema.prune import prune, satisfiable
-from strictserve_grammar.frontends.schema.shapes import ObjectShapes, array_shapes
+from strictserve_grammar.frontends.schema.shapes import ObjectOptions, ObjectShapes, array_shapes
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.schema import ROOT, Node, SchemaIR
 
 
-def normalise(root: t.Term, open_objects: bool) -> SchemaIR:
-    table = NodeTable(root, open_objects)
+def normalise(root: t.Term, objects: ObjectOptions) -> SchemaIR:
+    table = NodeTable(root, objects)
     live = satisfiable(table.nodes)
     if ROOT in live:
         return prune(table.nodes, live)
-    if open_objects:
+    if objects.open_objects:
         raise table.explain(live)
-    return normalise(root, open_objects=True)  # The schema may require keys that it does not list.
+    return normalise(root, objects._replace(open_objects=True))  # The schema may require keys that it does not list.
 
 
 class NodeTable:
-    def __init__(self, root: t.Term, open_objects: bool) -> None:
+    def __init__(self, root: t.Term, objects: ObjectOptions) -> None:
         self.meanings = Meanings()
-        self._object_shapes = ObjectShapes(self.meanings, self._node_for, open_objects)
+        self._object_shapes = ObjectShapes(self.meanings, self._node_for, objects)
         self._indexes: dict[t.Terms | frozenset[str], int] = {}
         self.terms: list[t.Terms] = []
         self._node_for((root,))

@@ -1,6 +1,7 @@
 """Turns object and array rules into shapes: which keys and items may come, and what each holds."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from strictserve_grammar.frontends.schema import terms as t
 from strictserve_grammar.frontends.schema.alternatives import (
@@ -25,11 +26,17 @@ _MAX_REGIONS = 256
 _MAX_STEPS = 512
 
 
+class ObjectOptions(NamedTuple):
+    open_objects: bool = False
+    any_spelling: bool = False
+    """Optional keys may come anywhere, and empty `properties` close no object."""
+
+
 class ObjectShapes:
-    def __init__(self, meanings: Meanings, node_for: Callable[[t.Terms], int], open_objects: bool) -> None:
+    def __init__(self, meanings: Meanings, node_for: Callable[[t.Terms], int], objects: ObjectOptions) -> None:
         self._meanings = meanings
         self._node_for = node_for
-        self._open_objects = open_objects
+        self._open_objects, self._any_spelling = objects
 
     def of(self, rules: tuple[ObjectRule, ...]) -> tuple[ObjectShape, ...]:
         """A closed object takes a key that only a negation asks for as the last resort."""
@@ -62,10 +69,13 @@ class ObjectShapes:
         return (
             not self._open_objects
             and not rule.names
-            and any(members.properties is not None for members in rule.stated)
+            and any(self._lists_keys(members) for members in rule.stated)
             and all(members.additional is None for members in rule.stated)
             and (not rule.least or rule.least <= len({*rule.required, *_stated_names(rule)}))
         )
+
+    def _lists_keys(self, members: t.Members) -> bool:
+        return bool(members.properties) if self._any_spelling else members.properties is not None
 
     def _shape(self, rule: ObjectRule) -> ObjectShape:
         closed = self._is_closed(rule) and not rule.witnesses
@@ -86,7 +96,9 @@ class ObjectShapes:
         properties = tuple(Property(name, self._node_for(terms), name in required) for name, terms in values.items())
         counted = rule.most is not None or rule.least > max(1, len(required)) or bool(rule.witnesses)
         any_order = self._open_objects and not counted and 0 < len(properties) <= _MAX_UNORDERED_KEYS
-        return ObjectShape(properties, tuple(extras), rule.least, rule.most, bool(rule.witnesses), any_order)
+        has_optional = bool(extras) or not all(member.required for member in properties)
+        anywhere = self._any_spelling and not any_order and bool(properties) and has_optional
+        return ObjectShape(properties, tuple(extras), rule.least, rule.most, bool(rule.witnesses), any_order, anywhere)
 
 
 def _listed_names(rule: ObjectRule) -> list[str]:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from strictserve_grammar.backends.llguidance import LlguidanceGrammar, LlguidanceParser
+from strictserve_grammar.backends.llguidance import LlguidanceGrammar
 from strictserve_grammar.base import deadline
 from strictserve_grammar.base.bitmasks import Mask, allow, allows, forbid, mask_of
 from strictserve_grammar.base.errors import TextError
+from strictserve_grammar.base.seen import common_start
 from strictserve_grammar.ir.scalars.terms import words
 from strictserve_grammar.ir.schema import ROOT, SchemaIR
 from strictserve_grammar.ir.symbols import Marker
@@ -22,10 +23,10 @@ from strictserve_grammar.matchers.earley.mask_builder import Branch, MaskBuilder
 from strictserve_grammar.matchers.earley.network import Slot
 from strictserve_grammar.matchers.earley.spelling import Speller
 from strictserve_grammar.matchers.earley.states import DEAD, PROBE, Item, State
-from strictserve_grammar.matchers.json.checks import CheckedMatcher, JsonChecks
+from strictserve_grammar.matchers.json.checks import JsonChecks
 from strictserve_grammar.matchers.json.containers import LITERALS
-from strictserve_grammar.matchers.json.planner import Effort
-from strictserve_grammar.matchers.protocol import MatcherInputs
+from strictserve_grammar.matchers.json.document import Document
+from strictserve_grammar.matchers.spelling.document import SpelledDocument, Spellings
 
 _DIGITS = "0123456789"
 # Such a text can always end after the rest of a character, and one more.
@@ -37,8 +38,10 @@ _LONGEST_FORCED_TEXT = 8192
 class Schema:
     """What all documents of one embedded schema share. Its own parser and checks follow each, as a whole answer."""
 
-    def __init__(self, index: int, ir: SchemaIR, checks: JsonChecks, grammar: LlguidanceGrammar) -> None:
-        self.checks, self.grammar = checks, grammar
+    def __init__(
+        self, index: int, ir: SchemaIR, checks: JsonChecks, grammar: LlguidanceGrammar, spellings: Spellings | None
+    ) -> None:
+        self.checks, self.grammar, self._spellings = checks, grammar, spellings
         root = ir[ROOT]
         literals = [LITERALS[literal] for literal in root.literals]
         kinds = [(root.objects, "{", "}"), (root.arrays, "[", "]"), (root.strings, '"', '"')]
@@ -49,8 +52,8 @@ class Schema:
         self.call = Call(index, words(starts + literals), shortest)
 
     def open(self, then: State, mask_builder: MaskBuilder) -> "OpenDocument":
-        parser = self.grammar.parser()
-        return OpenDocument(self, mask_builder, parser, CheckedMatcher(self.checks, parser, MatcherInputs()), then)
+        fixed = Document.open(self.checks, self.grammar.parser())
+        return OpenDocument(self, mask_builder, self._spellings.open(fixed) if self._spellings else fixed, then)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,62 +62,57 @@ class OpenDocument:
 
     schema: Schema
     mask_builder: MaskBuilder
-    parser: LlguidanceParser
-    checked: CheckedMatcher
+    document: Document | SpelledDocument
     then: State
 
     def copy(self) -> "OpenDocument":
-        parser = self.parser.copy()
-        return replace(self, parser=parser, checked=self.checked.moved(parser, self.checked.state))
+        return replace(self, document=self.document.copy())
 
     def read(self, data: bytes) -> "tuple[OpenDocument | None, list[int]]":
         """The document if it may go on after the data, and each length of the data at which it may end."""
         if not data:
             return self, []
-        parser, reader, start = self.parser.copy(), self.schema.checks.reader, self.checked.state
-        byte_tokens, ends = self.mask_builder.token_index.byte_tokens, list[int]()
+        document, ends, start = self.document.copy(), list[int](), 0
         for length, byte in enumerate(data, 1):
-            if byte not in byte_tokens or not parser.advance(byte_tokens[byte]):
-                return None, ends
-            if byte in self.schema.last_bytes and parser.can_end() and reader.read(start, data[:length]):
-                ends.append(length)
-        state = None if parser.must_end() else reader.read(start, data)
-        return state and replace(self, parser=parser, checked=self.checked.moved(parser, state)), ends
+            if byte in self.schema.last_bytes or length == len(data):
+                if not (moved := document.advance(data[start:length])):
+                    return None, ends
+                document, start = moved, length
+                if byte in self.schema.last_bytes and document.parser.can_end():
+                    ends.append(length)
+        return None if document.parser.must_end() else replace(self, document=document), ends
 
     @deadline.unchecked()
     def is_live(self) -> bool:
-        checks = self.schema.checks
-        return checks.plan(self.checked.state, checks.needs_whole_plans, Effort()) is not None
+        return self.document.is_live()
 
     @deadline.unchecked()
     def mask(self) -> Mask:
         """The tokens that stay inside the document."""
-        mask = self.checked.mask()
+        mask = self.document.mask()
         forbid(mask, self.mask_builder.token_index.end_tokens)
         return mask
 
     def leaving_tokens(self) -> Iterator[int]:
         """All tokens that end the document and go on, and perhaps some more."""
-        depth, byte_tokens = self.checked.state.frame.depth, self.mask_builder.token_index.byte_tokens
+        depth = self.document.depth
         for text, tokens in self.mask_builder.leaving(self.then, self.schema.last_bytes).items():
-            closes_all = text.count(b"}") + text.count(b"]") >= depth and byte_tokens.keys() >= set(text)
-            if closes_all and self.parser.allows([byte_tokens[byte] for byte in text]):
+            if text.count(b"}") + text.count(b"]") >= depth and self.document.parses(text):
                 yield from tokens
 
     @deadline.unchecked()
     def heaviest(self) -> float:
         """The most that finishing the answer weighs after any token of `mask`."""
-        depth = self.checked.state.frame.depth + self.mask_builder.token_index.max_opened
-        return self.schema.checks.completion_bound.down_to(depth) + self.mask_builder.plan(self.then).weight
+        return self.document.completion_bound() + self.mask_builder.plan(self.then).weight
 
     @deadline.unchecked()
     def plan(self) -> Plan | None:
-        text = self.schema.checks.plan(self.checked.state, True, Effort())
+        text = self.document.plan()
         return None if text is None else self._with_rest(text)
 
     @deadline.unchecked()
     def branches(self) -> list[Branch]:
-        return [Branch(tokens, self._with_rest(text)) for tokens, text in self.checked.branches()]
+        return [Branch(tokens, self._with_rest(text)) for tokens, text in self.document.branches()]
 
     def _with_rest(self, text: bytes) -> Plan:
         return self.mask_builder.plan(self.then).after(text, self.mask_builder.speller)
@@ -231,10 +229,10 @@ class Position:
         return text
 
     def _next_forced_bytes(self) -> bytes:
-        texts = [document.parser.forced_bytes() for document in self._documents]
+        texts = [opened.document.forced_bytes() for opened in self._documents]
         if self._state:
             texts.append(_forced_by(self._state))
-        return _common_start(texts)
+        return common_start(texts)
 
     @property
     def _meters_are_low(self) -> bool:
@@ -306,13 +304,8 @@ def _open_documents(setting: Setting, state: State) -> tuple[State, list[OpenDoc
 def _forced_by(state: State) -> bytes:
     lexemes = [lexeme for lexeme, _, _ in state]
     if len(texts := [lexeme for lexeme in lexemes if isinstance(lexeme, bytes)]) == len(lexemes):
-        return _common_start(texts)
+        return common_start(texts)
     if any(isinstance(lexeme, Marker | Special) for lexeme in lexemes):
         return b""
     byte_set = states.next_bytes(state)
     return bytes([byte_set.bit_length() - 1]) if byte_set.bit_count() == 1 else b""
-
-
-def _common_start(texts: list[bytes]) -> bytes:
-    first, last = min(texts, default=b""), max(texts, default=b"")
-    return next((first[:length] for length, byte in enumerate(first) if byte != last[length]), first)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from strictserve_grammar.backends.lark import may_repeat_keys
 from strictserve_grammar.base.bitmasks import Mask, allows, forbid, mask_of, unpack
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.base.seen import starting_with
@@ -40,7 +41,8 @@ class JsonChecks:
         unique = [shape for node in ir for shape in node.arrays if shape.unique]
         extended = [shape for node in ir for shape in node.objects if shape.extras]
         limited = [shape for shape in extended if not all(is_extendable(extra.keys.inner) for extra in shape.extras)]
-        self._has_extras, self._needs_reader = bool(extended), bool(unique or limited)
+        repeating = any(may_repeat_keys(shape) for node in ir for shape in node.objects)
+        self._has_extras, self._needs_reader = bool(extended), bool(unique or limited or repeating)
         starving = any(map(self._can_starve, unique))
         self.needs_whole_plans = starving or any(shape.min_properties > 1 for shape in limited)
         """Whether a choice can use up what a later member needs, so that every step must be planned to the end."""
@@ -61,13 +63,20 @@ class JsonChecks:
     def min_tokens(self) -> int:
         return len(self.opening_plan)
 
-    def matcher(self, parser: Parser, inputs: MatcherInputs) -> Matcher:
-        """The cheapest matcher that makes every check. The parser is at the start of a document."""
-        max_tokens = inputs.max_tokens
+    @property
+    def are_needed(self) -> bool:
+        """Whether the grammar alone would allow too much."""
+        return self._needs_reader or self._has_extras
+
+    def check_budget(self, max_tokens: int | None) -> None:
         if max_tokens is not None and max_tokens < self.min_tokens:
             cause = f"The shortest document needs {self.min_tokens} tokens, but the limit is {max_tokens}"
             raise ConstraintError(cause, hint=f"Allow at least {self.min_tokens} tokens.")
-        if max_tokens is not None or self._needs_reader:
+
+    def matcher(self, parser: Parser, inputs: MatcherInputs) -> Matcher:
+        """The cheapest matcher that makes every check. The parser is at the start of a document."""
+        self.check_budget(inputs.max_tokens)
+        if inputs.max_tokens is not None or self._needs_reader:
             return CheckedMatcher(self, parser, inputs)
         return (UniqueKeyMatcher if self._has_extras else ParserMatcher)(parser, self.forcing, inputs)
 

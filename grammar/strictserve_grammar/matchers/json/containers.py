@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from strictserve_grammar.backends.lark import may_repeat_keys
 from strictserve_grammar.base.seen import Seen
 from strictserve_grammar.ir.scalars.cursor import Cursor, holds_all_long_strings, is_extendable
 from strictserve_grammar.ir.scalars.lowering import spell
@@ -26,8 +27,8 @@ class ObjectRules:
         self.every = (1 << len(self.keys)) - 1
         self.required = sum(member.required << index for index, member in enumerate(shape.properties))
         self.extras = [(Cursor(extra.keys.inner), extra.value) for extra in shape.extras]
-        self.keys_extend = all(is_extendable(keys.term) for keys, _ in self.extras)
-        """Whatever starts an extra key also starts one that is new."""
+        self.keys_extend = all(is_extendable(keys.term) for keys, _ in self.extras) and not may_repeat_keys(shape)
+        """Whatever the grammar allows as the start of a key also starts one that is new."""
         self.takes_any_key = shape.max_properties is None and any(
             holds_all_long_strings(keys.term) for keys, _ in self.extras
         )
@@ -62,19 +63,26 @@ class ObjectState(NamedTuple):
         shape = self.rules.shape
         return not self.missing and self.size >= shape.min_properties and self.has_extra >= shape.needs_extra
 
+    @property
+    def takes_extras(self) -> bool:
+        shape = self.rules.shape
+        return shape.any_order or shape.optional_anywhere or not self.missing
+
     def take(self, key: bytes) -> "tuple[int, ObjectState] | None":
         """The node of the key's value, and the container's state after it."""
-        rules, any_order = self.rules, self.rules.shape.any_order
+        rules, shape = self.rules, self.rules.shape
+        is_ordered = not (shape.any_order or shape.optional_anywhere)
         if (index := rules.indexes.get(key)) is not None:
             bit = 1 << index
-            if self.passed & bit or (not any_order and self.missing & bit - 1):
+            waits = is_ordered or (shape.optional_anywhere and rules.required & bit)
+            if self.passed & bit or (waits and self.missing & bit - 1):
                 return None
-            passed = self.passed | bit if any_order else 2 * bit - 1
+            passed = 2 * bit - 1 if is_ordered else self.passed | bit
             return self._within_limit(rules.shape.properties[index].value, passed, self.has_extra)
-        if any_order or not self.missing:
+        if self.takes_extras:
             for keys, value in rules.extras:
                 if (end := keys.advance(key[1:-1])) and end.can_end:
-                    return self._within_limit(value, self.passed if any_order else rules.every, True)
+                    return self._within_limit(value, rules.every if is_ordered else self.passed, True)
         return None
 
     def _within_limit(self, value: int, passed: int, has_extra: bool) -> "tuple[int, ObjectState] | None":

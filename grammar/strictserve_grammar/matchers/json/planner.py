@@ -171,8 +171,7 @@ class Planner:
                 yield found
                 return
             yield self._first(map(plan, optional))
-            takes_extras = container.rules.shape.any_order or not container.missing
-            for keys, node in container.rules.extras if takes_extras else ():
+            for keys, node in container.rules.extras if container.takes_extras else ():
                 if (cursor := keys.advance(text[1:])) and self._enumerator.smallest(node):
                     candidates = (text + ending + b'"' for ending in self._endings(cursor))
                     yield self._first(map(plan, _new_keys(frame, self._state.leaves, candidates)))
@@ -198,6 +197,9 @@ class Planner:
         def optional() -> Iterator[bytes]:
             slots = ((key, container.take(key)) for key in keys if not rules.required >> rules.indexes[key] & 1)
             values = ((key, self._enumerator.smallest(slot[0])) for key, slot in slots if slot)
+            if not self._whole:  # Any will do.
+                yield from (key for key, value in values if value)
+                return
             weighed = [(self._index.cost(key[len(text) :]) + value.weight, key) for key, value in values if value]
             yield from (key for _, key in sorted(weighed))
 

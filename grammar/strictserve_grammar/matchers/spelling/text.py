@@ -1,0 +1,202 @@
+"""Turns JSON text in any layout of `json.dumps`, and with any escapes, into the fixed spelling and back.
+
+It knows no schema. The first place where layouts differ chooses one, and all later whitespace follows from it.
+"""
+
+import re
+from enum import IntEnum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from strictserve_grammar.base.caches import MIB, byte_cache
+from strictserve_grammar.base.seen import common_start
+from strictserve_grammar.matchers.spelling import escapes
+
+INDENTS = (*(b" " * width for width in range(1, 9)), b"\t")
+_FENCES = (b"```\n", b"```json\n")
+_TRAILING = b"\n\n"
+_VALUE_STARTS = b'"{[0123456789-tfn'
+_VALUE_TEXTS = tuple(bytes([byte]) for byte in _VALUE_STARTS)
+_CONTENT = re.compile(rb'[^"\\]*')
+_BARE = re.compile(rb"[-+.0-9a-zE]*")
+_REST_OF_STRING = re.compile(rb'(?:[^"\\]|\\.?)*"?', re.DOTALL)
+_LEXEME = re.compile(rb'"(?:[^"\\]|\\.?)*"?|[-+.0-9a-zE]+|[^ ]', re.DOTALL)
+
+
+class Phase(IntEnum):
+    AT_START = auto()
+    AFTER_OPENER = auto()
+    AFTER_COMMA = auto()
+    AFTER_KEY = auto()
+    AFTER_COLON = auto()
+    AFTER_VALUE = auto()
+    IN_BARE = auto()
+    IN_STRING = auto()
+    IN_KEY = auto()
+
+
+AT_START, AFTER_OPENER, AFTER_COMMA, AFTER_KEY, AFTER_COLON, AFTER_VALUE, IN_BARE, IN_STRING, IN_KEY = Phase
+
+
+class Layout(NamedTuple):
+    """None stands for what the text has not shown yet."""
+
+    indent: bytes | None = None
+    space: bytes | None = None
+    """What follows a colon."""
+
+
+class Spelling(NamedTuple):
+    """Where a text stands, as far as that needs no schema."""
+
+    fence: bool = False
+    """Whether the text is a whole answer, which may open with a code fence and end in a token with newlines."""
+    layout: Layout = Layout()
+    closers: bytes = b""
+    phase: Phase = AT_START
+    held: bytes = b""
+    """An unfinished escape, or the whitespace or fence before the next lexeme. The fixed text does not show it yet."""
+
+    @property
+    def in_string(self) -> bool:
+        return self.phase >= IN_STRING
+
+    @property
+    def is_complete(self) -> bool:
+        return self.phase is AFTER_VALUE and not self.closers
+
+
+class _Gap(NamedTuple):
+    """What may stand before the next lexeme, the bytes that this may start with, and the layout that follows."""
+
+    text: bytes
+    starts: bytes
+    layout: Layout
+
+
+def read(spelling: Spelling, data: bytes) -> tuple[Spelling, bytes] | None:
+    """The state after the data, and its fixed text. None if no layout has such text."""
+    fence, layout, closers, phase, held = spelling
+    fixed, at = b"", 0
+    while at < len(data):
+        if (phase >= IN_STRING and not held) or phase is IN_BARE:
+            run = (_BARE if phase is IN_BARE else _CONTENT).match(data, at)
+            assert run
+            fixed, at = fixed + run[0], run.end()
+            if at == len(data):
+                break
+        byte, at = data[at : at + 1], at + 1
+        if phase >= IN_STRING:
+            if held:
+                if not (step := escapes.extend(held, byte)):
+                    return None
+                held, fixed = step[0], fixed + step[1]
+            elif byte == b'"':
+                phase, fixed = AFTER_KEY if phase is IN_KEY else AFTER_VALUE, fixed + byte
+            else:
+                held = byte
+            continue
+        if phase is AFTER_VALUE and not closers:
+            held += byte
+            if not fence or not _TRAILING.startswith(held):
+                return None
+            continue
+        gaps = _gaps(fence or bool(held), layout, closers[-1:], len(closers), phase)
+        if gap := next((gap for gap in gaps if gap.text == held and byte in gap.starts), None):
+            closers, phase = _after_start(closers, phase, byte)
+            layout, held, fixed = gap.layout, b"", fixed + byte + b" " * (byte in b",:")
+        elif any(gap.text.startswith(held + byte) for gap in gaps):
+            held, phase = held + byte, AFTER_VALUE if phase is IN_BARE else phase
+        else:
+            return None
+    return Spelling(fence, layout, closers, phase, held), fixed
+
+
+def promised(spelling: Spelling) -> tuple[bytes, ...] | None:
+    """The held text promises that the fixed text goes on with one of these. None: with a character worth escaping."""
+    _, _, closers, phase, held = spelling
+    if held and phase >= IN_STRING:
+        return escapes.starts(held) if len(held) > len(rb"\u") else None
+    if held and phase is AFTER_OPENER:
+        return (b'"',) if closers.endswith(b"}") else _VALUE_TEXTS
+    return (closers[-1:] if held and phase is AFTER_VALUE else b"",)
+
+
+def write(spelling: Spelling, fixed: bytes) -> bytes:
+    """What writes the fixed text from here on. Where the layout is still open, it is `json.dumps`' default."""
+    return _write(spelling, fixed, True, True)
+
+
+def write_certain(spelling: Spelling, fixed: bytes) -> bytes:
+    """As `write`, but only as far as all layouts that are still open agree."""
+    return _write(spelling, fixed, False, True)
+
+
+def _write(spelling: Spelling, fixed: bytes, chooses: bool, is_head: bool) -> bytes:
+    parts = []
+    if spelling.in_string:
+        rest = _REST_OF_STRING.match(fixed)
+        assert rest
+        parts.append(escapes.finish(spelling.held, rest[0]) if spelling.held else rest[0])
+        spelling, fixed = _after(spelling, parts[0]), fixed[rest.end() :]
+    for lexeme in _LEXEME.finditer(fixed):
+        gaps = _gaps_before(spelling, lexeme[0][:1])
+        if len(gaps) > 1 and not chooses:
+            return b"".join(parts) + common_start(gaps)
+        parts.append(b"".join(gaps[:1]) + lexeme[0])
+        spelling = _after(spelling, parts[-1])
+        if is_head and lexeme[0] == b",":  # The plans of one step differ mostly before their first comma.
+            return b"".join(parts) + _remembered_write(spelling, fixed[lexeme.end() :], chooses, False)
+    gaps = [] if spelling.in_string else _gaps_before(spelling, b"")
+    return b"".join(parts) + (b"".join(gaps[:1]) if chooses else common_start(gaps))
+
+
+_remembered_write = byte_cache(8 * MIB)(_write)
+
+
+def _after(spelling: Spelling, data: bytes) -> Spelling:
+    step = read(spelling, data)
+    assert step
+    return step[0]
+
+
+def _gaps_before(spelling: Spelling, start: bytes) -> list[bytes]:
+    """What may yet be written before a lexeme that starts so."""
+    fence, layout, closers, phase, held = spelling
+    gaps = _gaps(fence or bool(held), layout, closers[-1:], len(closers), phase)
+    return [gap.text[len(held) :] for gap in gaps if gap.text.startswith(held) and start in gap.starts]
+
+
+@lru_cache(maxsize=1 << 10)
+def _gaps(fence: bool, layout: Layout, closer: bytes, depth: int, phase: Phase) -> tuple[_Gap, ...]:
+    """Of those that one lexeme may follow, the default's comes first."""
+    indent, space = layout
+    member = b'"' if closer == b"}" else _VALUE_STARTS
+    if phase is AT_START:
+        return tuple(_Gap(text, _VALUE_STARTS, layout) for text in (b"", *_FENCES * fence))
+    if phase is AFTER_KEY:
+        return (_Gap(b"", b":", layout),)
+    if phase is AFTER_OPENER:
+        layouts = [layout] if indent is not None else [Layout(b"", space), *(Layout(unit, b" ") for unit in INDENTS)]
+        return _Gap(b"", closer, layout), *(_Gap(_line(one.indent, depth), member, one) for one in layouts)
+    if phase is AFTER_COMMA and indent:
+        return (_Gap(_line(indent, depth), member, layout),)
+    if phase is AFTER_COMMA or phase is AFTER_COLON:
+        starts = member if phase is AFTER_COMMA else _VALUE_STARTS
+        return tuple(_Gap(text, starts, Layout(indent, text)) for text in (b" ", b"") if space in (None, text))
+    return (_Gap(b"", b",", layout), _Gap(_line(indent, depth - 1), closer, layout)) if closer else ()
+
+
+def _line(indent: bytes | None, depth: int) -> bytes:
+    return b"\n" + indent * depth if indent else b""
+
+
+def _after_start(closers: bytes, phase: Phase, byte: bytes) -> tuple[bytes, Phase]:
+    """After the first byte of a lexeme."""
+    if byte == b'"':
+        return closers, IN_KEY if closers.endswith(b"}") and phase is not AFTER_COLON else IN_STRING
+    if byte in b"{[":
+        return closers + (b"}" if byte == b"{" else b"]"), AFTER_OPENER
+    if byte in b"}]":
+        return closers[:-1], AFTER_VALUE
+    return closers, AFTER_COMMA if byte == b"," else AFTER_COLON if byte == b":" else IN_BARE
