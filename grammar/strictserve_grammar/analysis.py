@@ -14,7 +14,7 @@ from strictserve_grammar.grammar import Program
 from strictserve_grammar.ir.scalars import NumberSet, ScalarError, StringSet
 from strictserve_grammar.ir.scalars.derivatives import derive, matches
 from strictserve_grammar.ir.scalars.terms import ANYTHING, Kind, concat, literal
-from strictserve_grammar.ir.schema import ROOT, ArrayShape, Extra, Node, ObjectShape, Property, SchemaIR
+from strictserve_grammar.ir.schema import ROOT, ArrayShape, Extra, Node, ObjectShape, Property, SchemaIR, is_closed
 from strictserve_grammar.matchers.earley.outline import Outline, OutlineState, dump_outline
 from strictserve_grammar.vocab.conversion import as_backend
 
@@ -22,6 +22,6 @@ __all__ = [
     "ANYTHING", "DEFAULT_ARGUMENT", "EXPECTATIONS", "FLAG", "ROOT", "SCHEMA_BYTES", "ArrayShape", "Extra", "Kind",
     "Location", "Mask", "Node", "NumberSet", "ObjectShape", "Outline", "OutlineState", "Program", "Property",
     "References", "ScalarError", "SchemaIR", "StringSet", "allow", "as_backend", "below", "concat", "derive",
-    "dump_outline", "literal", "losses", "mask_words", "matches", "narrows_multiples", "narrows_pattern",
+    "dump_outline", "is_closed", "literal", "losses", "mask_words", "matches", "narrows_multiples", "narrows_pattern",
     "policy_to_gbnf", "prune", "satisfiable", "unpack", "working_seconds",
 ]  # fmt: skip
