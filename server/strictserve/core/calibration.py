@@ -18,7 +18,6 @@ from strictserve.core.pointers import field_of, is_within
 
 VERSION = 1
 ANY_FIELD = "*"
-DEFAULT_RISK = 0.1
 
 _SMALLEST_PROBABILITY = 1e-12
 # Nearer to 1 than this, float32's rounding decides the odds.

@@ -13,6 +13,8 @@ MAX_CHARACTERS = 1 << 20
 """Of all the candidates, each with its field's name. They must all be tokenized."""
 MAX_INPUTS = 1000
 """In one extraction."""
+DEFAULT_RISK = 0.1
+"""The chance that a calibration misses its precision."""
 MAX_CALIBRATION_SCORES = 500_000
 """Inputs times candidates."""
 MAX_IMAGES = 64

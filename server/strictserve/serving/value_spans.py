@@ -12,7 +12,7 @@ from strictserve.core.generation import Delta
 from strictserve.core.pointers import Members, child, scalars
 
 _LEXEME = re.compile(r'"(?:[^"\\]|\\.)*+"(?P<colon>\s*:)?|[-\w][-+.\w]*')
-_AFTER_NAME = r"(?:\s*</\w+>\s*<\w+>|[^\w<>\n][^<>\n]*>|>)"
+_AFTER_NAME = rb"""(?:\s*</\w+>\s*<\w+>|["']?\s*[:=](?:<[^<>\n]*>)?|(?:["' ][^<>\n]*)?>)"""
 _DECODER = json.JSONDecoder(object_pairs_hook=Members, strict=False)
 
 
@@ -62,25 +62,31 @@ class _Search:
                 ]
         return []
 
-    def text(self, text: str, pointer: str, last: bool = False, value: Any = ...) -> list[ValueSpan]:
+    def text(self, text: str, pointer: str, last: bool = False) -> list[ValueSpan]:
         start = (self._written.rfind if last else self._written.find)(text.encode(), self._at)
-        if start < 0:
-            return []
-        self._at = start + len(text.encode())
-        return [ValueSpan(pointer, text if value is ... else value, start, self._at, "any")]
+        return [ValueSpan(pointer, text, start, start + len(text.encode()), "any")] if start >= 0 else []
 
     def arguments(self, arguments: dict[str, Any], pointer: str) -> list[ValueSpan]:
-        if spans := self.json(arguments, pointer):
-            return spans
-        # Some families write each argument between tags, and a string as it is.
-        for name, value in arguments.items():
-            tag = re.compile(rb"(?<!\w)" + re.escape(name.encode()) + _AFTER_NAME.encode())
-            if match := tag.search(self._written, self._at):
-                self._at = match.end()
-            place = child(pointer, name)
-            found = [] if isinstance(value, str) else self.json(value, place)
-            spans += found or self.text(str(value), place, value=value)
-        return spans
+        return self.json(arguments, pointer) or list(self._in_any_format(arguments, pointer))
+
+    def _in_any_format(self, value: Any, pointer: str) -> Iterator[ValueSpan]:
+        """Some families write arguments between tags, or as Python does. Names and values still come in order."""
+        if isinstance(value, dict):
+            for name, member in value.items():
+                self._next(rb"(?<!\w)" + re.escape(name.encode()) + _AFTER_NAME)
+                yield from self._in_any_format(member, child(pointer, name))
+        elif isinstance(value, list):
+            for index, item in enumerate(value):
+                yield from self._in_any_format(item, child(pointer, index))
+        else:
+            spellings = [str(value), json.dumps(value, ensure_ascii=False), json.dumps(value)]
+            if match := self._next(b"|".join(re.escape(each.encode()) for each in spellings)):
+                yield ValueSpan(pointer, value, *match.span(), "any")
+
+    def _next(self, pattern: bytes) -> re.Match[bytes] | None:
+        if match := re.compile(pattern).search(self._written, self._at):
+            self._at = match.end()
+        return match
 
     def _documents(self, value: Any) -> Iterator[tuple[int, int]]:
         """Each stretch of JSON that starts as the value might."""

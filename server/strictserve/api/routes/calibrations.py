@@ -13,10 +13,10 @@ from strictserve.api.formatters import completion_usage
 from strictserve.api.intake import JsonRoute
 from strictserve.api.routes.extractions import ExtractionRequest, extract, require_inputs
 from strictserve.api.services import Services
-from strictserve.core.calibration import DEFAULT_RISK, Calibration
+from strictserve.core.calibration import Calibration
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Usage
-from strictserve.core.limits import MAX_INPUTS
+from strictserve.core.limits import DEFAULT_RISK, MAX_INPUTS
 from strictserve.features.calibration.calibrator import Sample, calibrate
 from strictserve.workers.pool import Overrun
 

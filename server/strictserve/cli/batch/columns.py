@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from strictserve.cli.batch.inputs import Line
 from strictserve.cli.batch.tables import as_text, find_column
+from strictserve.core.pointers import child, is_within
 from strictserve_grammar.analysis import Location, References
 
 Result = dict[str, Any]
@@ -25,8 +26,7 @@ class Column(NamedTuple):
 
 def result_columns(schema: Any) -> list[Column]:
     """One for each property that the root lists. Whatever else it may hold goes under `value`."""
-    parts = list(_applied_at_root(schema))
-    names = list(dict.fromkeys(name for part in parts for name in _named_keys(part)))
+    parts, names = list(_applied_at_root(schema)), root_keys(schema)
 
     def field(name: str, result: Result) -> Any:
         return value.get(name) if isinstance(value := result.get("value"), dict) else None
@@ -44,6 +44,26 @@ def result_columns(schema: Any) -> list[Column]:
     )
     columns = [Column(name, partial(field, name)) for name in names] + [Column("value", rest)] * has_rest
     return [*columns, Column("error", lambda result: result.get("error", {}).get("message"))]
+
+
+def confidence_columns(schema: Any, with_review: bool) -> list[Column]:
+    """A row is as sure as its least sure value, and so is a field that holds several."""
+
+    def least(pointer: str, result: Result) -> float | None:
+        within = [each for place, each in result.get("confidence", {}).items() if is_within(place, pointer)]
+        return round(min(within), 4) if within else None
+
+    def review(result: Result) -> str:
+        # An empty cell means accepted, so neither a failure nor the whole answer's empty pointer may leave one.
+        return ", ".join(pointer[1:] or "value" for pointer in result["review"]) if "review" in result else "error"
+
+    names = root_keys(schema)
+    columns = [Column(f"{name} confidence", partial(least, child("", name))) for name in names if len(names) > 1]
+    return [*columns, Column("confidence", partial(least, "")), *[Column("review", review)] * with_review]
+
+
+def root_keys(schema: Any) -> list[str]:
+    return list(dict.fromkeys(name for part in _applied_at_root(schema) for name in _named_keys(part)))
 
 
 class TableLayout:

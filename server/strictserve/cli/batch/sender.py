@@ -19,6 +19,14 @@ _TOO_LARGE, _TIMED_OUT = 413, 504
 _TIMEOUT = httpx.Timeout(3600, connect=10)
 
 
+class Refused(StartError):
+    def __init__(self, response: httpx.Response) -> None:
+        super().__init__(f"{response.url} answered {response.status_code}: {_message(response)}")
+        self.code: str | None = None
+        with suppress(ValueError, LookupError, TypeError):
+            self.code = response.json()["error"]["code"]
+
+
 class Sender:
     def __init__(self, url: str, key: str | None, task: dict[str, Any]) -> None:
         self._url = f"{url.rstrip('/').removesuffix('/v1')}/v1/extractions"
@@ -33,6 +41,17 @@ class Sender:
         results = iter(self._extract(usable) if usable else ())
         return [each.body() if isinstance(each, ApiError) else next(results) for each in inputs]
 
+    def default_model(self) -> str:
+        url = f"{self._url.removesuffix('extractions')}models"
+        try:
+            if not (response := httpx.get(url, headers=self._headers, timeout=_TIMEOUT)).is_success:
+                raise Refused(response)
+            return str(response.json()["data"][0]["id"])
+        except (httpx.RequestError, httpx.InvalidURL) as error:
+            raise StartError(f"cannot reach {url}: {error}.") from None
+        except (ValueError, LookupError, TypeError):
+            raise StartError(f"{url} did not answer as a strictserve server does.") from None
+
     def _extract(self, inputs: list[Any]) -> list[dict[str, Any]]:
         response = self._post(inputs)
         if response.status_code in (_TOO_LARGE, _TIMED_OUT):
@@ -40,7 +59,7 @@ class Sender:
                 return [ApiError(_message(response), code="too_large").body()]
             return self._extract(inputs[: len(inputs) // 2]) + self._extract(inputs[len(inputs) // 2 :])
         if not response.is_success:
-            raise StartError(f"{self._url} answered {response.status_code}: {_message(response)}")
+            raise Refused(response)
         try:
             data = response.json()["data"]
             return [{name: value for name, value in item.items() if name != "index"} for item in data]

@@ -6,10 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from strictserve.core.errors import StartError
-from strictserve.core.limits import MAX_INPUTS
-
-_INTERRUPTED = 130
+from strictserve.cli.batch.options import INTERRUPTED, add_task_flags, read_task
 
 
 def add_parser(commands: Any) -> None:
@@ -27,7 +24,7 @@ def add_parser(commands: Any) -> None:
         metavar="INPUT",
         help="JSON Lines, a JSON array, .csv, .tsv, .xlsx, .parquet, or images and PDFs: one or a folder",
     )
-    extract.add_argument("--schema", required=True, metavar="FILE", help="as `strictserve check` takes it")
+    add_task_flags(extract)
     extract.add_argument(
         "--output",
         "-o",
@@ -35,40 +32,34 @@ def add_parser(commands: Any) -> None:
         metavar="FILE",
         help=".csv, .tsv or JSON Lines (default: INPUT's name + .results.jsonl)",
     )
-    extract.add_argument("--instructions", default="", metavar="TEXT", help="what the model is told of the task")
-    extract.add_argument("--field", metavar="NAME", help="the text's column or key (default: text, or else all)")
-    extract.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the one that has the column)")
-    extract.add_argument("--examples", type=Path, metavar="FILE", help="JSON Lines or an array of {input, value}")
-    extract.add_argument("--split", action="store_true", default=None, help="read a long input in overlapping parts")
-    extract.add_argument("--url", default="http://127.0.0.1:8000/v1", help="the server (default: %(default)s)")
-    extract.add_argument("--model", help="(default: the server's)")
     extract.add_argument("--score-fields", action="store_true", help="score closed fields, and give probabilities")
-    extract.add_argument("--close-on-limit", action="store_true", default=None, help="finish within --max-tokens")
-    extract.add_argument("--max-tokens", type=int, metavar="N", help="for each answer")
-    extract.add_argument("--batch-size", type=int, default=32, metavar="N", help="rows a request (default: 32)")
+    extract.add_argument("--top-candidates", type=int, metavar="N", help="list only so many for a scored field")
+    extract.add_argument("--confidence", action="store_true", help="give each value's probability")
+    extract.add_argument("--calibration", type=Path, metavar="FILE", help="as `strictserve calibrate` wrote it")
     extract.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from strictserve.cli.batch.columns import result_columns
-    from strictserve.cli.batch.inputs import batches, read_examples, read_inputs
+    from strictserve.cli.batch.columns import confidence_columns, result_columns
+    from strictserve.cli.batch.inputs import batches, read_inputs
     from strictserve.cli.batch.results import open_results
     from strictserve.cli.batch.sender import Sender
-    from strictserve.cli.schema_files import load_schema
+    from strictserve.cli.calibration.stored import load_calibration
 
-    if not 1 <= options.batch_size <= MAX_INPUTS:
-        raise StartError(f"--batch-size must be 1 to {MAX_INPUTS}.")
-    task = {name: getattr(options, name) for name in ("model", "instructions", "score_fields", "close_on_limit")}
-    task |= {"max_tokens": options.max_tokens, "schema": load_schema(options.schema)}
-    task |= {"split": options.split, "examples": options.examples and read_examples(options.examples)}
+    task = read_task(options) | {"score_fields": options.score_fields, "top_candidates": options.top_candidates}
+    calibration = options.calibration and load_calibration(options.calibration)
+    task |= {"calibration": calibration, "confidence": options.confidence or bool(calibration) or None}
+    *columns, error = result_columns(task["schema"])
+    if task["confidence"]:
+        columns += confidence_columns(task["schema"], with_review=bool(calibration and calibration["precision"]))
     lines = read_inputs(options.input, options.field, options.sheet)
     beside = options.input.resolve() if options.input.is_dir() else options.input  # "." has no name.
     output = options.output or beside.with_name(f"{beside.stem}.results.jsonl")
     sender = Sender(options.url, os.environ.get("STRICTSERVE_API_KEY"), task)
 
-    with open_results(output, lines, task, result_columns(task["schema"])) as results:
+    with open_results(output, lines, task, [*columns, error]) as results:
         try:
             with tqdm(total=len(lines), initial=results.done, unit="line") as progress:
                 for batch in batches(lines[results.done :], options.batch_size):
@@ -76,6 +67,6 @@ def run(options: argparse.Namespace) -> None:
                     progress.update(len(batch))
         except KeyboardInterrupt:
             print(f"Interrupted. {results.done} results are in {output}; the same command goes on.", file=sys.stderr)
-            sys.exit(_INTERRUPTED)
+            sys.exit(INTERRUPTED)
     print(f"{len(lines) - results.failed} values and {results.failed} errors are in {output}.", file=sys.stderr)
     sys.exit(1 if results.failed else 0)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from jsonpointer import set_pointer
 
-from strictserve.core.calibration import DEFAULT_RISK, Calibration, Correction, Task
+from strictserve.core.calibration import Calibration, Correction, Task
 from strictserve.core.errors import ApiError
-from strictserve.core.limits import MAX_CALIBRATION_SCORES
+from strictserve.core.limits import DEFAULT_RISK, MAX_CALIBRATION_SCORES
 from strictserve.core.pointers import is_within, scalars, value_at
 from strictserve.features.calibration import fitting
 from strictserve.features.calibration.fitting import FOLDS, NO_LABEL, Fit
