@@ -334,7 +334,7 @@ def test_a_verdict_goes_when_it_no_longer_holds(page):
 
 
 def test_a_silent_server_is_called_silent(page):
-    page.evaluate("{ const real = setInterval; window.setInterval = (call, ms) => real(call, ms / 200) }")
+    page.evaluate("() => { const real = setInterval; window.setInterval = (call, ms) => real(call, ms / 200); }")
     held = []
     page.route(f"**{CHAT}", lambda route: held.append(route))
     page.click("#run")

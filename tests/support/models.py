@@ -8,7 +8,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 @functools.cache
 def tokenizer():
-    _hide_media_packages()
+    hide_media_packages()
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(MODEL)
@@ -16,7 +16,7 @@ def tokenizer():
 
 @functools.cache
 def _model():
-    _hide_media_packages()
+    hide_media_packages()
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -51,6 +51,6 @@ def chat_tokens(messages):
     return tokenizer().encode(text, add_special_tokens=False)
 
 
-def _hide_media_packages():
+def hide_media_packages():
     # A plain pip install has builds of these that fail to import beside a CPU torch.
     sys.modules.update(dict.fromkeys(("torchvision", "torchaudio", "torchcodec")))

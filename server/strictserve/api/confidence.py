@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from strictserve.api.messages import refuse_images
 from strictserve.api.protocol import ConstrainedRequest, unsupported
 from strictserve.api.services import Services
 from strictserve.chat.renderer import Conversation
@@ -28,6 +29,7 @@ def with_confidence_fields(
 
 
 def task_of(services: Services, before_input: Conversation) -> Task:
+    refuse_images(before_input.messages, "under a calibration only the last message can hold one")
     content = before_input.content
     schema = json.loads(content.schema) if content and content.kind == "json_schema" else None
     model, is_shown = services.require_model(before_input.model), before_input.schema_in_prompt != "none"

@@ -15,6 +15,7 @@ from strictserve.api.json_body import parse_body
 from strictserve.core.errors import ApiError
 
 MAX_BODY_BYTES = 8 << 20
+MAX_BODY_BYTES_WITH_IMAGES = 64 << 20
 BODY_SECONDS = 60
 CLIENT_CLOSED_REQUEST = 499
 # A smaller body is read sooner than a thread could take it over.
@@ -68,14 +69,14 @@ class _ParsedRequest(Request):
 
 
 async def _read(request: Request) -> bytes:
-    body = bytearray()
+    body, limit = bytearray(), getattr(request.app.state, "max_body_bytes", MAX_BODY_BYTES)
     try:
         # A request holds a place in the queue while its body arrives.
         async with asyncio.timeout(BODY_SECONDS):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > MAX_BODY_BYTES:
-                    message = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB."
+                if len(body) > limit:
+                    message = f"The body is larger than {limit >> 20} MiB."
                     raise ApiError(message, code="body_too_large", status=413)
     except TimeoutError:
         message = f"The body did not arrive within {BODY_SECONDS:g} s. {len(body)} bytes did."

@@ -15,7 +15,6 @@ from strictserve.api.messages import (
     ToolCall,
     count_arguments,
     missing,
-    text_of,
 )
 from strictserve.api.protocol import Tools, unsupported
 from strictserve.core.errors import ApiError
@@ -75,8 +74,7 @@ class InputItem(ApiModel):
                 custom = CalledCustomTool(name=tool_name(), input=self.input or "")
                 return ChatMessage(role="assistant", tool_calls=[ToolCall(id=needed("call_id"), custom=custom)])
             case "function_call_output" | "custom_tool_call_output":
-                output = text_of(self.output or "", f"{param}.output")
-                return ChatMessage(role="tool", tool_call_id=needed("call_id"), content=output)
+                return ChatMessage(role="tool", tool_call_id=needed("call_id"), content=self.output)
             case "additional_tools":
                 return None
             case hosted if hosted in _HOSTED_ITEMS and not is_strict():
@@ -93,7 +91,7 @@ InputItems = Annotated[list[InputItem], AtMost(MAX_MESSAGES)]
 
 def read_items(items: str | list[InputItem], tool_names: ToolNames | None = None) -> list[Message]:
     read = [
-        message.for_template(f"input[{index}]")
+        message.for_template(f"input[{index}]", "output" if message.role == "tool" else "content")
         for index, item in enumerate([InputItem(role="user", content=items)] if isinstance(items, str) else items)
         if (message := item.as_message(f"input[{index}]", tool_names or {}))
     ]

@@ -9,15 +9,16 @@ from pydantic import ValidationInfo, field_validator, model_validator
 from strictserve.api.fields import ApiModel, AtMost, Name, spend
 from strictserve.core import limits
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import Message
+from strictserve.core.generation import ImagePart, Message
 
 _THINKING_PARTS = ("thinking", "reasoning", "redacted_thinking", "reasoning_text")
+_IMAGE_PARTS = ("image_url", "input_image", "image")
 
 
 class ContentPart(ApiModel):
     idle_fields = frozenset(
         {"annotations", "logprobs", "citations", "signature", "parsed", "cache_control", "prompt_cache_breakpoint"}
-        | {"id", "index", "detail", "image_url", "input_audio", "file", "file_id", "file_data", "file_url", "filename"}
+        | {"id", "index", "detail", "input_audio", "file", "file_id", "file_data", "file_url", "filename"}
     )
 
     type: Name = "text"
@@ -26,6 +27,8 @@ class ContentPart(ApiModel):
     thinking: Any = None
     reasoning: Any = None
     data: Any = None
+    image_url: Any = None
+    source: Any = None
 
     @model_validator(mode="before")
     @classmethod
@@ -41,6 +44,13 @@ class ContentPart(ApiModel):
         is_empty = self.text is None and "type" in self.model_fields_set
         return ("" if is_empty else self.text) if self.type.endswith("text") else None
 
+    def as_image_url(self) -> str:
+        """From a chat's `image_url`, Responses' `input_image` or Anthropic's `image`. Empty if it gives none."""
+        stated = self.source if self.type == "image" else self.image_url
+        if isinstance(stated, dict) and isinstance(stated.get("data"), str):
+            return f"data:;base64,{stated['data']}"
+        return url if isinstance(url := stated.get("url") if isinstance(stated, dict) else stated, str) else ""
+
     def as_thought(self) -> str:
         thought = self.thinking or self.reasoning or self.text
         pieces = thought if isinstance(thought, list) else [{"text": thought}]  # Mistral nests parts in it.
@@ -50,19 +60,33 @@ class ContentPart(ApiModel):
 Content = str | Annotated[list[ContentPart], AtMost(limits.MAX_PARTS)]
 
 
-def text_of(content: Content, param: str) -> str:
-    """All but the thinking."""
+def read_content(content: Content, param: str) -> Message:
+    """All but the thinking, as a message's "content" and, if it has any, its "images"."""
     if isinstance(content, str):
-        return content
-    texts = []
+        return {"content": content}
+    texts, images, length = list[str](), [], 0
     for index, part in enumerate(content):
-        if part.type in _THINKING_PARTS:
-            continue
-        if (text := part.as_text()) is None:
-            message = f"{param}[{index}] of type {part.type!r} holds no text, and this server takes text only."
-            raise ApiError(message, param=f"{param}[{index}]", code="invalid_value")
-        texts.append(text)
-    return "\n".join(texts)
+        place = f"{param}[{index}]"
+        if part.type in _IMAGE_PARTS:
+            images.append(ImagePart(length, part.as_image_url(), place))
+        elif part.type not in _THINKING_PARTS:
+            if (text := part.as_text()) is None:
+                message = f"{place} of type {part.type!r} holds no text or image, and this server takes nothing else."
+                raise ApiError(message, param=place, code="invalid_value")
+            length += bool(texts) + len(text)
+            texts.append(text)
+    return {"content": "\n".join(texts)} | ({"images": images} if images else {})
+
+
+def text_of(content: Content, param: str) -> str:
+    read = read_content(content, param)
+    refuse_images([read], "only a user's message or a tool's result can hold one")
+    return str(read["content"])
+
+
+def refuse_images(messages: list[Message], reason: str) -> None:
+    for image in (image for message in messages for image in message.get("images", ())):
+        raise ApiError(f"{image.param} is an image, but {reason}.", param=image.param, code="invalid_value")
 
 
 def missing(param: str) -> ApiError:
@@ -126,12 +150,17 @@ class ChatMessage(ApiModel):
     reasoning: Any = None
     reasoning_content: Any = None
 
-    def for_template(self, param: str) -> Message:
+    def for_template(self, param: str, content_field: str = "content") -> Message:
         if self.content is None and self.role == "user":
             raise missing(f"{param}.content")
         message = self.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
         message["role"] = {"developer": "system", "function": "tool"}.get(self.role, self.role)
-        message["content"] = text_of(self.content or "", f"{param}.content")
+        content, place = self.content or "", f"{param}.{content_field}"
+        message |= (
+            read_content(content, place)
+            if message["role"] in ("user", "tool")
+            else {"content": text_of(content, place)}
+        )
         if calls := self.tool_calls or (self.function_call and [ToolCall(function=self.function_call)]):
             message["tool_calls"] = [call.for_template(f"{param}.tool_calls[{at}]") for at, call in enumerate(calls)]
         if isinstance(thought := self.reasoning_content or self.reasoning or self._thought_in_parts(), str):

@@ -8,6 +8,7 @@ from strictserve.api.confidence import with_confidence_fields
 from strictserve.api.protocol import CompletionRequest, ConversationRequest, SamplingRequest, unsupported
 from strictserve.api.services import Services
 from strictserve.chat.output_format import OutputFormat
+from strictserve.chat.renderer import Conversation
 from strictserve.core.constraints import read_constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Prompt
@@ -21,7 +22,8 @@ _FREE_COMPLETION_TOKENS = 16
 
 async def chat_request(services: Services, body: ConversationRequest) -> GenerationRequest:
     _admit(services, body)
-    return await asyncio.to_thread(_chat_request, services, body)
+    conversation = await with_pixels(services, await asyncio.to_thread(body.as_conversation))
+    return await asyncio.to_thread(_chat_request, services, body, conversation)
 
 
 async def completion_request(services: Services, body: CompletionRequest) -> GenerationRequest:
@@ -29,8 +31,11 @@ async def completion_request(services: Services, body: CompletionRequest) -> Gen
     return await asyncio.to_thread(_completion_request, services, body)
 
 
-def _chat_request(services: Services, body: ConversationRequest) -> GenerationRequest:
-    conversation = body.as_conversation()
+async def with_pixels(services: Services, conversation: Conversation) -> Conversation:
+    return replace(conversation, messages=await services.images.load(conversation.messages))
+
+
+def _chat_request(services: Services, body: ConversationRequest, conversation: Conversation) -> GenerationRequest:
     prompt, output_format = services.renderer.chat(conversation)
     request = _request(services, body, [prompt], output_format, body.token_limit())
     return with_confidence_fields(services, body, request, replace(conversation, messages=conversation.messages[:-1]))

@@ -12,6 +12,7 @@ from strictserve.features.report.checker import Checker
 from strictserve.features.scoring.service import Scoring
 from strictserve.features.upstream.service import Upstream
 from strictserve.serving.generator import GenerationRequest, Generator
+from strictserve.serving.image_loader import ImageLoader
 
 if TYPE_CHECKING:
     from strictserve.engine.client import Engine
@@ -27,7 +28,9 @@ class Services:
             settings.chat_template,
             settings.reasoning_parser,
             engine.vocabulary,
+            engine.images.attach,
         )
+        self.images = ImageLoader(engine.images.max_images, engine.media_domains)
         self.generator = Generator(engine, settings.grammar_cache_bytes)
         self.scoring = Scoring(self.generator, self.renderer)
         self.fitting = fitting_pool()
@@ -50,5 +53,5 @@ class Services:
         return name or names[0]
 
     async def close(self) -> None:
-        parts = (self.generator, self.scoring, self.fitting, self.checker, self.upstream)
+        parts = (self.generator, self.images, self.scoring, self.fitting, self.checker, self.upstream)
         await asyncio.gather(*(part.close() for part in parts if part))

@@ -2,12 +2,14 @@
 
 import json
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, Literal
 
 from strictserve.chat import instructions
 from strictserve.chat.control_tokens import ControlTokens
+from strictserve.chat.images import marked
 from strictserve.chat.output_format import OutputFormat
 from strictserve.chat.quoting import Quoter
 from strictserve.chat.reasoning.tags import PARSERS, THINK, ReasoningTags
@@ -19,7 +21,7 @@ from strictserve.chat.tools.config import ToolConfig
 from strictserve.chat.tools.formats import BARE, PLAIN, CallFormat, for_template
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError, prompt_too_long
-from strictserve.core.generation import Message, Prompt
+from strictserve.core.generation import ImagePart, Message, Prompt
 from strictserve_grammar import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -43,6 +45,15 @@ class Conversation:
     reasoning_effort: str | None = None
     add_generation_prompt: bool = True
     continue_final_message: bool = False
+    images: tuple[ImagePart, ...] = ()
+    """Those that marks in the messages' text stand for."""
+
+    def with_image_marks(self) -> "Conversation":
+        """Its messages are then plain text, to be changed freely."""
+        if not any("images" in message for message in self.messages):
+            return self
+        messages, images = marked(self.messages)
+        return replace(self, messages=messages, images=tuple(images))
 
     @property
     def answer_constraint(self) -> Constraint | None:
@@ -58,7 +69,9 @@ class Renderer:
         chat_template: str | None = None,
         reasoning_parser: str | None = None,
         vocabulary: Vocabulary | None = None,
+        attach_images: Callable[[Prompt, list[Any]], Prompt] | None = None,
     ) -> None:
+        self._attach_images = attach_images
         self.template = ChatTemplate(tokenizer, chat_template)
         self._controls = ControlTokens(tokenizer, self.template.source, vocabulary)
         self.quoter = Quoter(tokenizer, self._controls)
@@ -67,7 +80,7 @@ class Renderer:
         self._reasoning_parser = reasoning_parser
 
     def chat(self, conversation: Conversation) -> tuple[Prompt, OutputFormat]:
-        conversation = self._defused(conversation)
+        conversation = self._defused(conversation.with_image_marks())
         if own := self._own_format(conversation):
             try:
                 return self._chat(conversation, own)
@@ -144,6 +157,9 @@ class Renderer:
         text = self.template.render(messages, options, tools or None, "\n\n".join(parts))
         tokens = self._encoded(text, conversation.param)
         prompt = Prompt(tokens, conversation.param, conversation.cache_salt, conversation.model)
+        if conversation.images:
+            assert self._attach_images
+            prompt = self._attach_images(prompt, [image.pixels for image in conversation.images])
         return prompt, OutputFormat(content, calling, self._thinking(conversation, text.rstrip()))
 
     def _encoded(self, text: str, param: str, add_special_tokens: bool = False) -> list[int]:

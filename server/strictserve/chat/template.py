@@ -14,6 +14,7 @@ from cachetools import LRUCache, cached
 
 from strictserve.chat import shaping
 from strictserve.chat.control_tokens import restored
+from strictserve.chat.images import with_image_parts
 from strictserve.chat.reasoning.effort import effort_options
 from strictserve.chat.reasoning.tags import ReasoningTags, reasoning_tags_of
 from strictserve.chat.tools.formats import CallFormat, own_format
@@ -75,7 +76,8 @@ class ChatTemplate:
 
     def _shaped(self, messages: list[Message], options: Options, tools: list[Any] | None) -> str:
         steps = self._steps(*shaping.outline(messages), options, bool(tools))
-        return self._apply(reduce(lambda turns, step: step(turns), steps, messages), options, tools)
+        shaped = reduce(lambda turns, step: step(turns), steps, messages)
+        return self._apply([with_image_parts(message) for message in shaped], options, tools)
 
     def _find_steps(
         self, outline: list[Message], roles: dict[str, str], options: Options, has_tools: bool

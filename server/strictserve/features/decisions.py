@@ -41,7 +41,7 @@ async def decide(
     scoring: Scoring, renderer: Renderer, conversation: Conversation, asked: Sequence[DecisionQuestion]
 ) -> tuple[list[list[float]], Usage]:
     """Each question's probabilities. The usage counts each prompt once, and each question that follows one."""
-    groups = await asyncio.to_thread(_prepare, scoring, renderer, conversation, asked)
+    groups = await asyncio.to_thread(_prepare, scoring, renderer, conversation.with_image_marks(), asked)
     scorer = Scorer(scoring.engine, lanes_for(scoring.engine, [q for each in groups for q in each.questions.values()]))
     results = await all_or_none(scorer.score(each.prompt, list(each.questions.values())) for each in groups)
     logprobs: dict[int, list[float]] = {}

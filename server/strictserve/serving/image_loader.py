@@ -31,20 +31,20 @@ class ImageLoader:
         self._pool = WorkerPool(ImageDecoder, (), _DECODE_CAPS)
         self._client: httpx.AsyncClient | None = None
 
-    async def load(self, messages: list[Message]) -> list[Message]:
-        """The messages, with the pixels of their images."""
+    async def load(self, messages: list[Message], in_request: int = 0) -> list[Message]:
+        """The messages, with the pixels of their images. `in_request` counts those of its other prompts too."""
         parts: list[ImagePart] = [part for message in messages for part in message.get("images", ())]
         if not parts:
             return messages
-        self.require_room(parts)
-        max_pixels = min(_KEPT_PIXELS, _KEPT_PIXELS_IN_ALL // len(parts))
+        self._require_room(parts)
+        max_pixels = min(_KEPT_PIXELS, _KEPT_PIXELS_IN_ALL // max(in_request, len(parts)))
         loaded = iter(await all_or_none(self._load(part, max_pixels) for part in parts))
         return [
             {**message, "images": [next(loaded) for _ in message["images"]]} if "images" in message else message
             for message in messages
         ]
 
-    def require_room(self, parts: Sequence[ImagePart]) -> None:
+    def _require_room(self, parts: Sequence[ImagePart]) -> None:
         if len(parts) > self._max_images:
             param = parts[self._max_images].param
             if not self._max_images:
@@ -60,6 +60,8 @@ class ImageLoader:
 
     async def _load(self, part: ImagePart, max_pixels: int) -> ImagePart:
         try:
+            if not part.url:
+                raise BadImage("has no URL or data. This server keeps no files, so a file_id will not do")
             is_inline = part.url[:5].lower() == "data:"
             data = await (asyncio.to_thread(_inline_bytes, part.url) if is_inline else self._fetch(part.url))
             return replace(part, url="", pixels=await self._pool.call(data, max_pixels))

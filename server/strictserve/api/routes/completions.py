@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 
 from strictserve.api.formatters import ChatFormatter, CompletionFormatter
 from strictserve.api.intake import JsonRoute
+from strictserve.api.messages import refuse_images
 from strictserve.api.protocol import NO_LIMIT, ChatCompletionRequest, CompletionRequest, unsupported
 from strictserve.api.replies import reply
 from strictserve.api.requests import chat_request, completion_request
@@ -62,4 +63,5 @@ def _ask_upstream(upstream: Upstream, body: ChatCompletionRequest) -> Outputs:
     request = UpstreamRequest(
         body.as_conversation(), fields, body.n, body.token_limit(), body.close_on_limit is not False
     )
+    refuse_images(request.conversation.messages, "an upstream model is sent text only")
     return upstream.generate(request, body.stream, body.stream_options.include_usage)

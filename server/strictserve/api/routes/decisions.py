@@ -11,6 +11,7 @@ from strictserve.api.formatters import response_usage
 from strictserve.api.intake import JsonRoute
 from strictserve.api.items import InputItem, InputItems, read_items
 from strictserve.api.questions import AnyQuestion
+from strictserve.api.requests import with_pixels
 from strictserve.api.services import Services
 from strictserve.chat.renderer import Conversation
 from strictserve.core.errors import ApiError
@@ -40,7 +41,9 @@ def routes(services: Services) -> APIRouter:
         conversation = Conversation(read_items(body.input), param="input", cache_salt=body.cache_salt, model=model)
         _require_calls_before_outputs([] if isinstance(body.input, str) else body.input)
         asked = [question.asked(f"questions[{index}]") for index, question in enumerate(body.questions)]
-        probabilities, usage = await decide(services.scoring, services.renderer, conversation, asked)
+        probabilities, usage = await decide(
+            services.scoring, services.renderer, await with_pixels(services, conversation), asked
+        )
         answers = [
             {"type": question.type, "name": question.name, **_likeliest(question.report(row), body.top_candidates)}
             for question, row in zip(body.questions, probabilities, strict=True)

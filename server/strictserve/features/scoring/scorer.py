@@ -91,4 +91,4 @@ def shared_start(sequences: Sequence[Sequence[int]]) -> list[int]:
 def _trunk(start: Prompt, branches: list[Tokens]) -> Prompt:
     """What all the branches start with. Each keeps a token of its own, since its last is computed in any case."""
     tokens = [*start.tokens, *shared_start(branches)]
-    return replace(start, tokens=tokens[: len(start.tokens) + min(map(len, branches)) - 1])
+    return replace(start, tokens=tokens).prefix(len(start.tokens) + min(map(len, branches)) - 1)
