@@ -40,7 +40,7 @@ class OutputFormat:
         if calling:
             whole = calling.format(content, not_starting_with)
         else:
-            whole = held_to(content) if content else any_text(not_starting_with=not_starting_with)
+            whole = held_to(content, fence=True) if content else any_text(not_starting_with=not_starting_with)
         spec = {"type": "structural_tag", "format": thinking.before(whole) if thinking else whole}
         param = "tools" if calling else content.param if content else "thinking_token_budget"
         return Constraint(json.dumps(spec, ensure_ascii=False), param, kind="structural_tag")

@@ -33,12 +33,13 @@ def optional(element: Format) -> Format:
     return one_of(text(""), element)
 
 
-def held_to(constraint: Constraint | None) -> Format:
+def held_to(constraint: Constraint | None, fence: bool = False) -> Format:
+    """With `fence`, JSON may open with a code fence."""
     if constraint is None:
         return any_text()
     source = json.loads(constraint.schema)
     if constraint.kind == "json_schema":
-        return {"type": "json_schema", "json_schema": source}
+        return {"type": "json_schema", "json_schema": source, **({"fence": True} if fence else {})}
     if constraint.kind == "regex":
         return {"type": "regex", "pattern": source}
     return {"type": "constraint", "kind": constraint.kind, "value": source}

@@ -116,7 +116,7 @@ def _wrapped_schema(wrapper: Any, param: str) -> Constraint:
 
 
 def _structured_outputs(fields: Mapping[str, Any]) -> Iterator[Constraint]:
-    # vLLM's two switches ask for what is always so here: fixed whitespace and closed objects.
+    # vLLM's two switches ask for what a reply always has here: fixed whitespace and closed objects.
     known = (*_STRUCTURED_OUTPUTS, "json_object", "disable_any_whitespace", "disable_additional_properties")
     refuse_others(fields, known, "structured_outputs")
     for name, kind in _STRUCTURED_OUTPUTS.items():

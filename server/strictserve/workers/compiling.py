@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from strictserve.core.constraint_sources import Kind
 from strictserve_grammar import Compiler, Grammar, Vocabulary
-from strictserve_grammar.analysis import dump_outline
+from strictserve_grammar.analysis import SchemaIR, dump_outline, is_closed
 
 EMBEDDING_KINDS = ("template", "structural_tag")
 
@@ -26,6 +26,11 @@ class Compiled:
         return cls(grammar.dump(), tuple(grammar.tightest_opening), grammar.min_tokens)
 
 
+def served_grammar(compiler: Compiler, ir: SchemaIR) -> Grammar:
+    """For a lone schema's IR, made with any spelling. If the model only picks scalars, a layout would cost passes."""
+    return compiler.from_schema_ir(ir) if is_closed(ir) else compiler.from_schema_ir(ir, "any", fence=True)
+
+
 class SchemaCompiler:
     def __init__(self, vocabulary: Vocabulary) -> None:
         # The front end caches the results, so a worker holds nothing.
@@ -35,8 +40,10 @@ class SchemaCompiler:
         self('"a+"', closing=True, kind="regex")
 
     def __call__(self, source: str, closing: bool, kind: Kind = "json_schema") -> Compiled:
-        value = json.loads(source)
-        compiled = Compiled.of(self._compiler.constraint(kind, value), closing)
+        compiler, value = self._compiler, json.loads(source)
+        if kind == "json_schema":
+            return Compiled.of(served_grammar(compiler, compiler.schema_ir(value, spelling="any")), closing)
+        compiled = Compiled.of(compiler.constraint(kind, value, "any"), closing)
         if kind in EMBEDDING_KINDS:
-            return replace(compiled, outline=dump_outline(self._compiler.vocabulary, kind, value))
+            return replace(compiled, outline=dump_outline(compiler.vocabulary, kind, value))
         return compiled

@@ -27,7 +27,7 @@ class Calling:
         if self.tool_config.required:
             return self._calls(opening)
         if content:
-            return one_of(held_to(content), self._calls(opening))
+            return one_of(held_to(content, fence=True), self._calls(opening))
         if not self.spelling.follows_text:
             return one_of(any_text(not_starting_with=[trigger, *not_starting_with]), self._calls(opening))
         return {

@@ -19,6 +19,7 @@ from strictserve.features.report.typos import sloppy, typos
 from strictserve.features.report.unbounded import unbounded
 from strictserve.features.report.walk import Subschemas
 from strictserve.features.scoring.fields import closed_fields
+from strictserve.workers.compiling import served_grammar
 from strictserve_grammar import Compiler, ConstraintError, Vocabulary
 from strictserve_grammar.analysis import Program, SchemaIR
 
@@ -64,7 +65,7 @@ class Analyst:
 
     def _compile(self, schema: Any) -> tuple[bytes, float, int]:
         started = time.perf_counter()
-        grammar = self._compiler.json_schema(schema)
+        grammar = served_grammar(self._compiler, self._compiler.schema_ir(schema, spelling="any"))
         grammar.opening  # noqa: B018  The server works this out too, and it can refuse.
         milliseconds = round(1000 * (time.perf_counter() - started), 1)
         # Both engines give the same masks, and xgrammar takes seconds to import.

@@ -10,7 +10,7 @@ from strictserve.core.limits import MAX_CANDIDATES, MAX_CHARACTERS, MAX_FIELDS, 
 from strictserve.features.scoring.combination import Logprobs, narrowed
 from strictserve.features.scoring.fields import Field, closed_fields
 from strictserve.features.scoring.values import as_text, constants_of
-from strictserve.workers.compiling import Compiled
+from strictserve.workers.compiling import Compiled, served_grammar
 from strictserve_grammar import Compiler, Vocabulary
 from strictserve_grammar.analysis import ROOT
 
@@ -31,7 +31,7 @@ class Rest:
 class Planner:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._compiler = Compiler(vocabulary, cache_bytes=0)
-        self._form = lru_cache(maxsize=4)(lambda schema: self._compiler.schema_ir(json.loads(schema)))
+        self._form = lru_cache(maxsize=4)(lambda schema: self._compiler.schema_ir(json.loads(schema), spelling="any"))
 
     def __call__(self, step: str, *arguments: Any) -> Any:
         return getattr(self, step)(*arguments)
@@ -63,4 +63,4 @@ class Planner:
         documents = constants_of(form, ROOT)
         if documents and len(documents) == 1 and not wants_grammar:
             return Rest(answer=as_text(documents[0]))
-        return Rest(compiled=Compiled.of(self._compiler.from_schema_ir(form), closing))
+        return Rest(compiled=Compiled.of(served_grammar(self._compiler, form), closing))
