@@ -96,16 +96,21 @@ class Compiler:
         source = f"constraint {kind!r} {objects} {text}".encode()
         return self._cache.get(source, lambda: self._read(kind, json.loads(text), objects))
 
-    def load(self, data: bytes) -> Grammar:
+    def load(self, data: bytes, warm_up: bool = True) -> Grammar:
         """Takes what `Grammar.dump` gave. It is a pickle, so it must come from a process that you trust."""
         grammar = self._cache.get(b"load " + data, lambda: self._link(pickle.loads(data)))
         # Both take a while the first time, which must not fall in the thread that decodes.
-        _ = grammar.matcher(), self.vocabulary.index.classes
+        if warm_up:
+            _ = grammar.warm_up(), self.vocabulary.index.classes
         return grammar
 
-    def admits(self, data: bytes, tokens: list[int], max_tokens: int | None = None) -> bool:
+    def admits(
+        self, data: bytes, tokens: list[int], max_tokens: int | None = None, sources: tuple[str, ...] = ()
+    ) -> bool:
         """Whether an answer under a dumped grammar can start with these tokens. Unlike `load`, it needs no xgrammar."""
-        matcher = self._link(pickle.loads(data))._start_without_xgrammar(MatcherInputs(max_tokens))
+        grammar = self._link(pickle.loads(data))
+        grammar = grammar.with_sources(sources, max_tokens is not None) if grammar.needs_sources else grammar
+        matcher = grammar._start_without_xgrammar(MatcherInputs(max_tokens))
         return all(map(matcher.advance, tokens))
 
     def schema_ir(
@@ -142,7 +147,7 @@ class Compiler:
             raise TextError("The constraint is nested too deeply", hint="Flatten it.") from None
         except ScalarError as error:
             raise TextError(f"A pattern is too complex to follow: {error}", hint="Simplify it.") from None
-        grammar.matcher().mask()  # A grammar that is too costly from its first token is refused now.
+        grammar.warm_up().mask()  # A grammar that is too costly from its first token is refused now.
         return grammar
 
     def _compile(self, schema: Any, objects: ObjectOptions, fence: bool = False) -> Program:

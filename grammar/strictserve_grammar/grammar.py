@@ -1,13 +1,16 @@
 """A compiled constraint: a lone JSON Schema on xgrammar or llguidance, or rules on the Earley engine."""
 
+import copy
 import pickle
 from abc import ABC, abstractmethod
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from strictserve_grammar.backends.llguidance import LlguidanceEngine, LlguidanceGrammar, estimate_bytes
-from strictserve_grammar.base.errors import TextError
+from strictserve_grammar.base.errors import SourceError, TextError
+from strictserve_grammar.ir import symbols
 from strictserve_grammar.ir.scalars.terms import Term
 from strictserve_grammar.ir.schema import SchemaIR
 from strictserve_grammar.ir.symbols import MachineState, Rules, Symbol
@@ -19,14 +22,19 @@ from strictserve_grammar.matchers.earley.position import Meters, Position, Schem
 from strictserve_grammar.matchers.forcing import Forcing, Parser
 from strictserve_grammar.matchers.json.checks import JsonChecks
 from strictserve_grammar.matchers.json.document import Document
+from strictserve_grammar.matchers.json.sources import SourceIndex, token_tables
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 from strictserve_grammar.matchers.spelling.document import Spellings
 from strictserve_grammar.matchers.spelling.matcher import SpelledMatcher
 from strictserve_grammar.matchers.spelling.tables import Tables
+from strictserve_grammar.matchers.verbatim import VerbatimMatcher
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from strictserve_grammar.backends.xgrammar import XgrammarEngine
+
+# The choices of one request share an index, and so does an answer that goes on after a retraction.
+_indexed = lru_cache(maxsize=4)(SourceIndex)
 
 
 class Program(NamedTuple):
@@ -81,7 +89,33 @@ class Grammar(ABC):
         """A matcher at the start of a document. `max_tokens` is short for `inputs` that hold only a budget."""
         if inputs and max_tokens is not None:
             raise ValueError("pass max_tokens inside inputs, not beside them")
-        return self._start(inputs or MatcherInputs(max_tokens))
+        inputs = inputs or MatcherInputs(max_tokens)
+        if not self.needs_sources:
+            return self._start(inputs)
+        grammar = self.with_sources(inputs.sources, has_budget=inputs.max_tokens is not None)
+        inner = grammar._start(replace(inputs, max_rollback=inputs.max_rollback + 1))
+        return VerbatimMatcher(inner, self._engines.forcing, inputs)
+
+    def with_sources(self, sources: tuple[str, ...], has_budget: bool) -> "Grammar":
+        """For the `min_tokens` and the openings that hold for one request. Raises SourceError if no answer fits."""
+        grammar = self._with_sources(_indexed(sources, self._engines.vocabulary), has_budget)
+        for name in ("opening", "tightest_opening"):
+            vars(grammar).pop(name, None)
+        return grammar
+
+    def warm_up(self) -> Matcher:
+        """Does now what takes a while the first time. The matcher keeps to no source."""
+        if self.needs_sources:
+            token_tables(self._engines.vocabulary.index)
+        return self._start(MatcherInputs())
+
+    @property
+    @abstractmethod
+    def needs_sources(self) -> bool:
+        """Whether it holds `x-verbatim`."""
+
+    @abstractmethod
+    def _with_sources(self, sources: SourceIndex, has_budget: bool) -> "Grammar": ...
 
     @property
     @abstractmethod
@@ -124,6 +158,15 @@ class SchemaGrammar(Grammar):
     def min_tokens(self) -> int:
         return self._checks.min_tokens
 
+    @property
+    def needs_sources(self) -> bool:
+        return self._checks.has_verbatim
+
+    def _with_sources(self, sources: SourceIndex, has_budget: bool) -> Grammar:
+        twin = copy.copy(self)
+        twin._checks = self._checks.with_sources(sources)
+        return twin
+
     def _start(self, inputs: MatcherInputs) -> Matcher:
         if self._llguidance:
             return self._start_without_xgrammar(inputs)
@@ -156,14 +199,17 @@ def embed(index: int, program: Program, engines: Engines) -> Schema:
 
 
 class RuleGrammar(Grammar):
+    _program: RuleProgram
+
     def __init__(self, program: RuleProgram, engines: Engines, schemas: list[Schema] | None = None) -> None:
         """`schemas` are the program's, where they have been embedded already."""
         schemas = schemas or [embed(index, schema, engines) for index, schema in enumerate(program.schemas)]
-        symbols = [symbol for rule in program.rules for alternative in rule for symbol in alternative]
-        size = 10_000 + sum(map(_estimate_bytes, symbols))
+        used = [symbol for rule in program.rules for alternative in rule for symbol in alternative]
+        size = 10_000 + sum(map(_estimate_bytes, used))
         super().__init__(program, engines, size + sum(estimate_bytes(schema.lark) for schema in program.schemas))
         engines.mask_builder.admit(size)
         self._setting = Setting(engines.mask_builder, schemas)
+        self._without: dict[frozenset[symbols.Document], RuleGrammar] = {}
         top = link(program.rules, [schema.call for schema in schemas], engines.mask_builder.speller)
         with bounded_work():
             self._state = states.start(top)
@@ -172,6 +218,36 @@ class RuleGrammar(Grammar):
     @property
     def min_tokens(self) -> int:
         return len(self._opening_plan)
+
+    @property
+    def needs_sources(self) -> bool:
+        return any(schema.checks.has_verbatim for schema in self._setting.schemas)
+
+    def _with_sources(self, sources: SourceIndex, has_budget: bool) -> Grammar:
+        """A schema that no source fits is left out, such as a tool that needs an id before any has been seen."""
+        schemas, errors = list(self._setting.schemas), dict[int, SourceError]()
+        for index, schema in enumerate(schemas):
+            try:
+                if schema.checks.has_verbatim:
+                    schemas[index] = schema.with_sources(sources)
+            except SourceError as error:
+                errors[index] = error
+        # The automaton knows each schema's shortest document, which only a budget asks for. Without one it is shared.
+        unfit = frozenset(map(symbols.Document, errors))
+        linked = None if has_budget else self._without.get(unfit) if unfit else self
+        if linked is None:
+            rules = tuple(tuple(filter(unfit.isdisjoint, rule)) for rule in self._program.rules)
+            try:
+                linked = RuleGrammar(self._program._replace(rules=rules), self._engines, schemas)
+            except TextError as error:
+                raise next(iter(errors.values()), error) from None
+            if has_budget:
+                return linked
+            linked._setting = self._setting
+            self._without = {unfit: linked}
+        twin = copy.copy(linked)
+        twin._setting = self._setting._replace(schemas=schemas)
+        return twin
 
     @cached_property
     def _opening_plan(self) -> tuple[int, ...]:

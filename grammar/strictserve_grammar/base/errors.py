@@ -43,6 +43,10 @@ class TextError(ConstraintError):
         return f"{self.cause}{place}. {self.hint}".rstrip()
 
 
+class SourceError(TextError):
+    """A value must be a part of a source, and none fits it."""
+
+
 @contextmanager
 def inside(pointer: str) -> Iterator[None]:
     """For reading a part of a constraint: an error's pointer then starts at the whole."""

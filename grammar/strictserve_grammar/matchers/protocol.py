@@ -8,12 +8,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import index
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from strictserve_grammar.base.bitmasks import Mask, allow, mask_words
 from strictserve_grammar.vocab.vocabulary import Vocabulary
+
+MAX_RETRACTED = 8
+"""The most tokens that a `Retraction` takes back, not counting an end token."""
+
+
+class Retraction(NamedTuple):
+    """Keep so many of the answer's tokens, add these, and go on from there with a new matcher."""
+
+    kept: int
+    tokens: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,10 @@ class MatcherInputs:
     """The token budget: an end token comes after at most so many others."""
     max_rollback: int = 0
     """How many of the latest tokens `rollback` can take back."""
+    sources: tuple[str, ...] = ()
+    """The texts of which each `x-verbatim` string is a part."""
+    may_retract: bool = False
+    """Whether the caller follows `Matcher.retraction`. The answer is then valid only if that is None."""
 
 
 class Matcher(ABC):
@@ -40,6 +54,7 @@ class Matcher(ABC):
 
     def __init__(self, vocabulary: Vocabulary, inputs: MatcherInputs) -> None:
         self.finished = self.closed_early = False
+        self.retraction: Retraction | None = None
         self._vocabulary = vocabulary
         self._words = mask_words(vocabulary.size)
         self._budget = math.inf if inputs.max_tokens is None else inputs.max_tokens
@@ -96,6 +111,11 @@ class Matcher(ABC):
         twin._history = deque(maxlen=self._history.maxlen)
         twin._detach()
         return twin
+
+    @property
+    def json_state(self) -> Any:
+        """The JSON reader's `State`, if one follows the answer and nothing else could."""
+        return None
 
     @property
     def _left(self) -> float:

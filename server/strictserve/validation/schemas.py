@@ -18,6 +18,7 @@ import regress
 from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
+from strictserve.validation import verbatim
 from strictserve.validation.nodes import Span
 
 _DECODER = json.JSONDecoder()
@@ -39,7 +40,7 @@ def schema_problem(schema: str, answer: str) -> str | None:
     except ValueError as error:
         return f"it is not JSON: {error}"
     with _ecma_patterns():
-        failure = next(_validator(schema).iter_errors(value), None)
+        failure = next(_validator(schema).iter_errors(verbatim.located(value)), None)
     return None if failure is None else f"{failure.json_path} breaks `{failure.validator}`"
 
 
@@ -148,7 +149,14 @@ def _dialect(draft: Any) -> Any:
         if isinstance(schema.get("items"), list):
             yield from older["additionalItems"](validator, value, instance, schema)
 
+    def reference(validator: Any, value: Any, instance: Any, schema: Any) -> Iterator[ValidationError]:
+        # Older drafts skip what stands beside a reference.
+        yield from verbatim.check(validator, schema.get(verbatim.KEYWORD), instance, schema)
+        yield from draft.VALIDATORS["$ref"](validator, value, instance, schema)
+
     keywords = {
+        "$ref": reference,
+        verbatim.KEYWORD: verbatim.check,
         "type": nullable_type,
         "items": items,
         "additionalItems": additional_items,

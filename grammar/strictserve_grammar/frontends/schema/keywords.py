@@ -44,6 +44,7 @@ EXPECTATIONS = {
     "prefixItems": Expectation("a list of schemas", lambda value: isinstance(value, list)),
     "multipleOf": Expectation("a number above 0", lambda value: _is_number(value) and value > 0),
     "uniqueItems": _FLAG,
+    "x-verbatim": _FLAG,
     **dict.fromkeys(("minimum", "maximum"), _NUMBER),
     **dict.fromkeys(("exclusiveMinimum", "exclusiveMaximum"), _BOUND),
     **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), _COUNT),

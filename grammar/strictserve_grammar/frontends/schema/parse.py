@@ -61,7 +61,8 @@ class _Parser:
         schema, pointer, resource = site.location
         keywords = [keyword for keyword in schema if keyword in EXPECTATIONS]
         if "$ref" in schema and resource.draft is not None and resource.draft <= 7:
-            keywords = ["$ref"]  # These drafts ignore what stands beside a reference.
+            # These drafts ignore their own keywords beside a reference.
+            keywords = [keyword for keyword in keywords if keyword in ("$ref", "x-verbatim")]
         for keyword in keywords:
             if not EXPECTATIONS[keyword].holds(schema[keyword]):
                 cause = f"'{keyword}' must be {EXPECTATIONS[keyword].description}, not {schema[keyword]!r:.60}"

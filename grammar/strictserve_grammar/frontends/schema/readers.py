@@ -188,6 +188,7 @@ READERS: dict[str, Callable[[Site], t.Term | None]] = {
     ),
     "pattern": lambda site: t.Strings(site.pattern("pattern", site.schema["pattern"])),
     "format": _format,
+    "x-verbatim": lambda site: t.Strings(StringSet.verbatim()) if site.schema["x-verbatim"] else None,
     **dict.fromkeys(("contentEncoding", "contentMediaType"), _content),
     **dict.fromkeys(("properties", "patternProperties", "additionalProperties"), _members),
     "required": lambda site: _required(site, "required", site.schema["required"]),

@@ -80,6 +80,8 @@ class ObjectShapes:
     def _shape(self, rule: ObjectRule) -> ObjectShape:
         closed = self._is_closed(rule) and not rule.witnesses
         allowed = self._meanings.of_all(rule.names).strings if rule.names else ANY_STRING
+        if allowed and allowed.unsourced is not None:
+            raise rule.names[0].error("'x-verbatim' cannot be enforced for keys", "Use an array of objects.")
         required, names = set(rule.required), _listed_names(rule)
         values = {
             name: rule.terms_for(name) if allowed is ANY_STRING or (allowed and name in allowed) else (t.FALSE,)

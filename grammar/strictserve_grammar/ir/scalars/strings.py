@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -32,10 +32,22 @@ class StringSet:
     """`inner` holds the strings that may be written, and `outer` all that some validator might accept.
 
     They differ where a format is narrowed or regex dialects disagree. A complement swaps them, so it never widens.
+
+    `unsourced` is set where `x-verbatim` applies. A member of `inner` that it lacks must also be a part of a source.
     """
 
     inner: Term
     outer: Term
+    unsourced: Term | None = None
+
+    @classmethod
+    def verbatim(cls) -> "StringSet":
+        return cls(ANYTHING, ANYTHING, NOTHING)
+
+    @property
+    def free(self) -> Term:
+        """The strings that may be written whatever the sources are."""
+        return self.inner if self.unsourced is None else self.unsourced
 
     @classmethod
     def anything(cls) -> "StringSet":
@@ -67,13 +79,18 @@ class StringSet:
         return cls(term, term)
 
     def __and__(self, other: "StringSet") -> "StringSet":
-        return StringSet(_intersect(self.inner, other.inner), _intersect(self.outer, other.outer))
+        return self._combined(other, _intersect)
 
     def __or__(self, other: "StringSet") -> "StringSet":
-        return StringSet(either(self.inner, other.inner), either(self.outer, other.outer))
+        return self._combined(other, either)
 
     def __invert__(self) -> "StringSet":
-        return StringSet(negate(self.outer), negate(self.inner))
+        return StringSet(negate(self.outer), negate(self.free))
+
+    def _combined(self, other: "StringSet", combine: Callable[[Term, Term], Term]) -> "StringSet":
+        inner = combine(self.inner, other.inner)
+        free = inner if self.unsourced is None and other.unsourced is None else combine(self.free, other.free)
+        return StringSet(inner, combine(self.outer, other.outer), None if free is inner else free)
 
     def __contains__(self, value: str) -> bool:
         return not _SURROGATE.search(value) and derivatives.matches(self.inner, value)

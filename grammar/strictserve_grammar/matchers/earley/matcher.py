@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from strictserve_grammar.base import deadline
 from strictserve_grammar.base.bitmasks import Mask, allow, allows, mask_of
@@ -47,6 +47,10 @@ class EarleyMatcher(Matcher):
         self._position, self._mask_builder, self._forcing = position, position.mask_builder, forcing
         self._plan: tuple[int, ...] | None = plan
         self._step: _Step | None = None
+
+    @property
+    def json_state(self) -> Any:
+        return self._position.json_state
 
     def _fill(self, out: Mask) -> None:
         with bounded_work():

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from strictserve_grammar.matchers.earley.states import DEAD, PROBE, Item, State
 from strictserve_grammar.matchers.json.checks import JsonChecks
 from strictserve_grammar.matchers.json.containers import LITERALS
 from strictserve_grammar.matchers.json.document import Document
+from strictserve_grammar.matchers.json.sources import SourceIndex
 from strictserve_grammar.matchers.spelling.document import SpelledDocument, Spellings
 
 _DIGITS = "0123456789"
@@ -41,7 +42,7 @@ class Schema:
     def __init__(
         self, index: int, ir: SchemaIR, checks: JsonChecks, grammar: LlguidanceGrammar, spellings: Spellings | None
     ) -> None:
-        self.checks, self.grammar, self._spellings = checks, grammar, spellings
+        self.checks, self.grammar, self._spellings, self._ir = checks, grammar, spellings, ir
         root = ir[ROOT]
         literals = [LITERALS[literal] for literal in root.literals]
         kinds = [(root.objects, "{", "}"), (root.arrays, "[", "]"), (root.strings, '"', '"')]
@@ -50,6 +51,9 @@ class Schema:
         self.last_bytes = ("".join(lasts for present, _, lasts in kinds if present) + "el" * bool(literals)).encode()
         shortest = b"".join(checks.token_index.pieces[token] for token in checks.opening_plan)
         self.call = Call(index, words(starts + literals), shortest)
+
+    def with_sources(self, sources: SourceIndex) -> "Schema":
+        return Schema(self.call.schema, self._ir, self.checks.with_sources(sources), self.grammar, self._spellings)
 
     def open(self, then: State, mask_builder: MaskBuilder) -> "OpenDocument":
         fixed = Document.open(self.checks, self.grammar.parser())
@@ -181,6 +185,10 @@ class Position:
         """The terminal that must come next, if there is just one."""
         lexemes = {lexeme for lexeme, _, _ in self._state}
         return lexemes.pop() if len(lexemes) == 1 and not self._documents else None
+
+    @property
+    def json_state(self) -> Any:
+        return self._documents[0].document.json_state if len(self._documents) == 1 and not self._state else None
 
     def after(self, token: int, is_allowed: bool = False) -> "Position | None":
         """`is_allowed` says that a mask or a plan vouches for the token, so that some way on is sure to be left."""

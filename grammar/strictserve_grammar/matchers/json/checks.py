@@ -10,30 +10,38 @@ import numpy as np
 
 from strictserve_grammar.backends.lark import may_repeat_keys
 from strictserve_grammar.base.bitmasks import Mask, allows, forbid, mask_of, unpack
-from strictserve_grammar.base.errors import ConstraintError
+from strictserve_grammar.base.errors import ConstraintError, SourceError, below
 from strictserve_grammar.base.seen import starting_with
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.scalars.cursor import is_extendable
-from strictserve_grammar.ir.schema import ArrayShape, SchemaIR
+from strictserve_grammar.ir.schema import ROOT, ArrayShape, SchemaIR
 from strictserve_grammar.matchers.forcing import Forcing, Parser, ParserMatcher
 from strictserve_grammar.matchers.json.completion_bound import CompletionBound
-from strictserve_grammar.matchers.json.containers import Nodes
+from strictserve_grammar.matchers.json.containers import Nodes, item_nodes
 from strictserve_grammar.matchers.json.enumerator import LONGEST_PLAN, ValueEnumerator
 from strictserve_grammar.matchers.json.lookahead import Branch, Lookahead
 from strictserve_grammar.matchers.json.planner import Effort, Planner
 from strictserve_grammar.matchers.json.reader import IN_BARE, IN_STRING, Reader, StackFrame, State
 from strictserve_grammar.matchers.json.risky_tokens import RiskyTokenFilter
+from strictserve_grammar.matchers.json.sources import SourceIndex
 from strictserve_grammar.matchers.json.unique_keys import UniqueKeyMatcher
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 
+_DEEPEST_POINTER = 16
+
 
 class JsonChecks:
-    """Shared by a schema's matchers and threads. Raises ConstraintError if it has too few distinct items or keys."""
+    """Shared by a schema's matchers and threads. Raises ConstraintError if it has too few distinct items or keys.
 
-    def __init__(self, ir: SchemaIR, forcing: Forcing) -> None:
+    With `sources` it serves one request, keeps verbatim strings to them, and raises SourceError if no document fits.
+    """
+
+    def __init__(self, ir: SchemaIR, forcing: Forcing, sources: SourceIndex | None = None) -> None:
         self.forcing = forcing
         self.token_index = token_index = forcing.vocabulary.index
-        self._nodes = Nodes(ir)
+        self._nodes = Nodes(ir, sources)
+        verbatim = [index for index, node in enumerate(ir) if node.strings and node.strings.unsourced is not None]
+        self.has_verbatim = bool(verbatim)
         self._enumerator = ValueEnumerator(self._nodes, token_index)
         self.reader = Reader(self._nodes)
         self.risky_tokens = RiskyTokenFilter(self._nodes, self._enumerator, token_index)
@@ -42,11 +50,16 @@ class JsonChecks:
         extended = [shape for node in ir for shape in node.objects if shape.extras]
         limited = [shape for shape in extended if not all(is_extendable(extra.keys.inner) for extra in shape.extras)]
         repeating = any(may_repeat_keys(shape) for node in ir for shape in node.objects)
-        self._has_extras, self._needs_reader = bool(extended), bool(unique or limited or repeating)
+        self._has_extras, self._needs_reader = bool(extended), bool(unique or limited or repeating or sources)
         starving = any(map(self._can_starve, unique))
         self.needs_whole_plans = starving or any(shape.min_properties > 1 for shape in limited)
         """Whether a choice can use up what a later member needs, so that every step must be planned to the end."""
+        if sources and not all(map(self._enumerator.smallest, verbatim)):
+            self.needs_whole_plans = True  # Some keys and items lead to a value that no source fits.
         if self.needs_whole_plans and self.plan(State(StackFrame.root()), whole=True, effort=Effort()) is None:
+            if sources:
+                cause = f"The source has no part that fits the required value at {self._unfit(ROOT)!r}"
+                raise SourceError(cause, hint="Allow null there, or loosen its keywords.")
             cause = "No document satisfies the schema: it asks for more distinct items or keys than there are"
             raise ConstraintError(cause, hint="Lower minItems or minProperties, or allow more values.")
 
@@ -87,6 +100,21 @@ class JsonChecks:
             return Planner(self._enumerator, state, whole, effort).plan()
         except ScalarError as error:
             raise ConstraintError(f"A value cannot be planned: {error}", hint="Simplify its keywords.") from None
+
+    def with_sources(self, sources: SourceIndex) -> "JsonChecks":
+        return JsonChecks(self._nodes.ir, self.forcing, sources) if self.has_verbatim else self
+
+    def _unfit(self, index: int, pointer: str = "") -> str:
+        """The pointer of a value that every document needs and no source has."""
+        node = self._nodes.ir[index]
+        needed: list[tuple[str | int, int]] = [
+            (member.name, member.value) for shape in node.objects for member in shape.properties if member.required
+        ]
+        needed += [pair for shape in node.arrays for pair in enumerate(item_nodes(shape)[: shape.min_items])]
+        for step, child in needed if pointer.count("/") < _DEEPEST_POINTER else ():
+            if not self._enumerator.smallest(child):
+                return self._unfit(child, below(pointer, step))
+        return pointer
 
     def _can_starve(self, shape: ArrayShape) -> bool:
         if shape.counted or shape.min_items < 2:
@@ -169,6 +197,10 @@ class CheckedMatcher(ParserMatcher):
 
     @property
     def state(self) -> State:
+        return self._state
+
+    @property
+    def json_state(self) -> State:
         return self._state
 
     def moved(self, parser: Parser, state: State) -> Self:

@@ -47,6 +47,8 @@ class CompletionBound:
     def _needs(self, node: int) -> Iterator[float]:
         opening = self._nodes[node]
         yield from (longest_ending(opening.string.term) + 1, opening.number.term.longest, _LONGEST_LITERAL)
+        if opening.source:
+            yield opening.source.parts.longest_ending + 1
         yield from (self._array(container.rules) for container in opening.arrays)
         yield from (self._object(container.rules) for container in opening.objects)
 
@@ -58,7 +60,8 @@ class CompletionBound:
         opening = self._nodes[node]
         if opening.arrays or opening.objects:
             return math.inf
-        return max(longest_fresh_ending(opening.string.term) + 2, opening.bare.term.longest)
+        part = opening.source.parts.longest if opening.source else 0
+        return max(longest_fresh_ending(opening.string.term) + 2, part + 2, opening.bare.term.longest)
 
     def _array(self, rules: ArrayRules) -> float:
         shape = rules.shape

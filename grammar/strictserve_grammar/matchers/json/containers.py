@@ -10,6 +10,7 @@ from strictserve_grammar.ir.scalars.cursor import Cursor, holds_all_long_strings
 from strictserve_grammar.ir.scalars.lowering import spell
 from strictserve_grammar.ir.scalars.terms import NOTHING, Kind, alternatives, both, either, negate, words
 from strictserve_grammar.ir.schema import ArrayShape, ObjectShape, SchemaIR
+from strictserve_grammar.matchers.json.sources import SourceCursor, SourceIndex
 
 LITERALS = {None: "null", True: "true", False: "false"}
 
@@ -143,12 +144,26 @@ def item_nodes(shape: ArrayShape) -> list[int]:
 class Openings:
     """The ways in which a value of one node may begin. Each is worked out when it is first needed."""
 
-    def __init__(self, ir: SchemaIR, index: int) -> None:
+    def __init__(self, ir: SchemaIR, index: int, sources: SourceIndex | None) -> None:
         self.index, self.node = index, ir[index]
+        strings = self.node.strings
+        self._sources = sources if strings and strings.unsourced is not None else None
+        self.is_sourced = self._sources is not None
 
     @cached_property
     def string(self) -> Cursor:
-        return Cursor(self.node.strings.inner if self.node.strings else NOTHING)
+        """For the strings that need no source."""
+        strings = self.node.strings
+        return Cursor(NOTHING if not strings else strings.free if self.is_sourced else strings.inner)
+
+    @cached_property
+    def source(self) -> SourceCursor | None:
+        return self._sources.cursor(self.node.strings.inner) if self._sources and self.node.strings else None
+
+    @cached_property
+    def strings(self) -> list[Cursor | SourceCursor]:
+        """Those of the two that have a member."""
+        return [cursor for cursor in (self.string.term is not NOTHING and self.string, self.source) if cursor]
 
     @cached_property
     def number(self) -> Cursor:
@@ -170,8 +185,10 @@ class Openings:
 
 
 class Nodes(dict[int, Openings]):
-    def __init__(self, ir: SchemaIR) -> None:
-        self.ir = ir
+    """With no `sources`, a verbatim string is taken for any other. That holds for all requests, but enforces less."""
+
+    def __init__(self, ir: SchemaIR, sources: SourceIndex | None = None) -> None:
+        self.ir, self.sources = ir, sources
 
     def __missing__(self, index: int) -> Openings:
-        return self.setdefault(index, Openings(self.ir, index))
+        return self.setdefault(index, Openings(self.ir, index, self.sources))

@@ -37,6 +37,10 @@ class Document:
     def depth(self) -> int:
         return self.state.frame.depth
 
+    @property
+    def json_state(self) -> State:
+        return self.state
+
     def copy(self) -> Self:
         """With a parser of its own."""
         return type(self)(self.checks, self.parser.copy(), self.state, copy.copy(self._latest))

@@ -19,6 +19,7 @@ from strictserve_grammar.matchers.json.containers import (
     item_nodes,
 )
 from strictserve_grammar.matchers.json.reader import bare_identity, container_identity
+from strictserve_grammar.matchers.json.sources import SourceCursor
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 _MAX_FRUITLESS_STEPS = 2000
@@ -74,7 +75,7 @@ class ValueEnumerator:
         self._smallest: dict[int, Value | None] = {}
         self._estimates: dict[int, Value | None] = {}
         self._values: dict[int, Stream[Value]] = {}
-        self._keys: dict[Cursor, Stream[bytes]] = {}
+        self._keys: dict[Cursor | SourceCursor, Stream[bytes]] = {}
         self._remembered_closing = byte_cache(MIB // 4)(self._closing)
 
     def smallest(self, node: int) -> Value | None:
@@ -93,10 +94,14 @@ class ValueEnumerator:
                 self._values[node] = Stream(self._distinct_values(node), self._lock)
             return self._values[node]
 
-    def keys(self, cursor: Cursor) -> Stream[bytes]:
+    def keys(self, cursor: Cursor | SourceCursor) -> Stream[bytes]:
         if cursor not in self._keys:
             self._keys[cursor] = Stream((b'"%b"' % ending for ending in cursor.endings()), self._lock)
         return self._keys[cursor]
+
+    def ending(self, cursor: Cursor | SourceCursor) -> bytes | None:
+        """The token index remembers endings for all requests, so it must not be shown a source."""
+        return self.token_index.ending(cursor) if isinstance(cursor, Cursor) else cursor.ending()
 
     def closing(self, container: ContainerState, seen: Seen) -> bytes | None:
         """The text of the fewest members that let the container close."""
@@ -169,7 +174,7 @@ class ValueEnumerator:
         opening, given = self.nodes[node], set()
         kinds = [
             (Value(text, bare_identity(text)) for text in opening.bare.endings()),
-            (Value(key, key) for key in self.keys(opening.string)),
+            *((Value(key, key) for key in self.keys(cursor)) for cursor in opening.strings),
             *(self._containers(b"]", container) for container in opening.arrays),
             *(self._containers(b"}", container) for container in opening.objects),
         ]
@@ -227,6 +232,8 @@ class ValueEnumerator:
             and (text := self.token_index.ending(opening.string)) is not None
         ):
             options.append(Value(b'"%b"' % text, b'"%b"' % text))
+        if opening.source:
+            options.append(Value(text := b'"%b"' % opening.source.ending(), text))
         for closer, containers in ((b"]", opening.arrays), (b"}", opening.objects)):
             rests = (fewest_members(self, container, ()) for container in containers)
             options += [container_value(closer, members) for members in rests if members is not None]

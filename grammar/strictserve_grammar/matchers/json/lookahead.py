@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from strictserve_grammar.base.bitmasks import Bits, Tokens
-from strictserve_grammar.base.seen import Seen
+from strictserve_grammar.base.seen import Seen, holds
+from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.ir.scalars.terms import is_run
 from strictserve_grammar.matchers.json.containers import ObjectState
-from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING, Reader, State
+from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING, Reader, State, free
+from strictserve_grammar.matchers.json.sources import SourceCursor, token_tables
 from strictserve_grammar.vocab.token_classes import Cursors, Effect, without_limit
 from strictserve_grammar.vocab.token_index import TokenIndex
 
@@ -37,7 +39,10 @@ class Lookahead:
         """Uses `bits` up."""
         bits[list(self._index.end_tokens)] = False
         in_string = self._state.phase is IN_STRING or self._state.phase is IN_KEY
-        found = list(self._by_class(bits)) if in_string and np.count_nonzero(bits) > _FEW_TOKENS else []
+        if self._state.is_sourced:
+            found = list(self._along_sources(bits))
+        else:
+            found = list(self._by_class(bits)) if in_string and np.count_nonzero(bits) > _FEW_TOKENS else []
         singles: dict[bytes, list[int]] = {}
         for token in np.flatnonzero(bits).tolist():
             if (plan := self.plan_after(token)) is not None:
@@ -78,10 +83,47 @@ class Lookahead:
                 bits[tokens[clashes]] = True
                 yield Branch(tokens[~clashes], plan)
 
+    def _along_sources(self, bits: Bits) -> Iterator[Branch]:
+        """As `_by_class`, for a string that may be a verbatim one."""
+        state, index, allowed = self._state, self._index, bits.copy()
+        bits[:] = False
+        if unsourced := tuple(pair for pair in state.cursors if isinstance(pair[1], Cursor)):
+            others = Lookahead(self._reader, index, self._plan, state._replace(cursors=unsourced))
+            yield from others.branches(allowed.copy())
+        quoted = token_tables(index).quoted
+        for pair in state.cursors:
+            alone = state._replace(cursors=(pair,))
+            for _, cursor in alone.current_cursors():
+                if isinstance(cursor, SourceCursor):
+                    firsts = cursor.next_bytes | {ord('"')} if cursor.can_end else cursor.next_bytes
+                    bits[[one for one in quoted[allowed[quoted]].tolist() if index.pieces[one][0] in firsts]] = True
+                    yield from self._along_source(alone, cursor, allowed, bits)
+
+    def _along_source(self, state: State, cursor: SourceCursor, allowed: Bits, singly: Bits) -> Iterator[Branch]:
+        """One plan for what follows the string serves all tokens, but for those whose string may repeat another."""
+        compared = state.frame.recording
+        if not compared and self._plan(state) == b"":
+            yield Branch(cursor.tokens[allowed[cursor.tokens]], b"")
+            return
+        rest: bytes | None = None
+        by_ending: dict[bytes, list[int]] = {}
+        for token, ending in cursor.token_endings:
+            if not allowed[token]:
+                continue
+            text = self._index.pieces[token] + ending + b'"'
+            repeats = compared and (holds(state.leaves, state.text + text) or state.text + text in (rest or b""))
+            if rest is None and not repeats and (closed := self._reader.read(state, text)):
+                rest = self._plan(closed)
+            if rest is None or repeats:
+                singly[token] = True
+            else:
+                by_ending.setdefault(ending + b'"' + rest, []).append(token)
+        yield from (Branch(np.array(tokens, np.intp), plan) for plan, tokens in by_ending.items())
+
     def _cursors(self) -> Cursors:
         state = self._state
         if state.phase is IN_STRING:
-            cursors = tuple(cursor for _, cursor in state.current_cursors())
+            cursors = tuple(free(state.current_cursors()))
             # The parser keeps a lone run within its length, and the ending does not depend on that limit.
             is_lone_run = len(cursors) == 1 and is_run(cursors[0].term) and not state.diverged
             return (without_limit(cursors[0])[1],) if is_lone_run else cursors

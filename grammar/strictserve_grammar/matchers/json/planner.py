@@ -19,6 +19,7 @@ from strictserve_grammar.matchers.json.reader import (
     bare_identity,
     container_identity,
 )
+from strictserve_grammar.matchers.json.sources import SourceCursor
 
 DEEPEST_UNIQUE_ITEM = 100
 _SHORTEST_TRIED_FIRST = 12
@@ -144,14 +145,14 @@ class Planner:
         yield from ((b'"%b"' % text, b'"%b"' % text) for text in opening.string.detours())
         yield from values
 
-    def _endings(self, cursor: Cursor) -> Iterator[bytes]:
-        if (cheapest := self._index.ending(cursor)) is None:
+    def _endings(self, cursor: Cursor | SourceCursor) -> Iterator[bytes]:
+        if (cheapest := self._enumerator.ending(cursor)) is None:
             return
         yield cheapest
         endings = cursor.endings()
         yield from chain(islice(endings, _SHORTEST_TRIED_FIRST), cursor.detours(), endings)
 
-    def _from_scalar(self, node: int, cursor: Cursor) -> bytes | None:
+    def _from_scalar(self, node: int, cursor: Cursor | SourceCursor) -> bytes | None:
         frame, quote = self._state.frame, b'"' * (self._state.phase is IN_STRING)
 
         def finished(ending: bytes) -> tuple[bytes, bytes]:

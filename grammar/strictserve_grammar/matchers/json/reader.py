@@ -16,6 +16,7 @@ from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.ir.scalars.terms import NOTHING
 from strictserve_grammar.ir.schema import ROOT
 from strictserve_grammar.matchers.json.containers import ArrayState, ContainerState, Nodes, ObjectState
+from strictserve_grammar.matchers.json.sources import SourceCursor
 
 Slots = tuple[tuple[int, ContainerState], ...]
 STRING_CONTENT = re.compile(rb'(?:[^"\\]+|\\.)*', re.DOTALL)
@@ -126,21 +127,27 @@ class State(NamedTuple):
     phase: Phase = BEFORE_VALUE
     text: bytes = b""
     """Before a key or a value, the rest of the separator. In one, its text so far."""
-    cursors: tuple[tuple[int, Cursor], ...] = ()
+    cursors: tuple[tuple[int, Cursor | SourceCursor], ...] = ()
     """In a scalar, where each node stood before `text`. They are moved on only when somebody asks."""
     escaped: bool = False
     leaves: Seen = ()
     """All scalars and keys so far inside unique arrays. An item with a new one is sure to be new itself."""
     diverged: bool = False
-    """Whether a repeated item has ruled out an alternative that the parser still allows."""
+    """Whether a repeated item or a source may have ruled out an alternative that the parser still allows."""
 
     @property
     def just_opened(self) -> bool:
         frame = self.frame
         return frame.empty and not frame.key and frame.parent is not None and self.phase in (BEFORE_KEY, BEFORE_VALUE)
 
-    def current_cursors(self) -> tuple[tuple[int, Cursor], ...]:
-        content = self.text[self.phase is IN_STRING :]
+    @property
+    def is_sourced(self) -> bool:
+        """Whether this is inside a string that may be a verbatim one."""
+        return self.phase is IN_STRING and any(isinstance(cursor, SourceCursor) for _, cursor in self.cursors)
+
+    def current_cursors(self) -> tuple[tuple[int, Cursor | SourceCursor], ...]:
+        if not (content := self.text[self.phase is IN_STRING :]):
+            return self.cursors
         return tuple((node, moved) for node, cursor in self.cursors if (moved := cursor.advance(content)))
 
     def settled(self) -> "State":
@@ -151,12 +158,17 @@ class State(NamedTuple):
         return State(self.frame, self.phase, text, self.current_cursors(), self.escaped, self.leaves, self.diverged)
 
 
+def free(cursors: tuple[tuple[int, Cursor | SourceCursor], ...]) -> list[Cursor]:
+    """Those that follow no source."""
+    return [cursor for _, cursor in cursors if isinstance(cursor, Cursor)]
+
+
 class Reader:
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
 
     def read(self, start: State, data: bytes) -> State | None:
-        """Takes bytes that the parser allows. None if they repeat something, or fit only an alternative that did."""
+        """Takes bytes that the parser allows. None if they leave the sources, or repeat something, in every reading."""
         state: State | None = start
         while data and state:
             if state.phase is IN_STRING or state.phase is IN_KEY:
@@ -174,6 +186,9 @@ class Reader:
         end = content.end()
         if not data.startswith(b'"', end):
             state = State(frame, phase, text + data, cursors, end < len(data), leaves, diverged)
+            if self._nodes.sources and state.is_sourced:
+                state = state.settled()
+                return state if state.current_cursors() else None, b""
             return state.settled() if len(text) > _LONGEST_KEPT_TEXT else state, b""
         if phase is IN_STRING:
             return self._after_scalar(state, text + data[:end], b'"'), data[end + 1 :]
@@ -193,7 +208,7 @@ class Reader:
 
     def _after_scalar(self, state: State, text: bytes, quote: bytes) -> State | None:
         nodes = [node for node, _ in state.cursors]
-        if len(nodes) > 1 or state.diverged:  # Otherwise the parser has checked it.
+        if len(nodes) > 1 or state.diverged or state.is_sourced:  # Otherwise the parser has checked it.
             moved = ((node, cursor.advance(text[len(quote) :])) for node, cursor in state.cursors)
             nodes = [node for node, cursor in moved if cursor and cursor.can_end]
         if not state.frame.recording or not nodes:
@@ -220,10 +235,16 @@ class Reader:
         if first == b"[":
             inner = frame.opened(b"]", tuple(container for opening in openings for container in opening.arrays))
             return State(inner, BEFORE_VALUE, b"", (), False, leaves, diverged), rest
-        quoted = first == b'"'
-        starts = ((opening.index, opening.string if quoted else opening.bare) for opening in openings)
-        cursors = tuple(start for start in starts if start[1].term is not NOTHING)
-        return State(frame, IN_STRING if quoted else IN_BARE, first, cursors, False, leaves, diverged), rest
+        if first != b'"':
+            bare = tuple((opening.index, opening.bare) for opening in openings if opening.bare.term is not NOTHING)
+            return State(frame, IN_BARE, first, bare, False, leaves, diverged), rest
+        cursors = tuple((opening.index, cursor) for opening in openings for cursor in opening.strings)
+        if any(opening.is_sourced for opening in openings):
+            if not cursors:
+                return None, b""
+            stringy = [opening for opening in openings if opening.node.strings]
+            diverged = diverged or len(stringy) > 1 or stringy[0].string.term is not NOTHING
+        return State(frame, IN_STRING, first, cursors, False, leaves, diverged), rest
 
 
 def _closed(state: State) -> State | None:

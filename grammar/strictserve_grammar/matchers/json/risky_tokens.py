@@ -22,7 +22,9 @@ from strictserve_grammar.matchers.json.reader import (
     IN_STRING,
     StackFrame,
     State,
+    free,
 )
+from strictserve_grammar.matchers.json.sources import token_tables
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 _DEEPEST_LOOK = 3
@@ -37,6 +39,8 @@ class RiskyTokenFilter:
     def suspects(self, state: State, mask: Mask) -> list[int] | None:
         """None if any token could."""
         suspects = self.outside_items(state)
+        if suspects is not None and self._nodes.sources:
+            suspects = None if state.is_sourced else suspects + self._opening_strings(state, mask)
         if suspects is None or not state.frame.recording:
             return suspects
         if state.frame.depth + self._index.max_opened > DEEPEST_UNIQUE_ITEM:
@@ -78,6 +82,11 @@ class RiskyTokenFilter:
             return True
         return any(all(map(self._can_differ_later, _containers_ahead(inner))) for inner in item[:-1])
 
+    def _opening_strings(self, state: State, mask: Mask) -> list[int]:
+        """They may start a verbatim string that no source fits."""
+        tables, closing_quotes = token_tables(self._index), state.phase is IN_STRING or state.phase is IN_KEY
+        return tables.quoted[unpack(mask)[tables.quoted] & (tables.quotes[tables.quoted] > closing_quotes)].tolist()
+
     def _can_differ_later(self, container: ContainerState) -> bool:
         if isinstance(container, ArrayState) or container.rules.shape.max_properties is not None:
             return False
@@ -90,7 +99,7 @@ class RiskyTokenFilter:
             return []
         can_grow = any(all(container.rules.takes_any_key for container in frame.containers) for frame in item)
         if state.phase is IN_STRING or state.phase is IN_KEY:
-            if can_grow or (state.cursors and all(is_extendable(cursor.term) for _, cursor in state.cursors)):
+            if can_grow or (state.cursors and all(is_extendable(cursor.term) for cursor in free(state.cursors))):
                 closing = token_index.repeating(leaves, state.text)
                 return [token for token in closing if not can_grow or b"}" in token_index.pieces[token]]
             return list(token_index.following(leaves, state.text))
@@ -107,7 +116,7 @@ class RiskyTokenFilter:
     def _takes_any_numeral(self, state: State) -> bool:
         """Whether every token of digits, but for those that start with 0, leaves more integers than have been used."""
         if state.phase is IN_BARE and state.text.lstrip(b"-").isdigit():
-            cursors = [cursor for _, cursor in state.current_cursors()]
+            cursors = free(state.current_cursors())
         elif state.phase is BEFORE_VALUE and not state.text:
             cursors = [self._nodes[node].number for node in state.frame.nodes]
         else:
@@ -121,6 +130,7 @@ class RiskyTokenFilter:
         opening = self._nodes[node]
         return (
             is_extendable(opening.string.term)
+            and not opening.is_sourced
             and opening.bare.term is NOTHING
             and not (opening.objects or opening.arrays)
         )
@@ -149,8 +159,8 @@ class RiskyTokenFilter:
 
     def _looks_endless(self, index: int, depth: int) -> bool:
         """True only if no document can use up the node's values."""
-        node = self._nodes.ir[index]
-        if node.strings and node.strings.inner.plain and node.strings.inner.longest == math.inf:
+        node, strings = self._nodes.ir[index], self._nodes[index].string.term
+        if strings.plain and strings.longest == math.inf:
             return True
         if node.numbers and takes_any_digits(derive(node.numbers.term, "1"), _ENDLESS_DIGITS):
             return True
@@ -184,8 +194,8 @@ def _containers_ahead(frame: StackFrame) -> Iterable[ContainerState]:
 
 def _outnumbers_rivals(state: State) -> bool:
     """Whether the scalar has more endings than there are earlier ones that it could repeat."""
-    cursors = [cursor for _, cursor in state.current_cursors()]
-    if not cursors or cursors[0].pending:
+    cursors = free(state.current_cursors())
+    if not cursors or cursors[0].pending or state.is_sourced:
         return False
     if state.phase is IN_BARE:
         digits = len(str(len(state.leaves)))

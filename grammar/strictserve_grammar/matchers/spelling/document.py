@@ -18,7 +18,7 @@ from strictserve_grammar.ir.schema import SchemaIR
 from strictserve_grammar.matchers.json.containers import ObjectState
 from strictserve_grammar.matchers.json.document import Document
 from strictserve_grammar.matchers.json.lookahead import Branch
-from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING
+from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING, State, free
 from strictserve_grammar.matchers.spelling import escapes, text
 from strictserve_grammar.matchers.spelling.tables import ORDINARY, HexGroup, Rewritten, Table, Tables, Texts
 from strictserve_grammar.matchers.spelling.text import Layout, Spelling
@@ -62,6 +62,11 @@ class SpelledDocument:
     @property
     def depth(self) -> int:
         return self.fixed.depth
+
+    @property
+    def json_state(self) -> State | None:
+        """None while the model's text is ahead of the fixed one."""
+        return None if self.spelling.held else self.fixed.state
 
     def copy(self) -> Self:
         return type(self)(self._shared, self.fixed.copy(), self.spelling, self._known)
@@ -281,12 +286,12 @@ class SpelledDocument:
 def _room(document: Document) -> float:
     """How many ordinary characters may surely follow, whichever they are."""
     state = document.state
-    if document.checks.needs_whole_plans:
+    if document.checks.needs_whole_plans or state.is_sourced:
         return 0
     if state.phase is IN_KEY:
         objects = [container for container in state.frame.containers if isinstance(container, ObjectState)]
         return math.inf if all(one.rules.takes_any_key and one.takes_extras for one in objects) else 0
-    cursors = [cursor for _, cursor in state.current_cursors()] if state.phase is IN_STRING else []
+    cursors = free(state.current_cursors()) if state.phase is IN_STRING else []
     rooms = [_ordinary_run(cursor.term) if not cursor.pending else 0 for cursor in cursors]
     room = min(rooms, default=0)
     return room if room == math.inf or not state.frame.recording else 0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from strictserve_grammar.base.bitmasks import Mask, allow, allows, mask_of, tokens_of
 from strictserve_grammar.matchers.json.lookahead import Branch
+from strictserve_grammar.matchers.json.reader import State
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 from strictserve_grammar.matchers.spelling import text
 from strictserve_grammar.matchers.spelling.document import SpelledDocument
@@ -28,6 +29,10 @@ class SpelledMatcher(Matcher):
         self._document, self._tables = document, tables
         self._plan = () if inputs.max_tokens is None else self._checks.opening_plan
         self._step: _Step | None = None
+
+    @property
+    def json_state(self) -> State | None:
+        return self._document.json_state
 
     def _fill(self, out: Mask) -> None:
         out[:] = self._current_step().mask
