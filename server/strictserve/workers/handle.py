@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import pickle
+import signal
 from typing import Any
 
 import psutil
@@ -12,6 +13,10 @@ from strictserve.workers.worker import HEADER
 
 class WorkerLost(Exception):
     """A worker died during a call, or none could be started."""
+
+
+class WorkerCrashed(WorkerLost):
+    """It died of a segmentation fault, as it does when a call overflows its stack."""
 
 
 class WorkerHandle:
@@ -28,6 +33,8 @@ class WorkerHandle:
             (length,) = HEADER.unpack(await stdout.readexactly(HEADER.size))
             return pickle.loads(await stdout.readexactly(length))
         except (asyncio.IncompleteReadError, ConnectionError, RuntimeError) as error:
+            if isinstance(error, asyncio.IncompleteReadError) and await self.process.wait() == -signal.SIGSEGV:
+                raise WorkerCrashed("its worker process crashed") from error
             raise WorkerLost("its worker process died") from error
 
     def resident_bytes(self) -> int:

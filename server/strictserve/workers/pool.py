@@ -15,7 +15,7 @@ import psutil
 
 from strictserve.core import metrics
 from strictserve.core.admission import current_request
-from strictserve.workers.handle import WorkerHandle, WorkerLost
+from strictserve.workers.handle import WorkerCrashed, WorkerHandle, WorkerLost
 from strictserve.workers.turns import Turn, Turns
 
 logger = logging.getLogger(__name__)
@@ -69,8 +69,10 @@ class WorkerPool:
                 return await self._attempt(Turn(context.caller if context else None, len(message), is_slow), message)
             except _GaveWay:
                 is_slow = True
-            except WorkerLost:
+            except WorkerLost as lost:
                 # Something else may have killed it, so the call gets one more.
+                if has_lost_a_worker and isinstance(lost, WorkerCrashed):
+                    raise Overrun("crashes its worker, most likely by nesting deeper than the stack allows") from None
                 if has_lost_a_worker:
                     raise
                 has_lost_a_worker = True

@@ -5,10 +5,13 @@ import pickle
 import signal
 import struct
 import sys
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 HEADER = struct.Struct("!Q")
+_STACK_BYTES = 16 << 20
 
 
 def _messages(source: BinaryIO) -> Iterator[Any]:
@@ -25,6 +28,12 @@ def _reply(sink: BinaryIO, value: Any) -> None:
 def main() -> None:
     # Ctrl-C reaches the whole process group, but requests in flight still need their workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # On a stack of its own, what a call can do does not depend on `ulimit -s`.
+    threading.stack_size(_STACK_BYTES)
+    ThreadPoolExecutor(1).submit(_serve).result()
+
+
+def _serve() -> None:
     # A library that prints must not write into the replies.
     sink = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

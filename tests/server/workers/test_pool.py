@@ -1,7 +1,9 @@
 """Worker processes are killed when they overrun or nobody waits, and the pool goes on."""
 
 import asyncio
+import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -28,6 +30,9 @@ def make_handler():
         if action == "crash once" and not Path(amount).exists():
             Path(amount).touch()
             os._exit(1)
+        if action == "overflow":
+            sys.setrecursionlimit(10**8)
+            json.loads("[" * 10**7)
         if action == "raise":
             raise KeyError(amount)
         print("stray output")
@@ -64,6 +69,7 @@ def with_pool(scenario, seconds=30, most=1, make=make_handler):
         (("sleep", 60), 0.5, Overrun, r"more than 0\.5 s"),
         (("allocate", 300 << 20), 30, Overrun, "more than 200 MiB"),
         (("crash",), 30, WorkerLost, "died"),
+        (("overflow",), 30, Overrun, "deeper than the stack"),
     ],
 )
 def test_a_worker_that_fails_is_replaced(call, seconds, error, cause):
