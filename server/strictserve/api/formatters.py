@@ -18,7 +18,12 @@ TokenBytes = Callable[[int], bytes]
 
 
 def completion_usage(usage: Usage) -> Json:
-    return _usage(usage, "prompt", "completion")
+    fields = _usage(usage, "prompt", "completion")
+    fields["completion_tokens_details"] |= {
+        "accepted_prediction_tokens": usage.accepted_prediction_tokens,
+        "rejected_prediction_tokens": usage.rejected_prediction_tokens,
+    }
+    return fields
 
 
 def response_usage(usage: Usage) -> Json:

@@ -66,7 +66,8 @@ class RequestMiddleware:
             raise shutting_down()
         if scope["path"].startswith(_KEYED):
             address, *_ = scope.get("client") or ("",)
-            context.caller = f"{self._key_number(headers)} {address}"
+            context.api_key_number = self._key_number(headers)
+            context.caller = f"{context.api_key_number} {address}"
             if scope["method"] == "POST":
                 async with self._admission.admit(context):
                     return await self._app(scope, receive, send)

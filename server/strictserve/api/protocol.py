@@ -154,6 +154,9 @@ class SamplingRequest(ConstrainedRequest):
         """How many alternatives to list for each token. None asks for no logprobs."""
         raise NotImplementedError
 
+    def predicted_text(self) -> str | None:
+        return None
+
     def sampling(self) -> Sampling:
         return Sampling(
             temperature=0 if self.top_p == 0 else self.temperature,
@@ -165,6 +168,7 @@ class SamplingRequest(ConstrainedRequest):
             repetition_penalty=self.repetition_penalty,
             logit_bias=self.logit_bias,
             seed=self.seed,
+            prediction=self.predicted_text(),
             logprobs=self.logprobs_wanted(),
             prompt_logprobs=self.logprobs_wanted() if self.scores_prompt() else None,
         )
@@ -233,6 +237,18 @@ class ChatCompletionRequest(ConversationRequest):
     # Hints, which an answer is free to pass over.
     verbosity: str | None = None
     prediction: dict[str, Any] | None = None
+
+    def predicted_text(self) -> str | None:
+        if not self.prediction:
+            return None
+        content = self.prediction.get("content")
+        parts = content if isinstance(content, list) else [{"text": content}]
+        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
+            message = "prediction.content must be a string, or a list of text parts."
+            raise ApiError(message, param="prediction.content", code="invalid_value")
+        # The rest is not used: it would be searched between passes. A lone surrogate cannot be sent to the engine.
+        text = "".join(part["text"] for part in parts)[: limits.MAX_PREDICTION_CHARACTERS]
+        return text.encode(errors="replace").decode()
 
     def refuse_unsupported(self) -> None:
         if self.functions and (self.tools or self.tool_choice != "auto"):

@@ -22,6 +22,7 @@ class RequestContext:
     """One request's record, from its arrival to its last byte."""
 
     request_id: str = field(default_factory=lambda: f"req_{uuid.uuid4().hex}")
+    api_key_number: int | None = None
     caller: str = ""
     strict_fields: bool = False
     ignored: dict[str, str] = field(default_factory=dict)

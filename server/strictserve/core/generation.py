@@ -58,6 +58,8 @@ class Usage:
     completion_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    accepted_prediction_tokens: int = 0
+    rejected_prediction_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -76,6 +78,8 @@ class Sampling:
     repetition_penalty: float | None = None
     logit_bias: dict[int, float] | None = None
     seed: int | None = None
+    prediction: str | None = None
+    """Text that the answer is expected to be like. It is a source of drafts, and changes no token."""
     logprobs: int | None = None
     prompt_logprobs: int | None = None
 

@@ -39,3 +39,5 @@ MAX_NAME_CHARACTERS = 1024
 MAX_UNKNOWN_FIELDS = 256
 MAX_PROMPT_LOGPROBS = 1 << 19
 """That `echo` may ask for: for each choice, its prompt's tokens and their alternatives."""
+
+MAX_PREDICTION_CHARACTERS = 1 << 18

@@ -30,6 +30,8 @@ mask_seconds = Counter("strictserve_mask_seconds", "Time spent computing token m
 mask_wait_seconds = Counter("strictserve_mask_wait_seconds", "Time that finished forward passes waited for masks.")
 forced_tokens = Counter("strictserve_forced_tokens", "Answer tokens that a grammar forced, with no sampling.")
 sampled_tokens = Counter("strictserve_sampled_tokens", "Answer tokens that the model sampled.")
+drafted_tokens = Counter("strictserve_drafted_tokens", "Guessed tokens that a forward pass verified.")
+accepted_tokens = Counter("strictserve_accepted_tokens", "Drafted tokens that the model sampled too.")
 
 # An alert on a counter's increase misses the first error unless the series was there before it.
 _causes = {refusals: {"queue_full"}, failures: {"http_500", "request_timeout", "shutting_down"}}

@@ -15,6 +15,7 @@ class Settings:
     chat_template: str | None = None
     close_on_limit: bool = False
     jump_forward: bool = True
+    drafts: bool = True
     grammar_cache_bytes: int = 128 << 20
     reasoning_parser: str | None = None
     upstream: UpstreamTarget | None = None

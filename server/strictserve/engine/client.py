@@ -15,12 +15,12 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from strictserve.core import metrics
-from strictserve.core.admission import engine_dead
+from strictserve.core.admission import current_request, engine_dead
 from strictserve.core.errors import ApiError, StartError
 from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, Prompt, TokenLogprob
 from strictserve.engine.config import EngineSetup
 from strictserve.engine.images import ImageProcessor, engine_input
-from strictserve.engine.messages import KeptStates, Outcome, as_branch_args, as_extra_args
+from strictserve.engine.messages import KeptStates, Outcome, as_branch_args, as_draft_hints, as_extra_args
 from strictserve.engine.outputs import OutputReader, raise_if_failed
 
 _SCRAPE_WAIT_SECONDS = 0.5
@@ -35,6 +35,7 @@ class Engine:
         self.tokenizer = setup.tokenizer
         self.vocabulary = setup.vocabulary
         self.jumps_forward = setup.jumps_off_because is None
+        self.forces_opening = setup.forces_opening
         self.context_tokens: int = model.max_model_len
         self.max_sequences: int = setup.config.scheduler_config.max_num_seqs
         self.model_names: list[str] = [*(arguments.served_model_name or [arguments.model]), *setup.adapters]
@@ -195,4 +196,7 @@ def sampling_params(request: EngineRequest, model_defaults: dict[str, Any]) -> S
             fields["extra_args"] |= KeptStates(ending.states_key, len(request.prompt.tokens)).as_extra_args()
     else:
         fields |= {"max_tokens": request.max_tokens, **asdict(ending)}
+    context = current_request.get()
+    hints = as_draft_hints(context.api_key_number if context else None, fields.pop("prediction", None))
+    fields["extra_args"] = fields.get("extra_args", {}) | hints
     return SamplingParams(**fields, output_kind=RequestOutputKind.DELTA, skip_clone=True)

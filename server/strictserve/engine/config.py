@@ -31,6 +31,17 @@ _REFUSED_FLAGS = {
     "reasoning_parser": "a constraint holds from an answer's first token",
     "structured_outputs_config": "our grammar service takes the place of vLLM's",
 }
+# tests/e2e/engine/deployments.py compares these with plain transformers. An MoE variant differs in its MLPs alone.
+_JUMPING_HYBRIDS = {
+    "lfm2",
+    "lfm2_moe",
+    "nemotron_h",
+    "granitemoehybrid",
+    "qwen3_next",
+    "qwen3_5_text",
+    "qwen3_5_moe_text",
+}
+_JUMPING_DRAFTERS = {None, "ngram", "ngram_gpu", "eagle", "mtp", "draft_model"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,9 @@ class EngineSetup:
     config: VllmConfig
     tokenizer: Any
     vocabulary: Vocabulary
+    forces_opening: bool
     jumps_off_because: str | None
+    drafts_off_because: str | None
     adapters: dict[str, LoRARequest]
 
 
@@ -64,8 +77,11 @@ def configure(flags: list[str], settings: Settings) -> EngineSetup:
     if 0 <= config.model_config.max_logprobs < MAX_CANDIDATES:
         config.model_config.max_logprobs = MAX_CANDIDATES  # For branches. Callers keep the operator's limit.
     jumps_off_because = _why_no_jumps(config) if settings.jump_forward else "--no-jump-forward"
-    install_hooks(config, HookSettings(jumps_off_because is None, settings.grammar_cache_bytes))
-    return EngineSetup(arguments, config, tokenizer, vocabulary, jumps_off_because, adapters)
+    drafts_off_because = _why_no_drafts(config) if settings.drafts else "--no-drafts"
+    install_hooks(config, HookSettings(not jumps_off_because, not drafts_off_because, settings.grammar_cache_bytes))
+    return EngineSetup(
+        arguments, config, tokenizer, vocabulary, settings.jump_forward, jumps_off_because, drafts_off_because, adapters
+    )
 
 
 def install_hooks(config: VllmConfig, settings: HookSettings) -> None:
@@ -84,6 +100,7 @@ def describe(setup: EngineSetup) -> str:
         f"context {model.max_model_len}",
         f"KV cache {kv_bytes / 2**30:.1f} GiB" if kv_bytes else "KV cache sized by vLLM",
         f"jump-forward off ({setup.jumps_off_because})" if setup.jumps_off_because else "jump-forward on",
+        f"drafts off ({setup.drafts_off_because})" if setup.drafts_off_because else "drafts on",
     ]
     return ", ".join(facts)
 
@@ -141,12 +158,32 @@ def _why_unmaskable(config: VllmConfig) -> str | None:
 
 def _why_no_jumps(config: VllmConfig) -> str | None:
     """Each of these keeps state about a request's tokens that we have not shown to survive a jump."""
-    if config.model_config.is_hybrid or config.model_config.is_attention_free:
-        return "a model with recurrent state"
+    model, drafter = config.model_config, getattr(config.speculative_config, "method", None)
+    if model.is_hybrid or model.is_attention_free:
+        if drafter:
+            return "speculative decoding on a model with recurrent state"
+        if model.hf_text_config.model_type not in _JUMPING_HYBRIDS:
+            return f"the recurrent state of {model.hf_text_config.model_type} is untested"
     if config.parallel_config.pipeline_parallel_size > 1:
         return "pipeline parallelism"
-    if config.kv_transfer_config is not None:
-        return "a KV connector"
-    if config.speculative_config is not None and config.speculative_config.method != "ngram":
-        return "speculative decoding with a draft model"
+    if drafter not in _JUMPING_DRAFTERS or (drafter == "ngram_gpu" and not config.use_v2_model_runner):
+        return f"speculative decoding with {drafter} is untested"
     return None
+
+
+def _why_no_drafts(config: VllmConfig) -> str | None:
+    """Each of these cannot take a rejected token back, or counts on one row of logits for a request."""
+    model, parallel = config.model_config, config.parallel_config
+    reasons = {
+        "--speculative-config makes its own": config.speculative_config,
+        "a model with recurrent state": model.is_hybrid or model.is_attention_free,
+        "pipeline parallelism": parallel.pipeline_parallel_size > 1,
+        "context parallelism": parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size > 1,
+        "a KV connector": config.kv_transfer_config,
+        "LoRA adapters": config.lora_config,
+        "--logits-processors": model.logits_processors,
+        "--watermark-config": config.watermark_config,
+        "--kv-sharing-fast-prefill": config.cache_config.kv_sharing_fast_prefill,
+        "--enable-batch-sharded-sampling": parallel.enable_batch_sharded_sampling,
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)

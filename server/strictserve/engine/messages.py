@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, astuple, dataclass, field
+from typing import Any, NamedTuple
 
 from vllm.sampling_params import SamplingParams
-from vllm.v1.core.sched.output import GrammarOutput
+from vllm.v1.core.sched.output import GrammarOutput, SchedulerOutput
 
 from strictserve.core.generation import GrammarEnding
 
@@ -14,6 +14,7 @@ _KEY = "strictserve"
 _BRANCH_KEY = "strictserve_branch"
 _TRUNK_KEY = "strictserve_trunk"
 _STATES_KEY = "strictserve_states"
+_DRAFT_KEY = "strictserve_draft"
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,30 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class DraftCounts:
+    """A request's guessed tokens so far. The forced ones between them are not counted."""
+
+    drafted: int = 0
+    accepted: int = 0
+    accepted_prediction: int = 0
+    rejected_prediction: int = 0
+
+    def __add__(self, other: "DraftCounts") -> "DraftCounts":
+        return DraftCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    def store_in(self, output: Any) -> None:
+        """In a field that reaches the front end with every output. A stop string ends a request with no last one."""
+        output.ec_transfer_params = {_DRAFT_KEY: list(vars(self).values())}
+
+    @classmethod
+    def read_from(cls, output: Any) -> "DraftCounts":
+        return cls(*(output.ec_transfer_params or {}).get(_DRAFT_KEY, ()))
+
+
+@dataclass(frozen=True)
 class HookSettings:
     jump_forward: bool
+    drafts: bool
     grammar_cache_bytes: int
 
     def store_in(self, additional_config: dict[str, Any]) -> None:
@@ -62,6 +85,20 @@ class KeptStates:
         return cls(*fields) if fields else None
 
 
+class Jump(NamedTuple):
+    """A request's tokens from `start` on: those that were sampled last, and then the forced ones."""
+
+    start: int
+    tokens: list[int]
+
+
+@dataclass
+class HookedSchedulerOutput(SchedulerOutput):
+    jumps: dict[str, Jump] = field(default_factory=dict)
+    sampled_places: dict[str, list[int]] = field(default_factory=dict)
+    """For each of our drafts in `scheduled_spec_decode_tokens`, where the model is asked. See `Draft.sampled`."""
+
+
 @dataclass
 class TimedGrammarOutput(GrammarOutput):
     ready_at: float = 0.0
@@ -79,6 +116,15 @@ def take_ending(params: SamplingParams | None) -> GrammarEnding | None:
         return None
     grammar, opening, budget, states_key = params.extra_args.pop(_KEY)
     return GrammarEnding(grammar, tuple(opening), budget, states_key=states_key)
+
+
+def as_draft_hints(api_key_number: int | None, prediction: str | None) -> dict[str, Any]:
+    return {_DRAFT_KEY: [api_key_number, prediction]}
+
+
+def take_draft_hints(params: SamplingParams) -> tuple[int | None, str | None]:
+    api_key_number, prediction = (params.extra_args or {}).pop(_DRAFT_KEY, (None, None))
+    return api_key_number, prediction
 
 
 def as_branch_args(tokens: Sequence[int], trunk: bool) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from vllm.outputs import CompletionOutput, RequestOutput
 from strictserve.core import metrics
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, TokenLogprob, Usage
-from strictserve.engine.messages import Outcome
+from strictserve.engine.messages import DraftCounts, Outcome
 from strictserve_grammar import Vocabulary
 
 # OpenAI's stand-in for minus infinity, which JSON cannot hold.
@@ -23,6 +23,7 @@ class OutputReader:
         self._is_constrained = isinstance(request.ending, GrammarEnding)
         self._unsent_opening = request.ending.opening if isinstance(request.ending, GrammarEnding) else ()
         self._decoded_tokens = 0
+        self._drafts = DraftCounts()
         self._decoder = codecs.getincrementaldecoder("utf-8")()
         self._tokens_left = request.max_tokens
 
@@ -33,6 +34,11 @@ class OutputReader:
         opening, self._unsent_opening = self._unsent_opening, ()
         metrics.forced_tokens.inc(len(opening) + outcome.forced_tokens)
         self._decoded_tokens += len(completion.token_ids)
+        drafts = DraftCounts.read_from(output)
+        if drafts.drafted > self._drafts.drafted:
+            metrics.drafted_tokens.inc(drafts.drafted - self._drafts.drafted)
+            metrics.accepted_tokens.inc(drafts.accepted - self._drafts.accepted)
+            self._drafts = drafts
         if completion.finish_reason:
             metrics.sampled_tokens.inc(self._decoded_tokens - outcome.forced_tokens)
         # Only a closed document's end token can lie past the limit, and it is not charged.
@@ -46,7 +52,13 @@ class OutputReader:
             logprobs=self._logprobs(opening, completion),
             finish_reason=completion.finish_reason,
             closed_early=completion.finish_reason == "stop" and outcome.closed_early,
-            usage=Usage(prompt_tokens, self._request.max_tokens - self._tokens_left, cached_tokens),
+            usage=Usage(
+                prompt_tokens,
+                self._request.max_tokens - self._tokens_left,
+                cached_tokens,
+                accepted_prediction_tokens=self._drafts.accepted_prediction,
+                rejected_prediction_tokens=self._drafts.rejected_prediction,
+            ),
         )
 
     def _document_text(self, tokens: list[int]) -> str:

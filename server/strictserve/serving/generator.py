@@ -153,7 +153,7 @@ class Generator:
 
     def _grammar_ending(self, compiled: Compiled, limit: int, room: int) -> GrammarEnding:
         # At least one token is left to the engine, which is what reports the ending.
-        opening = compiled.opening[: limit - 1] if self.engine.jumps_forward else ()
+        opening = compiled.opening[: limit - 1] if self.engine.forces_opening else ()
         if compiled.min_tokens is None:
             return GrammarEnding(compiled.grammar, opening)
         budget = min(limit, room - 1)  # The end token needs a place in the context too.

@@ -9,14 +9,17 @@ import importlib
 import json
 import multiprocessing
 import os
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Prompt, Sampling
 from strictserve.core.settings import Settings
 from strictserve.engine.environment import prepare_environment
-from tests.support.models import MODEL, chat_tokens
+from tests.support.models import MODEL, chat_tokens, tokenizer
 
 SCHEMA = {
     "type": "object",
@@ -29,20 +32,28 @@ SCHEMA = {
     "required": ["animal", "legs", "colour", "is_a_pet"],
     "additionalProperties": False,
 }
+COPY_SCHEMA = {
+    "type": "object",
+    "properties": {"name": {"type": "string", "maxLength": 24}, "city": {"type": "string", "maxLength": 24}},
+    "required": ["name", "city"],
+    "additionalProperties": False,
+}
+# Right at first, and then wrong.
+PREDICTION = '{"name": "Ana Lopez", "city": "Old Zanzibar Town"}'
 PENALTIES = {"frequency_penalty": 0.5, "presence_penalty": 0.3, "repetition_penalty": 1.2}
 BLOCK_TOKENS = 32
 # Two prompts of two blocks each fit, and only one of them can grow.
 BLOCKS = 6
 TRUNK_TOKENS = 45
 
-DRAFTS = '{"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_min": 1, "prompt_lookup_max": 2}'
+NGRAM = '{"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_min": 1, "prompt_lookup_max": 2}'
 SYNC, ASYNC = "--no-async-scheduling", "--async-scheduling"
 # Each of two requests gets half of a pass, so that they grow side by side and compete for the last block.
 CHUNKS = ["--max-num-batched-tokens", "8", "--long-prefill-token-threshold", "4"]
 PATHS = {
     "v1-sync": [SYNC],  # What a CPU runs.
     "v1-async": [ASYNC],
-    "v1-sync-drafts-and-chunks": [SYNC, "--speculative-config", DRAFTS, *CHUNKS],
+    "v1-sync-ngram-and-chunks": [SYNC, "--speculative-config", NGRAM, *CHUNKS],
     "v2-async": [ASYNC],  # What a GPU runs. On a CPU, V2 goes through Triton's interpreter.
     "v2-sync": [SYNC],
 }
@@ -89,7 +100,11 @@ class Bench:
         setup = configure([model, *fixed.split(), *flags], Settings())
         self.engine = LLMEngine.from_vllm_config(setup.config)
         self.scheduler = self.engine.engine_core.engine_core.scheduler
-        self.compiled = SchemaCompiler(setup.vocabulary)(json.dumps(SCHEMA), closing=False)
+        self.compile = SchemaCompiler(setup.vocabulary)
+        self.compiled = self.compile(json.dumps(SCHEMA), closing=False)
+        self.makes_drafts = self.scheduler.makes_drafts
+        # As if a pass cost far more than its tokens, so that unlikely drafts are made and rejected too.
+        self.scheduler.pass_cost = replace(self.scheduler.pass_cost, fixed=40)
         self.started = 0
         self.drafted = False
 
@@ -98,6 +113,11 @@ class Bench:
         return EngineRequest(
             Prompt(prompt), max_tokens, Sampling(**{"temperature": 0, "logprobs": 20, **sampling}), ending
         )
+
+    def copying(self, prompt, prediction=PREDICTION, budget=None, **sampling):
+        compiled = self.compile(json.dumps(COPY_SCHEMA), closing=budget is not None)
+        sampling = Sampling(**{"temperature": 0, "logprobs": 20, "prediction": prediction, **sampling})
+        return EngineRequest(Prompt(prompt), 40, sampling, GrammarEnding(compiled.grammar, compiled.opening, budget))
 
     def branch(self, *branches, trunk=False, salt=None):
         """Each is a prompt and the tokens to weigh after it."""
@@ -118,18 +138,19 @@ class Bench:
                 result["logits"] = trunk or [output.outputs[0].logprobs[0][t].logprob for t in result["tokens"]]
         return list(results.values())
 
-    def run(self, *jobs):
+    def run(self, *jobs, drafts=True, preempt_after_tokens=None):
         from vllm.inputs import tokens_input
 
         from strictserve.engine.client import sampling_params
+        from strictserve.engine.messages import DraftCounts, Outcome
 
+        self.scheduler.makes_drafts = drafts and self.makes_drafts
         results = {}
         for job in jobs:
             self.started += 1
             opening = list(getattr(job.ending, "opening", ()))
-            self.engine.add_request(
-                str(self.started), tokens_input(job.prompt.tokens + opening), sampling_params(job, {})
-            )
+            inputs = tokens_input(job.prompt.tokens + opening, cache_salt=job.prompt.cache_salt)
+            self.engine.add_request(str(self.started), inputs, sampling_params(job, {}))
             results[str(self.started)] = {"prompt": job.prompt.tokens, "opening": opening, "tokens": [], "logits": []}
         requests = list(self.scheduler.requests.values())
         for request in requests:
@@ -143,6 +164,12 @@ class Bench:
                 result["tokens"] += completion.token_ids
                 result["logits"] += [[(t, entry.logprob) for t, entry in row.items()] for row in completion.logprobs]
                 result |= {"finish_reason": completion.finish_reason, "cached_tokens": output.num_cached_tokens}
+                result |= vars(DraftCounts.read_from(output)) | vars(Outcome.of(completion.stop_reason))
+            if preempt_after_tokens and requests[0].num_output_tokens >= preempt_after_tokens:
+                self.scheduler.running.remove(requests[0])
+                self.scheduler._preempt_request(requests[0], 0, drop_stale_output=True)
+                self.scheduler.prev_step_scheduled_req_ids.clear()
+                preempt_after_tokens = None
             self.drafted |= any(request.use_structured_output and request.spec_token_ids for request in requests)
             dropped |= any(request.drop_stale_output for request in requests)
         return {
@@ -181,6 +208,37 @@ def seeded(bench):
     return [run["requests"][-1]["tokens"] for run in (alone, bench.run(unseeded, job))]
 
 
+def letter(tokens=50, name="Ana Lopez"):
+    return prompt_of(f"I am {name}, from New York City. Give my name and city in JSON.", tokens)
+
+
+def drafts(bench):
+    """Each run with drafts, and most of them without too."""
+    echo = prompt_of("Say: the red fox ran to the old mill. The red fox ran to the old mill.", 44)
+    prediction = "The red fox ran to the new barn and slept."
+    free = EngineRequest(
+        Prompt(echo), 10, Sampling(temperature=0, logprobs=20, prediction=prediction), FreeEnding(ignore_eos=True)
+    )
+    seeded = bench.copying(letter(), temperature=0.8, top_k=30, seed=3)
+    pairs = {
+        "copied": [bench.copying(letter())],
+        "beside_free": [free, bench.copying(letter(), **PENALTIES)],
+        "seeded": [seeded, bench.copying(letter(), budget=12)],
+    }
+    runs = {name: [bench.run(*jobs, drafts=each) for each in (True, False)] for name, jobs in pairs.items()}
+    return runs | {"preempted": bench.run(*(bench.copying(letter(56, name)) for name in ("Ana Lopez", "Bo Li")))}
+
+
+def samples(bench):
+    """Many answers of two tokens, with no seed. The first is always drafted."""
+    prompt = prompt_of("Name a colour.", 33)
+    sampling = Sampling(temperature=1, top_k=3, logprobs=3)
+    plain = EngineRequest(Prompt(prompt), 2, sampling, FreeEnding(ignore_eos=True))
+    second_likeliest = sorted(bench.run(plain)["requests"][0]["logits"][0], key=lambda pair: -pair[1])[1][0]
+    prediction = tokenizer().decode([second_likeliest])
+    return bench.run(*[replace(plain, sampling=replace(sampling, prediction=prediction))] * 200)
+
+
 def run_path(output_file, flags):
     bench = Bench(flags)
     cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
@@ -188,13 +246,16 @@ def run_path(output_file, flags):
         Prompt(prompt_of("Name a river.", 24)), 5, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True)
     )
     rivals = [prompt_of(f"{animal}: describe it in JSON.", 54) for animal in ("A wild horse", "My dog")]
+    is_a_cpus = flags == [SYNC] and not bench.scheduler.use_v2_model_runner
     report = {
-        "alone": bench.run(bench.constrained(cat)),
+        "alone": bench.run(bench.constrained(cat), drafts=False),
         "prefix_hit_beside_free": bench.run(free, bench.constrained(cat, **PENALTIES)),
         "preempted": bench.run(*map(bench.constrained, rivals)),
         "cut_in_a_jump": bench.run(bench.constrained(cat, max_tokens=len(bench.compiled.opening) + 4)),
         "branches": score(bench),
-        "seeded": seeded(bench) if flags == [SYNC] and not bench.scheduler.use_v2_model_runner else None,
+        "drafts": drafts(bench) if bench.makes_drafts else None,
+        "samples": samples(bench) if is_a_cpus else None,
+        "seeded": seeded(bench) if is_a_cpus else None,
         "scheduler": [kind.__name__ for kind in type(bench.scheduler).__mro__],
         "drafted": bench.drafted,
         "runner_is_v2": bench.scheduler.use_v2_model_runner,
@@ -218,18 +279,34 @@ def run_workers(output_file, flags):
     bench.engine.engine_core.shutdown()
 
 
-def main(folder, runner, *paths):
-    choose_runner(runner)
+def in_forks(jobs):
+    """Each is a function and its arguments. One that fails leaves no report, and the others still run."""
     for module in ("strictserve.engine.client", "strictserve.engine.scheduler.schedulers", "vllm.v1.engine.llm_engine"):
         importlib.import_module(module)
-    for path in paths:
-        target, flags = (run_workers, WORKERS[path]) if path in WORKERS else (run_path, PATHS[path])
-        process = multiprocessing.get_context("fork").Process(target=target, args=(Path(folder, path), flags))
+    for target, *args in jobs:
+        process = multiprocessing.get_context("fork").Process(target=target, args=args)
         process.start()
         process.join()
-        if process.exitcode:
-            sys.exit(f"{path} failed")
+
+
+def run_by_runner(module, names, folder):
+    def run(runner):
+        command = [sys.executable, "-m", module, str(folder), runner, *sorted(n for n in names if n.startswith(runner))]
+        root = Path(__file__).parents[3]
+        subprocess.run(command, cwd=root, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, timeout=850)
+
+    # Most of a run is imports and the interpreter, on one core.
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(run, {name.split("-")[0] for name in names}))
+    return folder
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    folder, runner, *paths = sys.argv[1:]
+    choose_runner(runner)
+    in_forks(
+        (run_workers, Path(folder, path), WORKERS[path])
+        if path in WORKERS
+        else (run_path, Path(folder, path), PATHS[path])
+        for path in paths
+    )

@@ -1,21 +1,27 @@
-"""Jump-forward against plain transformers, in each runner and scheduler. Valid JSON alone proves nothing here."""
+"""Jump-forward and drafts against plain transformers, in each runner and scheduler. Valid JSON proves nothing."""
 
 import json
-import os
-import subprocess
-import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 
-from tests.e2e.engine.scenarios import BLOCK_TOKENS, BLOCKS, PATHS, PENALTIES, SCHEMA, TRUNK_TOKENS, WORKERS
+from tests.e2e.engine.scenarios import (
+    BLOCK_TOKENS,
+    BLOCKS,
+    COPY_SCHEMA,
+    PATHS,
+    PENALTIES,
+    SCHEMA,
+    TRUNK_TOKENS,
+    WORKERS,
+    run_by_runner,
+)
 from tests.support.models import reference_logits, tokenizer
 
-ROOT = Path(__file__).parents[3]
 TOLERANCE = 1e-3
+with_our_drafts = pytest.mark.parametrize("report", [path for path in PATHS if "ngram" not in path], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -26,16 +32,7 @@ def reports(request, tmp_path_factory):
     wanted = {test.callspec.params["report"] for test in tests if "report" in test.fixturenames}
     if any("worker_reports" in test.fixturenames for test in tests):
         wanted.update(WORKERS)
-
-    def run(runner):
-        paths = sorted(path for path in wanted if path.startswith(runner))
-        command = [sys.executable, "-m", "tests.e2e.engine.scenarios", str(folder), runner, *paths]
-        subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, timeout=850)
-
-    # Most of a run is imports and the interpreter, on one core.
-    with ThreadPoolExecutor(2) as threads:
-        list(threads.map(run, {path.split("-")[0] for path in wanted}))
-    return folder
+    return run_by_runner("tests.e2e.engine.scenarios", wanted, folder)
 
 
 @pytest.fixture(params=PATHS)
@@ -50,6 +47,12 @@ def worker_reports(reports):
 
 def was_forced(token, row):
     return row == [[token, 0.0]]
+
+
+def penalise(logit, token, prompt, counts):
+    if token in prompt or counts[token]:
+        logit = logit / PENALTIES["repetition_penalty"] if logit > 0 else logit * PENALTIES["repetition_penalty"]
+    return logit - PENALTIES["frequency_penalty"] * counts[token] - PENALTIES["presence_penalty"] * (counts[token] > 0)
 
 
 def largest_error(result, penalise=None):
@@ -68,10 +71,10 @@ def largest_error(result, penalise=None):
     return max(errors)
 
 
-def document(result):
+def document(result, schema=SCHEMA):
     assert result["finish_reason"] == "stop"
     value = json.loads(tokenizer().decode(result["opening"] + result["tokens"], skip_special_tokens=True))
-    jsonschema.validate(value, SCHEMA)
+    jsonschema.validate(value, schema)
     return value
 
 
@@ -101,13 +104,6 @@ def test_forced_tokens_cost_no_passes(report):
 
 
 def test_penalties_count_forced_tokens_after_a_prefix_cache_hit(report):
-    def penalise(logit, token, prompt, counts):
-        if token in prompt or counts[token]:
-            logit = logit / PENALTIES["repetition_penalty"] if logit > 0 else logit * PENALTIES["repetition_penalty"]
-        return (
-            logit - PENALTIES["frequency_penalty"] * counts[token] - PENALTIES["presence_penalty"] * (counts[token] > 0)
-        )
-
     _, result = report["prefix_hit_beside_free"]["requests"]
     document(result)
     assert result["cached_tokens"] >= BLOCK_TOKENS
@@ -144,6 +140,62 @@ def test_branches_share_their_trunk_to_its_last_token_and_match_transformers(rep
 def test_a_seed_gives_the_same_tokens_however_the_prompt_is_chunked_or_batched(report):
     whole, chunked = report["seeded"]
     assert whole == chunked
+
+
+@with_our_drafts
+def test_drafts_change_no_token_and_save_passes(report):
+    for name in ("copied", "beside_free", "seeded"):
+        drafted, plain = report["drafts"][name]
+        for with_drafts, without in zip(drafted["requests"], plain["requests"], strict=True):
+            assert with_drafts["drafted"] > 0 == without["drafted"]
+            for same in ("tokens", "finish_reason", "forced_tokens", "closed_early"):
+                assert with_drafts[same] == without[same]
+            assert [was_forced(*pair) for pair in zip(with_drafts["tokens"], with_drafts["logits"], strict=True)] == [
+                was_forced(*pair) for pair in zip(without["tokens"], without["logits"], strict=True)
+            ]
+    drafted, plain = report["drafts"]["copied"]
+    assert drafted["forward_passes"] < plain["forward_passes"]
+    assert report["drafts"]["seeded"][0]["requests"][1]["closed_early"]
+
+
+@with_our_drafts
+def test_logits_match_transformers_through_accepted_and_rejected_drafts(report):
+    (result,) = report["drafts"]["copied"][0]["requests"]
+    document(result, COPY_SCHEMA)
+    assert 0 < result["accepted"] < result["drafted"]
+    assert result["accepted_prediction"] > 0 < result["rejected_prediction"]
+    assert largest_error(result) < TOLERANCE
+
+
+@with_our_drafts
+def test_penalties_count_drafted_tokens_after_a_prefix_cache_hit(report):
+    free, result = report["drafts"]["beside_free"][0]["requests"]
+    assert result["cached_tokens"] >= BLOCK_TOKENS
+    assert result["accepted"] > 0
+    assert largest_error(result, penalise) < TOLERANCE < largest_error(result)
+    assert largest_error(free) < TOLERANCE
+
+
+@with_our_drafts
+def test_drafted_logits_match_after_preemption(report):
+    assert report["drafts"]["preempted"]["preemptions"] > 0
+    for result in report["drafts"]["preempted"]["requests"]:
+        document(result, COPY_SCHEMA)
+        assert result["drafted"] > 0
+        assert largest_error(result) < TOLERANCE
+
+
+@pytest.mark.parametrize("report", ["v1-sync"], indirect=True)
+def test_a_drafted_token_is_sampled_as_often_as_the_model_says(report):
+    results = report["samples"]["requests"]
+    assert all(result["drafted"] for result in results)
+    logits = reference_logits(results[0]["prompt"], [0])[0]
+    likeliest = logits.argsort()[-3:]
+    expected = np.exp(logits[likeliest]) / np.exp(logits[likeliest]).sum() * len(results)
+    seen = Counter(result["tokens"][0] for result in results)
+    assert sum(result["accepted"] for result in results) == seen[likeliest[1]] > 10
+    # Chi-squared with two degrees of freedom passes 14 once in a thousand times. The engine's own seed is fixed.
+    assert sum((seen[token] - times) ** 2 / times for token, times in zip(likeliest, expected, strict=True)) < 14
 
 
 def test_every_block_is_freed(report):

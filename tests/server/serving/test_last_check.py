@@ -85,7 +85,7 @@ def test_an_invalid_answer_never_ends_with_stop():
             model_names=[MODEL],
             context_tokens=1000,
             default_max_tokens=None,
-            jumps_forward=True,
+            forces_opening=True,
             images=SimpleNamespace(max_images=0, attach=None),
             media_domains=[],
             spelling=None,

@@ -34,6 +34,7 @@ def add_parser(commands: Any) -> None:
     serve.add_argument(
         "--no-jump-forward", dest="jump_forward", action="store_false", help="have the model write forced tokens too"
     )
+    serve.add_argument("--no-drafts", dest="drafts", action="store_false", help="never guess the tokens that come next")
     serve.add_argument(
         "--grammar-cache-mib",
         type=flag_values.natural,
@@ -107,6 +108,7 @@ def run(options: argparse.Namespace) -> None:
         chat_template=options.chat_template,
         close_on_limit=options.close_on_limit,
         jump_forward=options.jump_forward,
+        drafts=options.drafts,
         grammar_cache_bytes=options.grammar_cache_mib << 20,
         reasoning_parser=options.reasoning_parser,
         upstream=target.read_target(options.upstream_url, options.upstream_model, options.upstream_timeout),

@@ -3,8 +3,6 @@
 The output layer can be a fifth of a small model's weights, and a closed field needs a few dozen of its rows.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -26,15 +24,6 @@ class NarrowHead:
         """None unless the output layer is one plain matrix, with a row for each token."""
         head: Any = getattr(model, "lm_head", None)
         return cls(model) if hasattr(head, "cpu_linear") and head.weight.ndim == 2 else None
-
-    @contextmanager
-    def postponed(self) -> Iterator[None]:
-        """A pass made inside this leaves its logits for `logits`, since the masks come later."""
-        self._model.compute_logits = lambda hidden_states: None
-        try:
-            yield
-        finally:
-            del self._model.compute_logits
 
     @torch.inference_mode()
     def logits(self, hidden_states: torch.Tensor, masks: NDArray[np.int32] | None) -> torch.Tensor:

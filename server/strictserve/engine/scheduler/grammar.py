@@ -53,6 +53,9 @@ class VllmGrammar(StructuredOutputGrammar):
     def forced_tokens(self) -> list[int]:
         return [token for token in self._guarded(self._matcher.forced_tokens) or () if token not in self._unforced]
 
+    def likely_bytes(self) -> bytes:
+        return self._guarded(getattr(self._matcher, "likely_bytes", bytes)) or b""
+
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
         row = bitmask.numpy()[batch_index]
         self._guarded(lambda: self._matcher.fill(row))

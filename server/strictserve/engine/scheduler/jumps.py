@@ -1,15 +1,17 @@
 """Jump-forward: tokens that the grammar forces are appended without asking the model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from vllm.v1.core.sched.output import CachedRequestData, NewRequestData, SchedulerOutput
+from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.core.sched.utils import check_stop
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs
 from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
+from strictserve.engine.messages import HookedSchedulerOutput, Jump
 from strictserve.engine.scheduler.grammar import VllmGrammar
 
 
@@ -20,7 +22,7 @@ def grammar_of(request: Request) -> VllmGrammar | None:
 
 
 class JumpingScheduler(Scheduler):
-    """A worker knows only the tokens that it sampled, so after a jump it must be told the request's tokens again.
+    """A worker knows only the tokens that it sampled, so it must be told those of a jump.
 
     Without that it feeds the model stale tokens, and the JSON stays valid while the logits are wrong.
     """
@@ -29,47 +31,39 @@ class JumpingScheduler(Scheduler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._jumped_ids: set[str] = set()
-        self._resent: list[NewRequestData] = []
+        self._jump_starts: dict[str, int] = {}
 
     def update_from_output(
         self, scheduler_output: SchedulerOutput, model_runner_output: ModelRunnerOutput
     ) -> dict[int, EngineCoreOutputs]:
         by_client: dict[int, EngineCoreOutputs] = super().update_from_output(scheduler_output, model_runner_output)
-        if self.jumps_forward and scheduler_output.has_structured_output_requests:
-            for outputs in by_client.values():
-                for output in outputs.outputs:
-                    if output.finish_reason is None and output.new_token_ids:
-                        self._jump(self.requests[output.request_id], output)
+        for outputs in by_client.values():
+            for output in outputs.outputs:
+                self._after_sampling(output)
         return by_client
 
-    def schedule(self, *args: Any, **kwargs: Any) -> SchedulerOutput:
-        output = super().schedule(*args, **kwargs)
-        output.scheduled_new_reqs.extend(self._resent)
-        self._resent.clear()
-        self._jumped_ids.difference_update(output.num_scheduled_tokens, output.finished_req_ids)
+    def schedule(self, *args: Any, **kwargs: Any) -> HookedSchedulerOutput:
+        output = HookedSchedulerOutput(**vars(super().schedule(*args, **kwargs)))
+        for request_id in self._jump_starts.keys() & output.num_scheduled_tokens.keys():
+            start = self._jump_starts.pop(request_id)
+            output.jumps[request_id] = Jump(start, self.requests[request_id].all_token_ids[start:])
+        self._forget(output.finished_req_ids)
         return output
 
-    def _make_cached_request_data(self, running: list[Request], *args: Any) -> CachedRequestData:
-        if self.use_v2_model_runner:
-            # V2 replaces all that it holds about a request when the request arrives as new.
-            self._resent = [self._as_new(request) for request in running if request.request_id in self._jumped_ids]
-            running = [request for request in running if request.request_id not in self._jumped_ids]
-        else:
-            # V1 is sent every token of a request that missed the last step, and our worker takes them over.
-            self.prev_step_scheduled_req_ids -= self._jumped_ids
-        return super()._make_cached_request_data(running, *args)
+    def _after_sampling(self, output: EngineCoreOutput) -> None:
+        if self.jumps_forward and output.finish_reason is None and output.new_token_ids:
+            self._jump(self.requests[output.request_id], output)
 
-    def _as_new(self, request: Request) -> NewRequestData:
-        blocks = self.kv_cache_manager.get_block_ids(request.request_id)
-        return NewRequestData.from_request(request, blocks, request.all_token_ids.copy(), self.model_uses_mrope)
+    def _forget(self, request_ids: set[str]) -> None:
+        for request_id in request_ids:
+            self._jump_starts.pop(request_id, None)
 
     def _jump(self, request: Request, output: EngineCoreOutput) -> None:
         grammar = grammar_of(request)
         if grammar is None or not (forced := grammar.forced_tokens()):
             return
         self._drop_pass_in_flight(request)
-        status = request.status
+        status, start = request.status, request.num_tokens - len(output.new_token_ids)
         taken = []
         for token in forced:
             request.append_output_token_ids(token)
@@ -82,7 +76,8 @@ class JumpingScheduler(Scheduler):
         grammar.jumped_tokens += len(taken)
         output.new_token_ids = [*output.new_token_ids, *taken]
         if output.new_logprobs is not None:
-            output.new_logprobs = _with_certain_rows(output.new_logprobs, taken)
+            places = range(len(output.new_logprobs.logprobs), len(output.new_token_ids))
+            output.new_logprobs = with_certain_rows(output.new_logprobs, output.new_token_ids, places)
         if request.is_finished():
             # `finish_requests` needs the earlier status to find the request's queue.
             final_status, request.status = request.status, status
@@ -92,8 +87,8 @@ class JumpingScheduler(Scheduler):
             return
         grammar.has_jumped = True
         request.spec_token_ids = []
-        request.is_prefill_chunk = True  # No mask and no draft until the forced tokens are scheduled.
-        self._jumped_ids.add(request.request_id)
+        request.is_prefill_chunk = True  # No mask until the forced tokens are scheduled.
+        self._jump_starts.setdefault(request.request_id, start)
 
     def _drop_pass_in_flight(self, request: Request) -> None:
         """Its sample is for a place that a forced token now takes. Its KV for the last sampled token stays good."""
@@ -104,12 +99,9 @@ class JumpingScheduler(Scheduler):
             request.num_computed_tokens = min(request.num_computed_tokens, request.num_tokens)
 
 
-def _with_certain_rows(sampled: LogprobsLists, forced: list[int]) -> LogprobsLists:
-    """Adds a row for each forced token, which is its own only candidate."""
-    shape = (len(forced), sampled.logprob_token_ids.shape[1])
-    tokens = np.broadcast_to(np.array(forced, sampled.logprob_token_ids.dtype)[:, None], shape)
-    return LogprobsLists(
-        np.concatenate([sampled.logprob_token_ids, tokens]),
-        np.concatenate([sampled.logprobs, np.zeros(shape, sampled.logprobs.dtype)]),
-        np.concatenate([sampled.sampled_token_ranks, np.ones(len(forced), sampled.sampled_token_ranks.dtype)]),
-    )
+def with_certain_rows(sampled: LogprobsLists, tokens: list[int], forced: Sequence[int]) -> LogprobsLists:
+    """A row for each token. One in a forced place is its own only candidate."""
+    ids, logprobs, ranks = (np.resize(rows, (len(tokens), *rows.shape[1:])) for rows in sampled[:3])
+    for place in forced:
+        ids[place], logprobs[place], ranks[place] = tokens[place], 0, 1
+    return LogprobsLists(ids, logprobs, ranks)

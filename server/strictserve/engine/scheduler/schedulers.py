@@ -1,4 +1,4 @@
-"""vLLM's two schedulers, with our matchers and jump-forward."""
+"""vLLM's two schedulers, with our matchers, jump-forward and drafts."""
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,10 +13,12 @@ from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
 from strictserve.engine.cpu.waiting import sleep_while_waiting
+from strictserve.engine.drafts.proposer import MAX_DRAFT_TOKENS
 from strictserve.engine.messages import HookSettings, TimedGrammarOutput, take_branch, take_ending
 from strictserve.engine.scheduler.branches import BranchMatcher
+from strictserve.engine.scheduler.drafts import DraftingScheduler
 from strictserve.engine.scheduler.grammar import VllmGrammar
-from strictserve.engine.scheduler.jumps import JumpingScheduler, grammar_of
+from strictserve.engine.scheduler.jumps import grammar_of
 from strictserve.engine.scheduler.kept_states import StateKeepingScheduler
 from strictserve.engine.scheduler.tails import TailSharingScheduler
 from strictserve.engine.vocabulary import load_vocabulary
@@ -26,7 +28,7 @@ from strictserve_grammar.analysis import mask_words
 _LOADING_THREADS = 4
 
 
-class MaskingScheduler(JumpingScheduler, StateKeepingScheduler, TailSharingScheduler):
+class MaskingScheduler(DraftingScheduler, StateKeepingScheduler, TailSharingScheduler):
     """Gives each constrained request a matcher. vLLM's core then asks for masks while the forward pass runs."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -42,19 +44,23 @@ class MaskingScheduler(JumpingScheduler, StateKeepingScheduler, TailSharingSched
         rows = config.scheduler_config.max_num_seqs * (1 + config.num_speculative_tokens)
         words = mask_words(self._compiler.vocabulary.size)
         self.structured_output_manager._grammar_bitmask = torch.zeros((rows, words), dtype=torch.int32)
+        if settings.drafts:
+            self.enable_drafts(self._compiler.vocabulary)
 
     def add_request(self, request: Request) -> None:
-        max_drafts = self.vllm_config.num_speculative_tokens
+        max_drafts = MAX_DRAFT_TOKENS + 1 if self.makes_drafts else self.vllm_config.num_speculative_tokens
         if ending := take_ending(request.sampling_params):
             _constrain(request, self._loader.submit(VllmGrammar.start, self._compiler, ending, max_drafts))
             request.status = RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
         elif tokens := take_branch(request.sampling_params):
             _constrain(request, VllmGrammar(BranchMatcher(tokens, self._compiler.vocabulary, max_drafts)))
+        self.start_drafting(request, ending)
         super().add_request(request)
 
     def get_grammar_bitmask(self, scheduler_output: SchedulerOutput) -> TimedGrammarOutput | None:
         started = time.monotonic()
-        masks = super().get_grammar_bitmask(scheduler_output)
+        has_drafts = self.makes_drafts and scheduler_output.scheduled_spec_decode_tokens
+        masks = (self.masks_with_drafts if has_drafts else super().get_grammar_bitmask)(scheduler_output)
         ready_at = time.monotonic()
         return masks and TimedGrammarOutput(**vars(masks), ready_at=ready_at, seconds=ready_at - started)
 

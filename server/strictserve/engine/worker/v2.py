@@ -1,0 +1,110 @@
+"""Masks, jumps and drafts in vLLM's V2 model runner. Nothing here waits for the device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from vllm.utils.torch_utils import async_tensor_h2d
+from vllm.v1.core.sched.output import GrammarOutput
+from vllm.v1.worker.gpu.input_batch import expand_idx_mapping, get_num_sampled_and_rejected
+
+from strictserve.engine.drafts.proposer import MAX_DRAFT_TOKENS
+from strictserve.engine.messages import HookedSchedulerOutput
+from strictserve_kernels import Masker
+
+
+class V2Hooks:
+    def __init__(self, runner: Any, masker: Masker) -> None:
+        self._runner, self._masker = runner, masker
+        self._scheduled = HookedSchedulerOutput.make_empty()
+        self._sample_once, runner.sample = runner.sample, self._sample
+        self._update_requests, runner.update_requests = runner.update_requests, self._take_drafts
+        runner.structured_outputs_worker = self
+        states = runner.req_states
+        if not runner.speculative_config:
+            states.draft_tokens = states.draft_tokens.new_zeros((states.max_num_reqs, MAX_DRAFT_TOKENS))
+        if rope := getattr(runner.model_state, "rope_state", None):
+            # M-RoPE looks a prefill's positions up in a table. A jump's lie past its end, and follow the usual rule.
+            prepare = rope.prepare_positions
+            rope.prepare_positions = lambda rows, starts, _, done: prepare(rows, starts, states.prompt_len.gpu, done)
+
+    @contextmanager
+    def running(self, scheduled: HookedSchedulerOutput) -> Iterator[None]:
+        self._scheduled = scheduled
+        if scheduled.jumps:
+            self._take_jumps(scheduled)
+        yield
+
+    def before_sampling(self, masks: GrammarOutput | None) -> GrammarOutput | None:
+        return masks
+
+    def apply_grammar_bitmask(self, logits: torch.Tensor, batch: Any, masked_ids: list[str], masks: Any) -> None:
+        """Stands in for the runner's `StructuredOutputsWorker`. Each draft token has a row, forced or not."""
+        starts, index = batch.cu_num_logits_np.tolist(), {each: place for place, each in enumerate(batch.req_ids)}
+        rows = []
+        for request_id in masked_ids:
+            start, end = starts[index[request_id] : index[request_id] + 2]
+            rows += [start + place for place in self._scheduled.sampled_places.get(request_id, range(end - start))]
+        self._masker.apply(logits, masks, rows)
+
+    @torch.inference_mode()
+    def _take_jumps(self, scheduled: HookedSchedulerOutput) -> None:
+        """Makes the forced tokens the end of the request's prefill."""
+        states, cached = self._runner.req_states, scheduled.scheduled_cached_reqs
+        penalties = self._runner.sampler.penalties_state
+        # A request that was preempted after its jump arrives as new, with all of its tokens.
+        for request_id, computed in zip(cached.req_ids, cached.num_computed_tokens, strict=True):
+            if jump := scheduled.jumps.get(request_id):
+                row = states.req_id_to_index[request_id]
+                end = states.prefill_len.np[row] = jump.start + len(jump.tokens)
+                states.all_token_ids.stage_write(row, jump.start, jump.tokens)
+                states.total_len.stage_write_elem(row, end)
+                states.num_computed_tokens.stage_write_elem(row, computed)
+                if penalties.use_penalty[row]:
+                    penalties._new_penalties_reqs.append(row)  # Its tokens are counted again, on the device.
+        # With new requests the runner does this. Twice in a step would reuse a buffer that the device may be reading.
+        if not scheduled.scheduled_new_reqs:
+            states.apply_staged_writes()
+
+    def _take_drafts(self, scheduler_output: Any) -> None:
+        self._update_requests(scheduler_output)
+        if ids := list(self._scheduled.sampled_places):
+            states, device = self._runner.req_states, self._runner.device
+            rows = async_tensor_h2d([states.req_id_to_index[each] for each in ids], device=device, dtype=torch.int64)
+            states.draft_tokens[rows] = async_tensor_h2d(self._drafts(ids, MAX_DRAFT_TOKENS), device=device)
+
+    def _sample(self, hidden_states: torch.Tensor, batch: Any, masks: GrammarOutput | None) -> tuple[Any, ...]:
+        """Samples every place as if there were no draft, and keeps the samples up to the first that differs from it.
+
+        So the distribution is the model's own. A seed's noise depends on the position alone, so its tokens stay too.
+        """
+        if not (places := self._scheduled.sampled_places):
+            return tuple(self._sample_once(hidden_states, batch, masks))
+        starts = batch.cu_num_logits_np
+        width = int(np.diff(starts).max())
+        mapping, local = expand_idx_mapping(batch.idx_mapping, int(starts[-1]), batch.cu_num_logits, width)
+        batch = replace(batch, expanded_idx_mapping=mapping, expanded_local_pos=local)
+        output, *_ = self._sample_once(hidden_states, batch, masks)
+
+        is_sampled = np.zeros((batch.num_reqs, width), bool)
+        for index, request_id in enumerate(batch.req_ids):
+            is_sampled[index, places.get(request_id, 0)] = True
+        rows = np.minimum(starts[:-1, None] + np.arange(width), starts[-1] - 1)
+        on_device = (async_tensor_h2d(each, device=self._runner.device) for each in (is_sampled, rows))
+        drafts = async_tensor_h2d(self._drafts(batch.req_ids, width), device=self._runner.device)
+        tokens = torch.where(next(on_device), output.sampled_token_ids.view(-1)[next(on_device)], drafts)
+        kept = ((tokens == drafts).cumprod(1).sum(1) + 1).to(torch.int32)
+        kept, rejected = get_num_sampled_and_rejected(
+            kept, batch.seq_lens, batch.cu_num_logits, batch.idx_mapping, self._runner.req_states.prefill_len.gpu
+        )
+        return replace(output, sampled_token_ids=tokens, num_sampled=kept, num_rejected=rejected), kept, rejected
+
+    def _drafts(self, request_ids: list[str], width: int) -> np.ndarray:
+        table = np.full((len(request_ids), width), -1, np.int64)
+        for index, request_id in enumerate(request_ids):
+            tokens = self._scheduled.scheduled_spec_decode_tokens.get(request_id, ())
+            table[index, : len(tokens)] = tokens
+        return table
