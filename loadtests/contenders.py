@@ -1,5 +1,6 @@
 """The servers that a comparison starts, and how to read their counters."""
 
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,9 @@ from strictserve.engine.environment import prepare_environment
 from tests.support.servers import Server, launch, strictserve_command
 
 OURS, STOCK, LLAMA = "strictserve", "stock vLLM", "llama-server"
+NO_DRAFTS, NGRAM = "strictserve --no-drafts", "stock vLLM with n-gram drafts"
+
+NGRAM_CONFIG = {"method": "ngram", "num_speculative_tokens": 8, "prompt_lookup_min": 1, "prompt_lookup_max": 4}
 
 # Stock vLLM's processes spin for a second after their last step, which would be charged to the next server.
 SETTLE_SECONDS = 1.1
@@ -22,6 +26,8 @@ _OUR_COUNTERS = {
     "passes": "strictserve_forward_passes_total",
     "masks": "strictserve_masks_total",
     "late_masks": "strictserve_late_masks_total",
+    "drafted": "strictserve_drafted_tokens_total",
+    "accepted": "strictserve_accepted_tokens_total",
 }
 # Stock vLLM counts the steps that gave a token, so a pass over part of a prompt is missed, in its favour.
 _STOCK_COUNTERS = {"passes": "vllm:iteration_tokens_total_count"}
@@ -45,11 +51,26 @@ def start_ours(stack: ExitStack, model: str, flags: Sequence[str], logs: Path) -
     return _when_up(OURS, server, model, _OUR_COUNTERS)
 
 
+def start_no_drafts(stack: ExitStack, model: str, flags: Sequence[str], logs: Path) -> Contender:
+    server = stack.enter_context(launch(strictserve_command(model, *flags, "--no-drafts"), logs / "no-drafts.log"))
+    return _when_up(NO_DRAFTS, server, model, _OUR_COUNTERS)
+
+
 def start_stock(stack: ExitStack, model: str, flags: Sequence[str], logs: Path) -> Contender:
-    fixed_whitespace = '{"backend": "xgrammar", "disable_any_whitespace": true}'
+    fixed_whitespace = ["--structured-outputs-config", '{"backend": "xgrammar", "disable_any_whitespace": true}']
+    return _start_vllm(stack, STOCK, model, [*flags, *fixed_whitespace], logs / "stock.log")
+
+
+def start_ngram(stack: ExitStack, model: str, flags: Sequence[str], logs: Path) -> Contender:
+    """With the default whitespace, in which its answers have the very tokens of an example in the prompt."""
+    drafts = ["--speculative-config", json.dumps(NGRAM_CONFIG)]
+    return _start_vllm(stack, NGRAM, model, [*flags, *drafts], logs / "ngram.log")
+
+
+def _start_vllm(stack: ExitStack, name: str, model: str, flags: Sequence[str], log: Path) -> Contender:
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", model, *flags]
-    command += ["--structured-outputs-config", fixed_whitespace, "--disable-uvicorn-access-log"]
-    return _when_up(STOCK, stack.enter_context(launch(command, logs / "stock.log")), model, _STOCK_COUNTERS)
+    server = stack.enter_context(launch([*command, "--disable-uvicorn-access-log"], log))
+    return _when_up(name, server, model, _STOCK_COUNTERS)
 
 
 def start_llama(stack: ExitStack, program: Path, gguf: Path, logs: Path) -> Contender:
@@ -61,7 +82,7 @@ def shared_engine_flags(extra: Sequence[str]) -> list[str]:
     """The settings that `strictserve serve` would pick, spelled out so that stock vLLM gets them too."""
     prepare_environment()
     if not version("torch").endswith("+cpu"):
-        return ["--gpu-memory-utilization", "0.45", *extra]  # Both servers share the GPU.
+        return ["--gpu-memory-utilization", "0.3", *extra]  # Up to three servers share the GPU.
     machine = Machine.detect()
     for name, value in machine.thread_variables().items():
         os.environ.setdefault(name, value)

@@ -85,7 +85,7 @@ def request_body(model: str, case: Case) -> Json:
 def whole_request_body(model: str, case: Case) -> Json:
     body: Json = {
         "model": model,
-        "messages": [{"role": "system", "content": case.instructions}, {"role": "user", "content": case.text}],
+        "messages": case.messages(),
         "temperature": 0,
         "max_tokens": case.max_tokens,
         # The instructions already show the fields. Other servers ignore this, and all get the same prompt.

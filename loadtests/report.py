@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from loadtests.contenders import LLAMA, OURS, STOCK
+from loadtests.contenders import LLAMA, NGRAM, NO_DRAFTS, OURS, STOCK
 from loadtests.driver import Outcome
 
 Key = tuple[str, int, str]
@@ -41,20 +41,29 @@ class Ratio:
     title: str
     measure: Callable[[Tally], float]
     workload: str
-    rival: str
+    rivals: tuple[str, ...]
+    """The best of them counts."""
     targets: dict[int, float]
     rival_workload: str | None = None
 
 
+_PASSES, _DOCUMENTS, _TOKENS = Tally.documents_a_pass, Tally.documents_a_second, Tally.tokens_a_second
+_EITHER = (STOCK, NGRAM)
 RATIOS = (
-    Ratio("Flat: fewer forward passes than stock vLLM", Tally.documents_a_pass, "flat", STOCK, {1: 6}),
-    Ratio("Nested: fewer forward passes than stock vLLM", Tally.documents_a_pass, "nested", STOCK, {1: 3.5}),
-    Ratio("Flat: documents/s over stock vLLM", Tally.documents_a_second, "flat", STOCK, {1: 4.5, 16: 1.75}),
-    Ratio("Nested: documents/s over stock vLLM", Tally.documents_a_second, "nested", STOCK, {1: 3, 16: 1.5}),
-    Ratio("A new schema each time: documents/s over stock vLLM", Tally.documents_a_second, "fresh", STOCK, {}),
-    Ratio("Prose: tokens/s over our unconstrained", Tally.tokens_a_second, "prose", OURS, {1: 0.98, 16: 0.98}, "free"),
-    Ratio("No constraint: tokens/s over stock vLLM", Tally.tokens_a_second, "free", STOCK, {1: 0.98, 16: 0.98}),
-    Ratio("Flat: documents/s over llama-server", Tally.documents_a_second, "flat", LLAMA, {1: 2.5, 16: 4}),
+    Ratio("Letter: fewer forward passes than the better stock setting", _PASSES, "letter", _EITHER, {1: 1.2}),
+    Ratio("Call: fewer forward passes than the better stock setting", _PASSES, "call", _EITHER, {1: 1.2}),
+    Ratio("Letter: documents/s over the better stock setting", _DOCUMENTS, "letter", _EITHER, {1: 1.5, 16: 1.7}),
+    Ratio("Call: documents/s over the better stock setting", _DOCUMENTS, "call", _EITHER, {1: 1.5, 16: 1.7}),
+    Ratio("Flat: fewer forward passes than stock vLLM", _PASSES, "flat", (STOCK,), {1: 6}),
+    Ratio("Nested: fewer forward passes than stock vLLM", _PASSES, "nested", (STOCK,), {1: 3.5}),
+    Ratio("Flat: documents/s over stock vLLM", _DOCUMENTS, "flat", (STOCK,), {1: 5.5, 16: 2.3}),
+    Ratio("Nested: documents/s over stock vLLM", _DOCUMENTS, "nested", (STOCK,), {1: 4.5, 16: 1.9}),
+    Ratio("A new schema each time: documents/s over stock vLLM", _DOCUMENTS, "fresh", (STOCK,), {}),
+    Ratio("Prose in JSON: tokens/s over --no-drafts", _TOKENS, "prose", (NO_DRAFTS,), {1: 0.97, 16: 0.97}),
+    Ratio("No constraint: tokens/s over --no-drafts", _TOKENS, "free", (NO_DRAFTS,), {1: 0.97, 16: 0.97}),
+    Ratio("Prose in JSON: tokens/s over our unconstrained", _TOKENS, "prose", (OURS,), {1: 0.98, 16: 0.98}, "free"),
+    Ratio("No constraint: tokens/s over stock vLLM", _TOKENS, "free", (STOCK,), {1: 0.98, 16: 0.98}),
+    Ratio("Flat: documents/s over llama-server", _DOCUMENTS, "flat", (LLAMA,), {1: 2.5, 16: 4}),
 )
 
 
@@ -75,12 +84,14 @@ def _figures(tallies: dict[Key, Tally], hourly_price: float) -> str:
                 *((valid, f"{documents:.2f}") if documents else ("-", "-")),
                 f"{tokens:.1f}",
                 f"{tally.passes_a_document():.1f}" if tally.counters["passes"] else "-",
+                f"{tally.counters['accepted']:.0f}/{drafted:.0f}" if (drafted := tally.counters["drafted"]) else "-",
                 *(f"{seconds:.2f}" for seconds in (first_token, p50, p99)),
                 f"{hourly_price / 3600 / tokens * 1e6:.2f}" if tokens else "-",
                 f"{hourly_price / 3600 / documents * 1e3:.3f}" if documents else "-",
             ]
         )
     header = ["Workload", "At a time", "Server", "Valid", "Documents/s", "Tokens/s", "Passes a request"]
+    header += ["Accepted/drafted"]
     return table([*header, "First token, s", "p50, s", "p99, s", "Cost/M tokens", "Cost/k documents"], rows)
 
 
@@ -89,11 +100,15 @@ def _ratios(tallies: dict[Key, Tally]) -> str:
     for ratio in RATIOS:
         for concurrency in sorted({key[1] for key in tallies}):
             ours = tallies.get((ratio.workload, concurrency, OURS))
-            rival = tallies.get((ratio.rival_workload or ratio.workload, concurrency, ratio.rival))
+            keys = [(ratio.rival_workload or ratio.workload, concurrency, rival) for rival in ratio.rivals]
+            rivals = [tallies[key] for key in keys if key in tallies]
             by_passes = ratio.measure is Tally.documents_a_pass
-            if ours is None or rival is None or (by_passes and not (concurrency == 1 and rival.counters["passes"])):
+            if ours is None or len(rivals) < len(keys):
                 continue
-            value = ratio.measure(ours) / ratio.measure(rival) if ratio.measure(rival) else float("inf")
+            if by_passes and not (concurrency == 1 and all(rival.counters["passes"] for rival in rivals)):
+                continue
+            best = max(map(ratio.measure, rivals))
+            value = ratio.measure(ours) / best if best else float("inf")
             target = ratio.targets.get(concurrency)
             verdict = "-" if target is None else f"{target:g}x, {'met' if value >= target else 'MISSED'}"
             rows.append([ratio.title, str(concurrency), f"{value:.2f}x", verdict])
