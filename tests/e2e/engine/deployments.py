@@ -1,0 +1,104 @@
+"""Runs jumps on tiny, randomly initialised models of other architectures, and beside vLLM's drafters and connectors.
+
+python -m tests.e2e.engine.deployments OUTPUT_FOLDER v1|v2 DEPLOYMENT...
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from tests.e2e.engine.scenarios import ASYNC, SYNC, Bench, choose_runner, in_forks
+from tests.support.models import tokenizer
+
+_SIZES = {
+    **{"vocab_size": 49152, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "eos_token_id": 2},
+    **{"num_attention_heads": 2, "num_key_value_heads": 2, "max_position_embeddings": 512, "initializer_range": 0.15},
+}
+_DELTA_NET = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32}
+_DELTA_NET |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
+ARCHITECTURES = {
+    "llama": {},
+    "mistral": {"sliding_window": 16},
+    "qwen2": {"num_nextn_predict_layers": 1},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "nemotron_h": {
+        **{"layers_block_type": ["mamba", "attention", "mlp"], "hybrid_override_pattern": "M*-", "head_dim": 32},
+        **{"num_hidden_layers": 3, "mamba_num_heads": 4, "mamba_head_dim": 32, "n_groups": 1, "ssm_state_size": 16},
+    },
+    "granitemoehybrid": {
+        **{"layer_types": ["mamba", "attention"], "num_local_experts": 0, "shared_intermediate_size": 128},
+        **{"mamba_n_heads": 4, "mamba_d_state": 16, "attention_multiplier": 0.2},
+    },
+    "qwen3_5_text": _DELTA_NET,
+    "qwen3_next": _DELTA_NET | {"mlp_only_layers": [0, 1], "num_experts": 0},
+}
+# vLLM's CPU kernels for the gated delta rule take nothing else.
+BFLOAT16 = ["--dtype", "bfloat16"]
+
+
+def _drafter(method, **more):
+    return ["--speculative-config", json.dumps({"method": method, "num_speculative_tokens": 2, **more})]
+
+
+_RANDOM = {"draft_load_config": {"load_format": "dummy"}}
+_CONNECTOR = {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}
+_CONNECTOR |= {"kv_connector_extra_config": {"shared_storage_path": "FOLDER/kv"}}
+DEPLOYMENTS = {
+    "v1-lfm2": ("lfm2", [SYNC]),
+    "v1-nemotron": ("nemotron_h", [ASYNC]),
+    "v1-granite": ("granitemoehybrid", [SYNC]),
+    "v1-qwen3.5": ("qwen3_5_text", [ASYNC, *BFLOAT16]),
+    "v1-qwen3-next": ("qwen3_next", [SYNC, *BFLOAT16]),
+    "v1-sliding-window": ("mistral", [SYNC]),
+    "v1-eagle": ("llama", [SYNC, *_drafter("eagle", model="FOLDER", **_RANDOM)]),
+    "v1-mtp": ("qwen2", [ASYNC, *_drafter("mtp", **_RANDOM)]),
+    "v1-draft-model": ("llama", [SYNC, *_drafter("draft_model", model="FOLDER")]),
+    "v1-connector": ("llama", [SYNC, "--no-enable-prefix-caching", "--kv-transfer-config", json.dumps(_CONNECTOR)]),
+    "v2-granite": ("granitemoehybrid", [ASYNC]),
+    "v2-eagle": ("llama", [ASYNC, *_drafter("eagle", model="FOLDER", **_RANDOM)]),
+    "v2-ngram-gpu": ("llama", [ASYNC, *_drafter("ngram_gpu", prompt_lookup_min=1, prompt_lookup_max=2)]),
+}
+
+
+def save_model(model_type, folder):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, **_SIZES | ARCHITECTURES[model_type])
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    model.save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    if model_type == "qwen2":  # MiMo is Qwen2 with a layer for multi-token prediction.
+        file = folder / "config.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"architectures": ["MiMoForCausalLM"]}))
+    return model
+
+
+def run_deployment(output_file, model_type, flags):
+    import torch
+
+    folder = output_file.with_name(f"{output_file.name}-model")
+    model = save_model(model_type, folder)
+    room = ["--num-gpu-blocks-override", "64", "--max-model-len", "256", "--kv-cache-memory-bytes", str(1 << 27)]
+    bench = Bench([*room, *(flag.replace("FOLDER", str(folder)) for flag in flags)], str(folder))
+    bench.scheduler.make_spec_decoding_stats = lambda *args, **kwargs: setattr(bench, "drafted", True)
+    # The answers cross the ends of blocks, and the second run finds the first's prompt cached.
+    prompts = [list(range(1000, 1110)), list(range(5000, 5020))]
+    runs = [
+        bench.run(*map(bench.constrained, prompts)),
+        bench.run(bench.constrained(prompts[0]), preempt_after_tokens=12),
+    ]
+    for result in (result for run in runs for result in run["requests"]):
+        prompt = result["prompt"] + result["opening"]
+        with torch.inference_mode():
+            logits = model(torch.tensor([prompt + result["tokens"]]), use_cache=False).logits[0, len(prompt) - 1 : -1]
+        rows = zip(logits, result["logits"], strict=True)
+        result["expected"] = [[float(row[token]) for token, _ in candidates] for row, candidates in rows]
+    output_file.write_text(json.dumps({"runs": runs, "drafted": bench.drafted}))
+
+
+if __name__ == "__main__":
+    folder, runner, *names = sys.argv[1:]
+    choose_runner(runner)
+    in_forks((run_deployment, Path(folder, name), *DEPLOYMENTS[name]) for name in names)
