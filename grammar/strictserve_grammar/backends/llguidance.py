@@ -2,10 +2,12 @@
 
 import copy
 import re
+from functools import partial
 from typing import Self
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
+from strictserve_grammar.backends.native_stack import with_stack_for
 from strictserve_grammar.base.bitmasks import Mask
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.ir.scalars import SLICES, StringSet
@@ -60,7 +62,8 @@ class LlguidanceGrammar:
         return LlguidanceParser(self._first.deep_copy(), self)
 
     def _renew(self) -> None:
-        first = LLMatcher(self.engine.tokenizer, self._source, log_level=0, limits=_LIMITS)
+        start = partial(LLMatcher, self.engine.tokenizer, self._source, log_level=0, limits=_LIMITS)
+        first = with_stack_for(self._source, start)
         if first.is_error():
             raise _failure(first)
         self._first = first

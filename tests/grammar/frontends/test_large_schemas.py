@@ -1,7 +1,11 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 
 import pytest
 
+from strictserve_grammar import ConstraintError
+from tests.grammar.matchers.walking import compiler
 from tests.grammar.support import accepts, default_compiler, record
 
 DEEP = reduce(lambda inner, _: {"a": inner}, range(20), 1)
@@ -37,3 +41,35 @@ def test_is_served(schema, valid, invalid):
     grammar = default_compiler().json_schema(schema)
     assert valid is None or accepts(grammar, valid)
     assert not accepts(grammar, invalid)
+
+
+INTEGER = {"type": "integer"}
+LINKS = {f"d{n}": {"properties": {"a": {"$ref": f"#/$defs/d{n + 1}"}}, "type": "object"} for n in range(1500)}
+CHAINS = {
+    "optional properties": (
+        {"type": "object", "properties": {f"k{n}": INTEGER for n in range(1350)}},
+        {"k7": 1, "k1349": 2},
+    ),
+    "prefixItems": ({"type": "array", "prefixItems": [INTEGER] * 3000}, [1, 2]),
+    "references": ({"$defs": LINKS | {"d1500": INTEGER}, "$ref": "#/$defs/d0"}, {"a": {"a": {}}}),
+}
+
+
+@pytest.mark.parametrize("spelling", ["fixed", "any"])
+@pytest.mark.parametrize(("schema", "valid"), CHAINS.values(), ids=CHAINS)
+def test_a_long_chain_of_rules_fits_a_small_stack(schema, valid, spelling):
+    def serve():
+        grammar = compiler().json_schema(schema, spelling=spelling)
+        return accepts(grammar, valid, compiler()), grammar.matcher(50).mask().any()
+
+    usual = threading.stack_size(2**20)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            assert thread.submit(serve).result() == (True, True)
+    finally:
+        threading.stack_size(usual)
+
+
+def test_a_chain_past_the_limit_is_refused():
+    with pytest.raises(ConstraintError, match="chain of more than 30,000"):
+        compiler().json_schema({"type": "array", "prefixItems": [True] * 30_001})
