@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from loadtests.conformance import contenders, report, scaling
-from loadtests.conformance.cases import Case, bench_cases, suite_cases
+from loadtests.conformance.cases import bench_cases, spread, suite_cases
 from loadtests.conformance.replay import Outcome, Replayer
 from strictserve_grammar import Vocabulary
 from strictserve_grammar.analysis import mask_words
@@ -30,17 +30,17 @@ def main() -> None:
     gc.freeze()  # Or collections in the children would time the imports of the other contenders.
     replayers = {name: Replayer(compiler, row, walker, options.timeout) for name, compiler in compilers.items()}
 
-    files = _spread(list(bench_cases(options.bench)), options.sample)
-    groups = _spread(list(suite_cases(options.suite)), options.sample)
-    walked = {case.name for case in _spread(files, options.walks)}
-    spared = {case.name for case in files} - {case.name for case in _spread(files, options.xgrammar_files)}
+    files = spread(list(bench_cases(options.bench)), options.sample)
+    groups = spread(list(suite_cases(options.suite)), options.sample)
+    walked = {case.name for case in spread(files, options.walks)}
+    spared = {case.name for case in files} - {case.name for case in spread(files, options.xgrammar_files)}
     walks: dict[str, Counter[str]] = {name: Counter() for name in names}
     bench: report.Outcomes = {name: [] for name in names}
     suite: report.Outcomes = {name: [] for name in names}
     for cases, outcomes in ((files, bench), (groups, suite)):
         for number, case in enumerate(cases):
             print(f"\r{number + 1} of {len(cases)} ", end="", file=sys.stderr)
-            instances = _tokenize(case, vocabulary)
+            instances = case.tokenize(vocabulary, {})
             for name, replayer in replayers.items():  # In turn, so that all see the same machine.
                 skipped = name == "xgrammar" and case.name in spared
                 outcome = Outcome("skipped") if skipped else replayer.replay(case.schema, instances)
@@ -75,17 +75,6 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--xgrammar-files", type=int, default=100, help="how many files xgrammar gets: it is slow")
     parser.add_argument("--verbose", action="store_true", help="name each case that strictserve does not pass")
     return parser.parse_args()
-
-
-def _spread(cases: list[Case], count: int | None) -> list[Case]:
-    if count is None or count >= len(cases):
-        return cases
-    return [cases[position * len(cases) // count] for position in range(count)]
-
-
-def _tokenize(case: Case, vocabulary: Vocabulary) -> list[tuple[list[int], bool]]:
-    end = vocabulary.end_tokens[0]
-    return [([*vocabulary.encode(text.encode(errors="surrogatepass")), end], valid) for text, valid in case.instances]
 
 
 if __name__ == "__main__":

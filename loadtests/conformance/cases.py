@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from strictserve_grammar import Vocabulary
+
 _SUITE_DRAFTS = {
     "draft7": "http://json-schema.org/draft-07/schema#",
     "draft2020-12": "https://json-schema.org/draft/2020-12/schema",
@@ -13,11 +15,17 @@ _SUITE_DRAFTS = {
 
 
 class Case(NamedTuple):
-    """Each instance is its JSON text, and whether it is valid."""
+    """Each instance is a value, and whether it is valid."""
 
     name: str
     schema: Any
-    instances: list[tuple[str, bool]]
+    instances: list[tuple[Any, bool]]
+
+    def tokenize(self, vocabulary: Vocabulary, layout: dict[str, Any]) -> list[tuple[list[int], bool]]:
+        """`layout` holds arguments of `json.dumps`."""
+        texts = ((json.dumps(value, **{"ensure_ascii": False} | layout), valid) for value, valid in self.instances)
+        end = vocabulary.end_tokens[0]
+        return [([*vocabulary.encode(text.encode(errors="surrogatepass")), end], valid) for text, valid in texts]
 
 
 def bench_cases(path: Path) -> Iterator[Case]:
@@ -36,5 +44,11 @@ def suite_cases(directory: Path) -> Iterator[Case]:
                 yield _case(f"{path.relative_to(directory)}: {group['description']}", schema, group["tests"])
 
 
+def spread(cases: list[Case], count: int | None) -> list[Case]:
+    if count is None or count >= len(cases):
+        return cases
+    return [cases[position * len(cases) // count] for position in range(count)]
+
+
 def _case(name: str, schema: Any, tests: list[dict[str, Any]]) -> Case:
-    return Case(name, schema, [(json.dumps(test["data"], ensure_ascii=False), test["valid"]) for test in tests])
+    return Case(name, schema, [(test["data"], test["valid"]) for test in tests])

@@ -22,12 +22,13 @@ Start = Callable[[int | None], Cursor]
 Compile = Callable[[Any], Start]
 
 
-def strictserve(vocabulary: Vocabulary, row: Row) -> Compile:
+def strictserve(vocabulary: Vocabulary, row: Row, served: bool = False) -> Compile:
+    """`served` compiles as the server does: objects are closed, and any spelling is taken."""
     compiler = Compiler(vocabulary, cache_bytes=0)
 
     def compile_schema(schema: Any) -> Start:
         try:
-            grammar = compiler.json_schema(schema, open_objects=True)
+            grammar = compiler.json_schema(schema, not served, "any" if served else "fixed", fence=served)
         except ConstraintError as error:
             raise RefusedError(str(error)) from None
         grammar.matcher()  # Whatever is put off until the first matcher counts as compiling.
@@ -38,7 +39,7 @@ def strictserve(vocabulary: Vocabulary, row: Row) -> Compile:
 
         return start
 
-    compile_schema({"const": True})  # Loads xgrammar.
+    compile_schema({"const": True})  # Loads xgrammar, or the tables of spellings.
     return compile_schema
 
 

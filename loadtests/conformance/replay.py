@@ -1,8 +1,9 @@
 """Puts one contender through a case: its instances token by token, and a random walk."""
 
+import re
 from array import array
 from dataclasses import dataclass, field
-from time import thread_time
+from time import process_time, thread_time
 from typing import Any
 
 from loadtests.conformance.contained import Contained, CrashError
@@ -14,6 +15,7 @@ from tests.support.walks import BUDGET, Cursor, Row, StuckError, Walker
 Tokenized = list[tuple[list[int], bool]]
 
 _SECONDS_A_TOKEN = 0.005
+_FENCE = re.compile(rb"\A```(?:json)?\n")
 
 
 @dataclass
@@ -45,10 +47,17 @@ class Replayer:
         self._seconds = seconds
 
     def replay(self, schema: Any, instances: Tokenized) -> Outcome:
+        refusal = self._run(("compile", schema), self._seconds)
+        return refusal or self.replay_more(instances)
+
+    def replay_more(self, instances: Tokenized) -> Outcome:
+        """Against the schema last replayed."""
         tokens = sum(len(tokens) for tokens, _ in instances)
+        return self._run(("replay", instances), self._seconds + tokens * _SECONDS_A_TOKEN)
+
+    def _run(self, job: tuple[str, Any], seconds: float) -> Any:
         try:
-            refusal = self._child.run(("compile", schema), self._seconds)
-            return refusal or self._child.run(("replay", instances), self._seconds + tokens * _SECONDS_A_TOKEN)
+            return self._child.run(job, seconds)
         except TimeoutError:
             return Outcome("timed out")
         except CrashError as error:
@@ -80,16 +89,17 @@ class _Subject:
         self._walker = walker
 
     def compile(self, schema: Any) -> Outcome | None:
-        began = thread_time()
+        began = process_time()  # A large grammar is compiled on a thread of its own.
         try:
             start = self._compile(schema)
         except RefusedError as error:
             return Outcome("refused", str(error))
-        self._outcome = Outcome(compile_time=thread_time() - began)
+        self._compile_time = process_time() - began
         self._schema, self._start = schema, start
         return None
 
     def replay(self, instances: Tokenized) -> Outcome:
+        self._outcome = Outcome(compile_time=self._compile_time)
         for tokens, valid in instances:
             accepted = self._accepts(self._start(None), tokens)
             self._outcome.valid_rejected += valid and not accepted
@@ -107,7 +117,7 @@ class _Subject:
             return "stuck"
 
     def judge(self, text: bytes) -> str | None:
-        return fault(self._schema, text)
+        return fault(self._schema, _FENCE.sub(b"", text))
 
     def _accepts(self, cursor: Cursor, tokens: list[int]) -> bool:
         fill, advance = cursor

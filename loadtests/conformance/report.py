@@ -11,24 +11,29 @@ Outcomes = dict[str, list[Outcome]]
 Row = tuple[str, list[str]]
 
 
-def conformance_rows(bench: Outcomes, suite: Outcomes) -> Iterator[Row]:
-    def count(outcomes: Outcomes, measure: Callable[[Outcome], int]) -> list[int]:
-        return [sum(map(measure, own)) for own in outcomes.values()]
-
-    tried = count(bench, lambda outcome: outcome.failure != "skipped")
-    passed = count(bench, lambda outcome: outcome.passed)
+def file_rows(bench: Outcomes) -> Iterator[Row]:
+    tried = _count(bench, lambda outcome: outcome.failure != "skipped")
+    passed = _count(bench, lambda outcome: outcome.passed)
     yield "Files tried", [f"{n:,}" for n in tried]
     yield "Files passing", [f"{n / max(total, 1):.1%}" for n, total in zip(passed, tried, strict=True)]
-    for label, outcomes, measure in (
-        ("Files refused", bench, lambda outcome: outcome.failure == "refused"),
-        ("Files with a valid instance rejected", bench, lambda outcome: outcome.valid_rejected > 0),
-        ("Files timed out", bench, lambda outcome: outcome.failure == "timed out"),
-        ("Invalid instances accepted", bench, lambda outcome: outcome.invalid_accepted),
-        ("Invalid instances accepted, Test Suite", suite, lambda outcome: outcome.invalid_accepted),
-        (f"Test Suite groups passing, of {len(suite['strictserve']):,}", suite, lambda outcome: outcome.passed),
-        ("Crashes, both sets", _joined(bench, suite), lambda outcome: outcome.failure == "crashed"),
-    ):
-        yield label, [f"{n:,}" for n in count(outcomes, measure)]
+    yield _row("Files refused", bench, lambda outcome: outcome.failure == "refused")
+    yield _row("Files with a valid instance rejected", bench, lambda outcome: outcome.valid_rejected > 0)
+    yield _row("Files timed out", bench, lambda outcome: outcome.failure == "timed out")
+    yield _row("Invalid instances accepted", bench, lambda outcome: outcome.invalid_accepted)
+
+
+def conformance_rows(bench: Outcomes, suite: Outcomes) -> Iterator[Row]:
+    yield from file_rows(bench)
+    yield _row("Invalid instances accepted, Test Suite", suite, lambda outcome: outcome.invalid_accepted)
+    yield _row(f"Test Suite groups passing, of {len(suite['strictserve']):,}", suite, lambda outcome: outcome.passed)
+    yield _row("Crashes, both sets", _joined(bench, suite), lambda outcome: outcome.failure == "crashed")
+
+
+def layout_rows(bench: Outcomes) -> Iterator[Row]:
+    yield _row("Crashes", bench, lambda outcome: outcome.failure == "crashed")
+    masks = [np.concatenate([np.array(outcome.mask_times) for outcome in own]) * 1e6 for own in bench.values()]
+    yield "Mask µs, mean", [f"{times.mean():,.0f}" for times in masks]
+    yield "Mask µs, p99", [f"{np.percentile(times, 99):,.0f}" for times in masks]
 
 
 def walk_rows(walks: dict[str, Counter[str]]) -> Iterator[Row]:
@@ -66,3 +71,11 @@ def table(names: list[str], rows: list[Row]) -> str:
 
 def _joined(first: Outcomes, second: Outcomes) -> Outcomes:
     return {name: first[name] + second[name] for name in first}
+
+
+def _count(outcomes: Outcomes, measure: Callable[[Outcome], int]) -> list[int]:
+    return [sum(map(measure, own)) for own in outcomes.values()]
+
+
+def _row(label: str, outcomes: Outcomes, measure: Callable[[Outcome], int]) -> Row:
+    return label, [f"{n:,}" for n in _count(outcomes, measure)]
