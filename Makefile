@@ -14,7 +14,7 @@ endif
 
 INSTALLED := .venv/installed-$(DEVICE)
 
-.PHONY: install serve test test-quick lint bench bench-kernels bench-operation lock clean
+.PHONY: install serve test test-quick test-clients lint bench bench-kernels bench-operation lock clean
 
 install: $(INSTALLED)
 
@@ -27,6 +27,10 @@ test: install
 # All that need no engine.
 test-quick: install
 	.venv/bin/python -m pytest --ignore tests/e2e $(ARGS)
+
+test-clients: install
+	scripts/install-clients.sh
+	.venv/bin/python -m pytest tests/e2e/clients $(ARGS)
 
 lint: install
 	.venv/bin/ruff check

@@ -39,15 +39,15 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ({"logit_bias": {"999999": 1}}, "logit_bias", "999999"),
         ({"top_logprobs": 2}, "top_logprobs", "logprobs: true"),
         ({"response_fromat": {"type": "json_object"}}, "response_fromat", "Unknown"),
-        ({"vllm_xargs": {"strictserve": 1}}, "vllm_xargs", "Unknown"),
+        ({"stop": ["a"] * 30_000, "n": 128}, "stop", "at most 256"),
         ({"chat_template_kwargs": {"chat_template": "x"}}, "chat_template_kwargs", "may not"),
-        ({"functions": [TOOL["function"]]}, "functions", "Use tools"),
+        ({"functions": [TOOL["function"]], "tools": [TOOL]}, "functions", "Use tools"),
         ({"tools": [TOOL, TOOL]}, "tools[1]", "repeats the name 'f'"),
         ({"tools": [TOOL], "tool_choice": named("g")}, "tool_choice", "names 'g'"),
         ({"tools": [TOOL], "tool_choice": "f"}, "tool_choice", "'required'"),
         ({"tools": [TOOL], "tool_choice": {"type": "allowed_tools", "mode": "required"}}, "tool_choice.tools", "list"),
         ({"tools": ["f"]}, "tools[0]", "object"),
-        ({"tools": [{"type": "web_search"}]}, "tools[0].type", "web_search"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice.type", "web_search"),
         ({"tools": [tool("")]}, "tools[0].function.name", "1 to 128"),
         ({"tools": [tool("f", input_schema=PET)]}, "tools[0].function.input_schema", "unenforced"),
         ({"tools": [tool("f", {"type": "array"})]}, "tools[0].function.parameters", "'object'"),
@@ -90,6 +90,8 @@ def test_a_bad_field_is_named(http, fields, param, cause, stream):
         ({"prompt": ""}, "prompt"),
         ({"prompt": []}, "prompt"),
         ({"prompt": [10**6]}, "prompt"),
+        ({"prompt": [-1] * 200_000}, "prompt"),
+        ({"prompt": "a", "max_tokens": 0}, "max_tokens"),
         ({"prompt": ["a"] * 65, "n": 2}, "prompt"),
         ({"prompt": "a", "suffix": "b"}, "suffix"),
         ({"prompt": "a", "echo": True, "guided_json": PET}, "echo"),
@@ -135,5 +137,5 @@ def test_an_unknown_model_is_a_404(sdk):
 
 
 def test_only_our_routes_exist(http):
-    assert "/tokenize" in refusal(http.post("/tokenize", json={}), 404)["message"]
+    assert "/reset_prefix_cache" in refusal(http.post("/reset_prefix_cache", json={}), 404)["message"]
     assert "GET" in refusal(http.get(CHAT), 405)["message"]

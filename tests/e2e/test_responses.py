@@ -158,7 +158,7 @@ def test_the_sdk_parses_a_pydantic_model_whole_and_streamed(sdk):
         ({"input": None}, "input", "required"),
         ({"input": "word " * 700}, "input", "too long"),
         ({"input": [{"type": "function_call_output", "output": ""}]}, "input[0].call_id", "required"),
-        ({"input": [{"type": "web_search_call"}]}, "input[0].type", "web_search_call"),
+        ({"input": [{"type": "shell_call"}]}, "input[0].type", "shell_call"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content[0]", "text only"),
         ({"text": {"format": {"type": "json_schema", "name": "a"}}}, "text.format.schema", "must hold"),
         ({"text": {"format": {"type": "json_object"}}, "regex": "a"}, "text.format", "one constraint"),

@@ -31,6 +31,13 @@ def reference_logits(prompt, answer):
         return _model()(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].numpy()
 
 
+def reference_logprobs(prompt, answer):
+    import torch
+
+    logprobs = torch.tensor(reference_logits(prompt, answer)).log_softmax(-1)
+    return [float(row[token]) for row, token in zip(logprobs, answer, strict=True)]
+
+
 def reference_probabilities(prompt, texts):
     """Wherever the texts' tokens part, the softmax over those that they go on with, multiplied along each text."""
     import numpy as np

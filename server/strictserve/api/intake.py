@@ -30,7 +30,7 @@ class JsonRoute(APIRoute):
 
         async def read_and_handle(request: Request, body: bytes) -> Response:
             is_small = len(body) < _SMALL_BODY_BYTES
-            value = _interpret(body, model) if is_small else await asyncio.to_thread(_interpret, body, model)
+            value = interpret(body, model) if is_small else await asyncio.to_thread(interpret, body, model)
             return await handle(_ParsedRequest(request, body, value))
 
         async def handle_while_connected(request: Request) -> Response:
@@ -84,7 +84,7 @@ async def _read(request: Request) -> bytes:
     return bytes(body)
 
 
-def _interpret(body: bytes, model: Any) -> Any:
+def interpret(body: bytes, model: Any) -> Any:
     fields = parse_body(body)
     try:
         return read_request(model, fields) if issubclass(model, BaseModel) else fields

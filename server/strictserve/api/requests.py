@@ -8,6 +8,7 @@ from strictserve.api.confidence import with_confidence_fields
 from strictserve.api.protocol import CompletionRequest, ConversationRequest, SamplingRequest, unsupported
 from strictserve.api.services import Services
 from strictserve.chat.output_format import OutputFormat
+from strictserve.chat.overflow import render_to_fit, truncated
 from strictserve.chat.renderer import Conversation
 from strictserve.core.constraints import read_constraint
 from strictserve.core.errors import ApiError
@@ -35,8 +36,19 @@ async def with_pixels(services: Services, conversation: Conversation) -> Convers
     return replace(conversation, messages=await services.images.load(conversation.messages))
 
 
+async def chat_tokens(services: Services, body: ConversationRequest) -> list[int]:
+    """The prompt that the request would have, whether or not the context can hold it."""
+    body.refuse_unsupported()
+    conversation = await with_pixels(services, await asyncio.to_thread(body.as_conversation))
+    prompt, _ = await asyncio.to_thread(services.renderer.past_context().chat, conversation)
+    return prompt.tokens
+
+
 def _chat_request(services: Services, body: ConversationRequest, conversation: Conversation) -> GenerationRequest:
-    prompt, output_format = services.renderer.chat(conversation)
+    if body.truncate_prompt_tokens is None:
+        prompt, output_format = render_to_fit(services.renderer, conversation)
+    else:
+        prompt, output_format = services.renderer.past_context().chat(conversation)
     request = _request(services, body, [prompt], output_format, body.token_limit())
     return with_confidence_fields(services, body, request, replace(conversation, messages=conversation.messages[:-1]))
 
@@ -45,11 +57,12 @@ def _completion_request(services: Services, body: CompletionRequest) -> Generati
     constraint = read_constraint(body.constraint_fields())
     if constraint and body.echo:
         raise unsupported("echo", "echo under a constraint, since the text would no longer be a valid document")
+    renderer = services.renderer if body.truncate_prompt_tokens is None else services.renderer.past_context()
     prompts = []
     for stated in body.prompts():
         if isinstance(stated, list):
             require_known_tokens(services, stated, "prompt")
-        tokens = services.renderer.completion(stated, constraint, body.schema_shown())
+        tokens = renderer.completion(stated, constraint, body.schema_shown())
         prompts.append(Prompt(tokens, "prompt", body.cache_salt, body.model))
     max_tokens = body.token_limit()
     if max_tokens is None and not constraint:
@@ -82,6 +95,8 @@ def _request(
     # Asking for the constraint first also has it built here, off the event loop.
     if output.constraint and body.ignore_eos:
         raise unsupported("ignore_eos", "ignore_eos under a constraint, since nothing may follow a document")
+    if body.truncate_prompt_tokens is not None:
+        prompts = [_truncated(services, body, prompt, output, max_tokens) for prompt in prompts]
     if body.scores_prompt():
         rows = body.n * sum(len(prompt.tokens) for prompt in prompts)
         if (entries := rows * (1 + (body.logprobs_wanted() or 0))) > MAX_PROMPT_LOGPROBS:
@@ -89,3 +104,20 @@ def _request(
             raise ApiError(message, param="logprobs", code="invalid_value")
     closes, priority = body.closes_on_limit(services.settings), 0
     return GenerationRequest(prompts, output, body.sampling(), max_tokens, closes, body.free_ending(), body.n, priority)
+
+
+def _truncated(
+    services: Services, body: SamplingRequest, prompt: Prompt, output: OutputFormat, max_tokens: int | None
+) -> Prompt:
+    length, context = body.truncate_prompt_tokens or 0, services.engine.context_tokens
+    if length == -1:  # As many as leave room for the answer.
+        length = context - (max_tokens if max_tokens and max_tokens < context else 1)
+    kept = truncated(prompt, length, body.truncation_side)
+    if (
+        output.prefill
+        and kept is not prompt
+        and (body.truncation_side == "right" or length <= len(output.prefill.tokens))
+    ):
+        message = "truncate_prompt_tokens would cut the answer that the final message begins."
+        raise ApiError(message, param="truncate_prompt_tokens", code="invalid_value")
+    return kept

@@ -12,10 +12,19 @@ from strictserve.core.constraints import Constraint
 
 
 @dataclass(frozen=True)
+class Prefill:
+    """The start of the content, which the caller wrote. The prompt ends with its tokens."""
+
+    text: str
+    tokens: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class OutputFormat:
     content: Constraint | None
     calling: Calling | None = None
     thinking: Thinking | None = None
+    prefill: Prefill | None = None
 
     @property
     def has_parts(self) -> bool:

@@ -1,5 +1,6 @@
 """Turns a conversation or a completion's text into a prompt, and the format that its answer must have."""
 
+import copy
 import json
 import logging
 from collections.abc import Callable
@@ -8,9 +9,9 @@ from functools import cache, partial
 from typing import Any, Literal
 
 from strictserve.chat import instructions
-from strictserve.chat.control_tokens import ControlTokens
+from strictserve.chat.control_tokens import ControlTokens, restored
 from strictserve.chat.images import marked
-from strictserve.chat.output_format import OutputFormat
+from strictserve.chat.output_format import OutputFormat, Prefill
 from strictserve.chat.quoting import Quoter
 from strictserve.chat.reasoning.tags import PARSERS, THINK, ReasoningTags
 from strictserve.chat.reasoning.thinking import Thinking
@@ -25,6 +26,9 @@ from strictserve.core.generation import ImagePart, Message, Prompt
 from strictserve_grammar import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+MAX_COUNTED_TOKENS = 1 << 17
+"""Of a text that is only counted or truncated, if twice the context is less."""
 
 SchemaInPrompt = Literal["whole", "cut", "none"]
 """How a prompt shows a constraint. "cut" keeps it to a quarter of the context, which leaves room to answer."""
@@ -75,7 +79,9 @@ class Renderer:
         self.template = ChatTemplate(tokenizer, chat_template)
         self._controls = ControlTokens(tokenizer, self.template.source, vocabulary)
         self.quoter = Quoter(tokenizer, self._controls)
-        self._context_tokens = context_tokens
+        self.context_tokens = context_tokens
+        self.max_tokens = 2 * context_tokens  # So that the error for a near miss has the exact count.
+        self._vocabulary = vocabulary
         self._tokenizer = tokenizer
         self._reasoning_parser = reasoning_parser
 
@@ -96,20 +102,26 @@ class Renderer:
         instruction = self._demand(constraint, shown)
         instruction += "\n\n" if instruction else ""
         if isinstance(prompt, str):
-            return self._encoded(instruction + prompt, "prompt", add_special_tokens=True)
+            return self.encoded(instruction + prompt, "prompt", add_special_tokens=True)
         start = int(prompt[:1] == [self._tokenizer.bos_token_id])
         return prompt[:start] + self.tokens(instruction, "prompt") + prompt[start:]
+
+    def past_context(self) -> "Renderer":
+        """One for prompts that are only counted, or are yet to be truncated."""
+        renderer = copy.copy(self)
+        renderer.max_tokens = max(self.max_tokens, MAX_COUNTED_TOKENS)
+        return renderer
 
     def past_thinking(self, prompt: Prompt, output_format: OutputFormat) -> Prompt:
         """The prompt with any thinking that the chat template has opened closed at once."""
         thinking = output_format.thinking
         if not (thinking and thinking.is_open):
             return prompt
-        return prompt.extended(self._encoded(thinking.tags.end + thinking.tags.gap, prompt.param))
+        return prompt.extended(self.encoded(thinking.tags.end + thinking.tags.gap, prompt.param))
 
     def tokens(self, text: str, param: str) -> list[int]:
         """A caller's text as ordinary tokens."""
-        return self._encoded(self._controls.defused(text, param), param)
+        return self.encoded(self._controls.defused(text, param), param)
 
     def _defused(self, conversation: Conversation) -> Conversation:
         """With all the options that the template is to get, and with no control token left in the caller's text."""
@@ -155,26 +167,43 @@ class Renderer:
             ending = {"add_generation_prompt": False, "continue_final_message": conversation.continue_final_message}
             options = options | ending
         text = self.template.render(messages, options, tools or None, "\n\n".join(parts))
-        tokens = self._encoded(text, conversation.param)
+        output_format = OutputFormat(content, calling, self._thinking(conversation, text.rstrip()))
+        tokens = self.encoded(text, conversation.param)
+        if conversation.continue_final_message and content and not output_format.thinking:
+            tokens, output_format = self._prefilled(conversation, text) or (tokens, output_format)
         prompt = Prompt(tokens, conversation.param, conversation.cache_salt, conversation.model)
         if conversation.images:
             assert self._attach_images
             prompt = self._attach_images(prompt, [image.pixels for image in conversation.images])
-        return prompt, OutputFormat(content, calling, self._thinking(conversation, text.rstrip()))
+        return prompt, output_format
 
-    def _encoded(self, text: str, param: str, add_special_tokens: bool = False) -> list[int]:
-        # Twice the context, so that the error for a near miss has the exact count.
-        limit = 2 * self._context_tokens
+    def _prefilled(self, conversation: Conversation, text: str) -> tuple[list[int], OutputFormat] | None:
+        """The content that the final message begins gets tokens of its own, which a matcher can follow."""
+        begun, tags = conversation.messages[-1]["content"], self._reasoning_tags(conversation.options)
+        if tags and tags.end in begun:
+            begun = begun.partition(tags.end)[2].lstrip()
+        if not begun:
+            return None
+        shown = next(filter(text.endswith, (begun, begun.rstrip(), begun.lstrip(), begun.strip())), None)
+        if shown is None or self._vocabulary is None:
+            raise ApiError("The model's chat template changes the final message's text.", param=conversation.param)
+        prefill = Prefill(restored(begun), tuple(self._vocabulary.encode(restored(begun).encode())))
+        tokens = [*self.encoded(text.removesuffix(shown), conversation.param), *prefill.tokens]
+        return tokens, OutputFormat(conversation.answer_constraint, prefill=prefill)
+
+    def encoded(self, text: str, param: str, add_special_tokens: bool = False) -> list[int]:
+        """With any control tokens that the text spells."""
+        limit = self.max_tokens
         tokens = self.quoter.first_tokens(text, limit, add_special_tokens)
         if len(tokens) > limit:
-            raise prompt_too_long(f"more than {limit}", self._context_tokens, param)
+            raise prompt_too_long(f"more than {limit}", self.context_tokens, param)
         return tokens
 
     def _demand(self, constraint: Constraint | None, shown: SchemaInPrompt) -> str:
         return instructions.for_constraint(constraint, self._quote(shown)) if constraint and shown != "none" else ""
 
     def _quote(self, shown: SchemaInPrompt) -> instructions.Quote:
-        return partial(self.quoter.quote, max_tokens=self._context_tokens // (1 if shown == "whole" else 4))
+        return partial(self.quoter.quote, max_tokens=self.context_tokens // (1 if shown == "whole" else 4))
 
     def _own_format(self, conversation: Conversation) -> CallFormat | None:
         tools, content, messages = conversation.tool_config, conversation.answer_constraint, conversation.messages
@@ -200,7 +229,7 @@ class Renderer:
             begun = conversation.messages[-1]["content"]
             if not (is_open := tags.start in begun and tags.end not in begun):
                 return None
-        is_special = not self._tokenizer.decode(self._encoded(tags.end, "messages"), skip_special_tokens=True)
+        is_special = not self._tokenizer.decode(self.encoded(tags.end, "messages"), skip_special_tokens=True)
         return Thinking(tags, is_open, conversation.thinking_budget, needs_grammar=is_special)
 
 

@@ -26,10 +26,10 @@ class ApiError(Exception):
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
 
-def prompt_too_long(tokens: int | str, context: int, param: str) -> ApiError:
+def prompt_too_long(tokens: int | str, context: int, param: str, more: str = "") -> ApiError:
     return ApiError(
         f"The prompt is too long: it has {tokens} tokens, and the model's context length is {context} tokens, "
-        "the answer included.",
+        f"the answer included.{more}",
         param=param,
         code="context_length_exceeded",
     )

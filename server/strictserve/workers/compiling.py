@@ -47,3 +47,11 @@ class SchemaCompiler:
         if kind in EMBEDDING_KINDS:
             return replace(compiled, outline=dump_outline(compiler.vocabulary, kind, value))
         return compiled
+
+
+class OpeningChecker:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._compiler = Compiler(vocabulary, cache_bytes=0)
+
+    def __call__(self, grammar: bytes, tokens: tuple[int, ...], budget: int | None) -> bool:
+        return self._compiler.admits(grammar, list(tokens), budget)

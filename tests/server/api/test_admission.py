@@ -32,6 +32,16 @@ async def test_the_key_guards_all_of_v1_and_nothing_else():
             assert (await server.client.post(WORK, json={}, headers={"Authorization": right})).status_code == 200
 
 
+async def test_anthropics_clients_have_their_own_header_and_error_shape():
+    async with gated(api_keys=("first",)) as server:
+        server.finish.set()
+        assert (await server.client.post(WORK, json={}, headers={"x-api-key": "first"})).status_code == 200
+        refused = await server.client.post("/v1/messages", json={}, headers={"x-api-key": "second"})
+        assert (refused.status_code, refused.json()["error"]["type"]) == (401, "authentication_error")
+        for path in ("/tokenize", "/detokenize"):
+            refusal(await server.client.post(path, json={}), 401)
+
+
 @pytest.mark.parametrize("max_queue", [0, 3])
 async def test_a_burst_fills_the_slots_and_the_queue_and_the_rest_get_429(max_queue):
     before = refusals("queue_full")

@@ -24,6 +24,7 @@ def in_own_format(messages: list[Message], own: CallFormat) -> list[Message]:
 def in_plain_format(messages: list[Message]) -> list[Message]:
     """With no tool role. Results in a row share a turn, since some templates want turns to alternate."""
     plain: list[Message] = []
+    more: dict[int, list[str]] = {}
     follows_result = False
     for message in messages:
         message, is_result = dict(message), message["role"] == "tool"
@@ -32,10 +33,12 @@ def in_plain_format(messages: list[Message]) -> list[Message]:
         if calls := message.pop("tool_calls", None):
             message["content"] = "\n".join(filter(None, [message["content"], *map(_plain_call, calls)]))
         if follows_result and message["role"] == "user":
-            plain[-1]["content"] += f"\n{message['content']}"
+            more.setdefault(len(plain) - 1, []).append(message["content"])
         else:
             plain.append(message)
         follows_result = is_result
+    for index, texts in more.items():  # Adding them one by one would take quadratic time.
+        plain[index]["content"] = "\n".join([plain[index]["content"], *texts])
     return plain
 
 

@@ -129,6 +129,9 @@ def _scorable(request: GenerationRequest) -> Constraint:
     constraint = request.output_format.content
     if request.output_format.calling:
         raise ApiError("score_fields cannot stand beside tools.", param="score_fields", code="conflicting_constraints")
+    if request.output_format.prefill:
+        message = "score_fields cannot continue an answer that a message has begun."
+        raise ApiError(message, param="score_fields", code="conflicting_constraints")
     if constraint is None or constraint.kind != "json_schema":
         message = "score_fields has nothing to score: it needs a JSON Schema, such as one in response_format."
         raise ApiError(message, param="score_fields", code="nothing_to_score")

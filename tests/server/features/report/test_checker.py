@@ -36,6 +36,13 @@ def test_the_figures_of_a_closed_record(check):
     assert check({"const": {"a": "b"}}).forced_share == 1 > report.forced_share > check(closed(a=TEXT)).forced_share > 0
 
 
+def test_a_sloppy_schema_is_pointed_out_and_judged_as_meant(check):
+    report = check(optional(a={"type": "BOOLEAN", "required": True}))
+    assert (report.enforcement, report.shapes) == ("exact", 1)
+    found = [(finding.code, finding.pointer) for finding in report.findings]
+    assert found == [("sloppy", "/properties/a/required"), ("sloppy", "/properties/a/type")]
+
+
 def test_shapes_multiply(check):
     report = check({**optional(a=TEXT, b=optional(c=TEXT, d=FLAG), e={"type": "array", "items": optional(f=FLAG)})})
     assert report.shapes == 2 * (1 + 4) * (1 + 2)

@@ -1,0 +1,1 @@
+"""Anthropic's Messages API, on top of the same requests as chat completions."""
