@@ -1,0 +1,52 @@
+"""Labels as people save them, and what `calibrate` and `extract` write."""
+
+import pytest
+
+from strictserve.cli.batch.columns import confidence_columns
+from strictserve.cli.batch.inputs import read_inputs
+from strictserve.cli.calibration.labels import read_labels
+from strictserve.cli.calibration.page import html_page
+from strictserve.core.errors import StartError
+
+ONE = {"properties": {"team": {"enum": ["a", "1"]}}}
+MANY = {"properties": {"code": {"type": "string"}, "paid": {"type": "boolean"}, "count": {"type": "integer"}}}
+
+
+@pytest.fixture
+def labels(tmp_path):
+    def read(name, text, schema, column=None):
+        (tmp_path / name).write_text(text)
+        return read_labels(read_inputs(tmp_path / name, None), schema, column, None)
+
+    return read
+
+
+def test_cells_get_their_fields_types_and_an_empty_row_has_no_label(labels):
+    rows = "text,Code,paid,count\nx,7,TRUE, 7\ny,007,,\nz,,,\n"
+    assert labels("a.csv", rows, MANY) == [{"code": "7", "paid": True, "count": 7}, {"code": "007"}, None]
+
+
+def test_one_column_holds_a_whole_answer_or_its_one_field(labels):
+    assert labels("a.csv", "text,kind\nx,a \ny,1\n", ONE, "kind") == [{"team": "a"}, {"team": "1"}]
+    assert labels("a.jsonl", '{"text": "x", "label": {"team": "a"}}\n{"text": "y"}', ONE) == [{"team": "a"}, None]
+    assert labels("b.csv", "text,label\nx,true\n", {"type": "boolean"}) == [True]
+    assert labels("c.csv", "text,kind\nx,a\n", ONE) == [None]
+
+
+def test_labels_are_never_sent_as_a_part_of_the_input(labels):
+    with pytest.raises(StartError, match="--field"):
+        labels("a.csv", "message,team\nx,a\n", ONE)
+
+
+def test_only_an_accepted_row_has_an_empty_review_cell():
+    columns = confidence_columns(MANY, with_review=True)
+    results = [{"confidence": {"/code": 0.25, "/paid": 0.5}, "review": ["/code"]}, {"review": []}, {"error": {}}]
+    assert [each.name for each in columns][-3:] == ["count confidence", "confidence", "review"]
+    assert [each.read(results[0]) for each in columns] == [0.25, 0.5, None, 0.25, "code"]
+    assert [columns[-1].read(each) for each in (*results[1:], {"review": [""]})] == ["", "error", "value"]
+
+
+def test_a_users_text_stays_text_in_the_page():
+    report = {"summary": [], "warnings": ["<b>"], "labelled": 0, "fields": {"/<i>": {"method": "bias"}}}
+    page = html_page(report, "<u>")
+    assert "&lt;i&gt;" in page and not any(tag in page for tag in ("<b>", "<i>", "<u>"))
