@@ -61,12 +61,18 @@ def test_labels_mend_bias_and_overconfidence_and_give_a_threshold():
     assert report["accuracy"]["before"] < 0.5 < 0.75 < report["accuracy"]["after"]
     assert report["calibration_error"]["after"] < 0.08 < 0.4 < report["calibration_error"]["before"]
     assert report["confused"][0]["count"] > 1 and 0.3 < report["review"]["accepted_share"] < 1
-    rows, labels = tickets(1, 1000, bias=20, sharpness=3)
-    answers = [scored(Calibration.read(json.loads(calibration.model_dump_json())), row) for row in rows]
-    pairs = zip(answers, labels, strict=True)
-    assert (
-        np.mean([each["value"] == label for each, label in pairs if not calibration.review(each["confidence"])]) > 0.9
-    )
+    assert Calibration.read(json.loads(calibration.model_dump_json())) == calibration
+
+
+def test_accepted_new_rows_reach_the_precision():
+    rows, labels = tickets(99, 1000, bias=20, sharpness=3)
+    reached = []
+    for seed in range(10):
+        calibration, _ = made(*tickets(seed, 300, bias=20, sharpness=3), precision=0.9, risk=0.05)
+        pairs = zip((scored(calibration, row) for row in rows), labels, strict=True)
+        right = [each["value"] == label for each, label in pairs if not calibration.review(each["confidence"])]
+        reached += [np.mean(right)] if right else []
+    assert len(reached) >= 7 and np.mean(reached) > 0.9 and sum(each < 0.9 for each in reached) <= 1
 
 
 @pytest.mark.parametrize("shares", [None, [0.91, 0.03, 0.03, 0.03]])
