@@ -144,11 +144,11 @@ def on_splits(sets: Sequence[tuple[Dataset, list[Json]]], splits: int, precision
             for name, calibration in {"none": None, **unlabelled, "labelled": labelled}.items():
                 rows = [list(judge(under(calibration, entries[row]), data.labels[row])) for row in held_out]
                 judged[name] += [each for row in rows for each in row]
-            accepted = [row for row in rows if not labelled.review({each.pointer: each.confidence for each in row})]
-            accepted = accepted if labelled.threshold is not None else []
-            right = sum(all(each.is_right for each in row) for row in accepted)
+            answers = [(under(labelled, entries[row]), data.labels[row]) for row in held_out]
+            accepted = [pair for pair in answers if not labelled.review(pair[0]["confidence"])]
+            right = sum(entry["value"] == label for entry, label in accepted)
             figures[f"Splits with a threshold for {precision}"].append(labelled.threshold is not None)
-            figures["Rows accepted"].append(len(accepted) / len(rows))
+            figures["Rows accepted"].append(len(accepted) / len(held_out))
             figures[f"Splits that miss it, at a risk of {labelled.risk}"].append(right < precision * len(accepted))
         for name, values in judged.items():
             figures[f"Accuracy, calibration: {name}"].append(accuracy(values))

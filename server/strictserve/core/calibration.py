@@ -136,9 +136,11 @@ class Calibration(_Stored):
     def review(self, confidence: Mapping[str, float]) -> list[str] | None:
         if self.precision is None:
             return None
+        # An answer with no value to judge it by, such as {}, is reviewed whole.
+        covered = {pointer: each for pointer, each in confidence.items() if self.covers(pointer)} or {"": 0}
         if self.threshold is None:
-            return list(confidence)
-        return [pointer for pointer, each in confidence.items() if each < self.threshold and self.covers(pointer)]
+            return list(confidence or covered)
+        return [pointer for pointer, each in covered.items() if each < self.threshold]
 
 
 def log_odds(probability: float) -> float:

@@ -181,11 +181,12 @@ def _finish(
 
     before = [judged(entries[row], row) for row in held_out]
     after = [judged(entry, row) for row, entry in held_out.items()]
-    if held_out and not any(after):
-        message = f"No label has any of the answers' fields: {', '.join(plain.unlabelled_fields) or 'they have none'}."
+    if held_out and plain.unlabelled_fields and not any(after):
+        message = f"No label has any of the answers' fields: {', '.join(plain.unlabelled_fields)}."
         raise ApiError(message, param="labels", code="invalid_label")
     curves, after = _fit_curves(after, [folds[row] for row in held_out])
-    rows = Rows(after)
+    rows = Rows(after, [left_out(entry, labels[row]) for row, entry in held_out.items()])
+    rows_before = Rows(before, [left_out(entries[row], labels[row]) for row in held_out])
     calibration = _with_corrections(plain, {pointer: fit.whole for pointer, fit in fits.items()})
     calibration = calibration.model_copy(update={"curves": curves})
     if sample.precision is not None:
@@ -193,7 +194,7 @@ def _finish(
         stated = {"precision": sample.precision, "risk": sample.risk, "threshold": threshold}
         calibration = calibration.model_copy(update=stated)
     methods = {pointer: fit.method for pointer, fit in fits.items()}
-    return calibration, build_report(calibration, methods, entries, Rows(before), rows, failures)
+    return calibration, build_report(calibration, methods, entries, rows_before, rows, failures)
 
 
 def _fit_curves(rows: list[list[Judged]], folds: Sequence[int]) -> tuple[dict[str, Any], list[list[Judged]]]:

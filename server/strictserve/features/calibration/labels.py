@@ -62,13 +62,21 @@ def unlabelled_fields(labels: Sequence[Any], entries: Sequence[Entry]) -> list[s
 def judge(entry: Entry, label: Any) -> Iterator[Judged]:
     scored = entry.get("field_scores", {})
     for pointer, value in scalars(entry["value"]):
-        wanted = value_at(label, pointer)
-        siblings = value_at(label, pointer.rpartition("/")[0]) if pointer else None
-        # A list of plain values may come in any order.
-        options = siblings if isinstance(siblings, list) else [wanted]
-        is_right = comparable(value) in map(comparable, options)
         is_scored = any(is_within(pointer, field) for field in scored)
-        yield Judged(pointer, value, wanted, is_right, entry["confidence"][pointer], is_scored)
+        is_right = _holds(label, pointer, value)
+        yield Judged(pointer, value, value_at(label, pointer), is_right, entry["confidence"][pointer], is_scored)
+
+
+def left_out(entry: Entry, label: Any) -> list[tuple[str, Any]]:
+    """The label's values that the answer lacks. They make a row wrong even if all that it has is right."""
+    return [(at, value) for at, value in scalars(label) if value is not None and not _holds(entry["value"], at, value)]
+
+
+def _holds(document: Any, pointer: str, value: Any) -> bool:
+    """A list of plain values may come in any order."""
+    siblings = value_at(document, pointer.rpartition("/")[0]) if pointer else None
+    options = siblings if isinstance(siblings, list) else [value_at(document, pointer)]
+    return comparable(value) in map(comparable, options)
 
 
 def _refusal(index: int, cause: str) -> ApiError:

@@ -1,5 +1,6 @@
 """What a calibration is worth, in figures and in sentences. Every figure after it is from held-out rows."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -22,12 +23,14 @@ _LOPSIDED_SHARE = 0.8
 
 
 class Rows:
-    """A row is as sure as its least sure value, and is right if all its values are."""
+    """A row is as sure as its least sure value, and is right if all its values are and it lacks none."""
 
-    def __init__(self, rows: Sequence[Sequence[Judged]]) -> None:
+    def __init__(self, rows: Sequence[Sequence[Judged]], lacking: Sequence[Sequence[tuple[str, Any]]]) -> None:
         self.values = [each for row in rows for each in row]
-        self.confidence = np.array([min((each.confidence for each in row), default=1.0) for row in rows])
-        self.is_right = np.array([all(each.is_right for each in row) for row in rows])
+        self.confidence = np.array([min((each.confidence for each in row), default=0.0) for row in rows])
+        pairs = list(zip(rows, lacking, strict=True))
+        self.is_right = np.array([not lacks and all(each.is_right for each in row) for row, lacks in pairs])
+        self.unwritten = [each for row, lacks in pairs for each in lacks if each[0] not in (one.pointer for one in row)]
 
 
 def reliability(values: Sequence[Judged]) -> list[Json]:
@@ -79,7 +82,12 @@ def build_report(
         report["confused"] = _confused(after)
     if labelled and calibration.precision is not None:
         report["review"] = _review(calibration, after)
-    return {"summary": list(_summary(report)), "warnings": list(_warnings(report, calibration, entries)), **report}
+    unwritten = {field_of(pointer) for pointer, _ in after.unwritten}
+    never_written = sorted(unwritten - {field_of(each.pointer) for each in after.values})
+    warnings = list(_warnings(report, calibration, entries))
+    if never_written:
+        warnings.append(f"Labels have {', '.join(never_written)}, and no answer does, so those rows count as wrong.")
+    return {"summary": list(_summary(report)), "warnings": warnings, **report}
 
 
 def _of_field(rows: Rows, field: str) -> list[Judged]:
@@ -100,14 +108,12 @@ def _precision_curve(rows: Rows) -> list[Json]:
 
 
 def _confused(rows: Rows) -> list[Json]:
-    pairs: defaultdict[tuple[str, str, str], list[Judged]] = defaultdict(list)
-    for each in rows.values:
-        if not each.is_right:
-            pairs[field_of(each.pointer), as_text(each.label), as_text(each.value)].append(each)
-    commonest = sorted(pairs.items(), key=lambda pair: -len(pair[1]))[:_MOST_CONFUSED]
+    wrong = [(each.pointer, each.label, each.value) for each in rows.values if not each.is_right]
+    wrong += [(pointer, label, None) for pointer, label in rows.unwritten]
+    counts = Counter((field_of(pointer), as_text(label), as_text(value)) for pointer, label, value in wrong)
     return [
-        {"field": field, "label": same[0].label, "answer": same[0].value, "count": len(same)}
-        for (field, _, _), same in commonest
+        {"field": field, "label": json.loads(label), "answer": json.loads(value), "count": count}
+        for (field, label, value), count in counts.most_common(_MOST_CONFUSED)
     ]
 
 

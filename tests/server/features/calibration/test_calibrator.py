@@ -154,3 +154,13 @@ def test_values_are_judged_as_json_and_a_missing_key_is_null():
     judged = judge({"value": value, "confidence": dict.fromkeys(pointers, 1)}, label)
     assert [each.pointer for each in judged if not each.is_right] == ["/flag", "/extra", "/tags/1"]
     assert unlabelled_fields([label | {"tags": []}], [{"value": value}]) == ["/extra"]
+
+
+def test_a_row_that_lacks_a_value_is_wrong_however_sure_the_rest_is():
+    def partial(calibration, row):
+        return {"value": {"name": "Ann"}, "confidence": {"/name": 0.99}}
+
+    calibration, report = made(range(50), [{"name": "Ann", "age": 7}] * 50, partial, score_fields=False, precision=0.8)
+    assert (report["accuracy"]["after"], report["row_accuracy"]["after"], calibration.threshold) == (1, 0, None)
+    assert report["confused"] == [{"field": "/age", "label": 7, "answer": None, "count": 50}]
+    assert calibration.model_copy(update={"threshold": 0.5}).review({}) == [""]
