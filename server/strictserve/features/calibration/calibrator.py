@@ -15,7 +15,7 @@ from strictserve.core.limits import DEFAULT_RISK, MAX_CALIBRATION_SCORES
 from strictserve.core.pointers import is_within, scalars, value_at
 from strictserve.features.calibration import fitting
 from strictserve.features.calibration.fitting import FOLDS, NO_LABEL, Fit
-from strictserve.features.calibration.labels import Entry, Judged, judge, require_possible, unlabelled_fields
+from strictserve.features.calibration.labels import Entry, Judged, judge, left_out, require_possible, unlabelled_fields
 from strictserve.features.calibration.report import Rows, build_report
 from strictserve.features.calibration.threshold import find_threshold
 from strictserve.features.scoring.values import as_text, comparable
