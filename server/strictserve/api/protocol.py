@@ -1,5 +1,6 @@
 """Requests as they come over the wire."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -11,7 +12,7 @@ from strictserve.chat.tools.config import Tool, ToolConfig, by_name, choose_tool
 from strictserve.core import limits
 from strictserve.core.constraints import read_constraint
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import FreeEnding, Message, Sampling
+from strictserve.core.generation import FreeEnding, Message, Sampling, Source
 from strictserve.core.limits import MAX_CHOICES
 from strictserve.core.settings import Settings
 from strictserve.core.unknown_fields import might_be_constraint
@@ -62,6 +63,7 @@ class ConstrainedRequest(ApiModel):
     schema_in_prompt: bool = True
     close_on_limit: bool | None = None
     score_fields: bool = False
+    sources: Literal["last", "all"] = "last"
     top_candidates: Count | None = None
     confidence: bool = False
     calibration: Any = None
@@ -202,6 +204,18 @@ class ConversationRequest(SamplingRequest):
     def as_conversation(self) -> Conversation:
         raise NotImplementedError
 
+    def read_sources(self, messages: list[Message]) -> tuple[Source, ...]:
+        """From the messages of `as_conversation`."""
+        roles = ("user", "tool") if self.sources == "all" else ("user",)
+        places = [place for place, message in enumerate(messages) if message["role"] in roles]
+        indexes = self._message_indexes(messages)
+        wanted = places if self.sources == "all" else places[-1:]
+        return tuple(Source(messages[place]["content"], indexes[place] if indexes else None) for place in wanted)
+
+    def _message_indexes(self, messages: list[Message]) -> Sequence[int] | None:
+        """Which of the request's own `messages` each came from, if it has that field."""
+        return None
+
     def _tools(self) -> dict[str, Tool]:
         return by_name(read_tools(self.tools))
 
@@ -266,6 +280,9 @@ class ChatCompletionRequest(ConversationRequest):
     def as_conversation(self) -> Conversation:
         effort = self.reasoning_effort or self.reasoning.stated_effort()
         return self._conversation(read_messages(self.messages), "messages", effort, self._tool_config())
+
+    def _message_indexes(self, messages: list[Message]) -> Sequence[int]:
+        return range(len(messages))
 
     def _tool_config(self) -> ToolConfig | None:
         if self.functions:  # Their reply has room for one call.

@@ -12,7 +12,7 @@ from strictserve.chat.overflow import render_to_fit, truncated
 from strictserve.chat.renderer import Conversation
 from strictserve.core.constraints import read_constraint
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import Prompt
+from strictserve.core.generation import Prompt, Source
 from strictserve.core.limits import MAX_PROMPT_LOGPROBS
 from strictserve.core.unknown_fields import note_ignored
 from strictserve.serving.generator import GenerationRequest
@@ -49,6 +49,7 @@ def _chat_request(services: Services, body: ConversationRequest, conversation: C
         prompt, output_format = render_to_fit(services.renderer, conversation)
     else:
         prompt, output_format = services.renderer.past_context().chat(conversation)
+    prompt = replace(prompt, sources=body.read_sources(conversation.messages))
     request = _request(services, body, [prompt], output_format, body.token_limit())
     return with_confidence_fields(services, body, request, replace(conversation, messages=conversation.messages[:-1]))
 
@@ -63,7 +64,9 @@ def _completion_request(services: Services, body: CompletionRequest) -> Generati
         if isinstance(stated, list):
             require_known_tokens(services, stated, "prompt")
         tokens = renderer.completion(stated, constraint, body.schema_shown())
-        prompts.append(Prompt(tokens, "prompt", body.cache_salt, body.model))
+        if isinstance(stated, list):
+            stated = b"".join(map(services.engine.vocabulary.token_bytes, stated)).decode(errors="replace")
+        prompts.append(Prompt(tokens, "prompt", body.cache_salt, body.model, sources=(Source(stated),)))
     max_tokens = body.token_limit()
     if max_tokens is None and not constraint:
         max_tokens = _FREE_COMPLETION_TOKENS

@@ -1,5 +1,6 @@
 """Turns every spelling of a constraint into one value."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,10 @@ from typing import Any
 from strictserve.core.constraint_sources import Kind, read_description, refuse_others, source_text, without_nulls
 from strictserve.core.errors import ApiError
 
+VERBATIM = "x-verbatim"
+NO_SOURCE_FITS = "no_source_fits"
+# A tag may hold a schema as a string, with its quotes escaped.
+_ASKS_FOR_SOURCES = re.compile(VERBATIM + r'\\*"\s*:\s*true')
 ANY_OBJECT = {"type": "object"}
 
 _TOP_LEVEL: dict[str, Kind] = {
@@ -38,6 +43,10 @@ class Constraint:
     """Where the request states it, for error messages."""
     description: str | None = None
     kind: Kind = "json_schema"
+
+    @property
+    def may_need_sources(self) -> bool:
+        return bool(_ASKS_FOR_SOURCES.search(self.schema))
 
 
 def read_constraint(fields: Mapping[str, Any]) -> Constraint | None:

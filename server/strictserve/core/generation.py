@@ -30,6 +30,22 @@ class PromptImage:
     features: Any = field(compare=False, repr=False)
 
 
+Span = dict[str, int]
+"""A value's `start` and `end` in a source, and that source's `message`."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A text of which an `x-verbatim` string may be a part."""
+
+    text: str = field(repr=False)
+    message: int | None = None
+    """Its index, if the request has `messages`."""
+
+    def span(self, start: int, end: int) -> Span:
+        return ({} if self.message is None else {"message": self.message}) | {"start": start, "end": end}
+
+
 @dataclass(frozen=True)
 class Prompt:
     """All that the model is given, and all that keys its place in the prefix cache."""
@@ -41,6 +57,11 @@ class Prompt:
     model: str | None = None
     """The name that the request gave, which may be a LoRA adapter's."""
     images: tuple[PromptImage, ...] = ()
+    sources: tuple[Source, ...] = ()
+
+    @property
+    def source_texts(self) -> tuple[str, ...]:
+        return tuple(source.text for source in self.sources)
 
     def extended(self, tokens: Iterable[int]) -> "Prompt":
         return replace(self, tokens=[*self.tokens, *tokens])
@@ -107,6 +128,8 @@ class GrammarEnding:
     """If set, the masks steer to an ending within this many tokens."""
     states_key: str | None = None
     """If set, the workers keep the answer's hidden states under it, and no jump skips the last pass."""
+    sources: tuple[str, ...] = field(default=(), repr=False)
+    """Empty unless the grammar needs them."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +186,8 @@ class Delta:
     logprobs: list[TokenLogprob] = field(default_factory=list)
     finish_reason: FinishReason | None = None
     closed_early: bool = False
+    retraction: tuple[int, Sequence[int]] | None = None
+    """If set, the answer is not over: so many of its tokens stay, and these follow them."""
     usage: Usage = Usage()
     """The sequence's so far, so only that of its last delta is added up."""
     reasoning: str = ""
@@ -173,6 +198,7 @@ class Delta:
     field_scores: dict[str, list[dict[str, Any]]] | None = None
     confidence: dict[str, float] | None = None
     review: list[str] | None = None
+    spans: dict[str, Span] | None = None
     refusal: str = ""
     changes: list[dict[str, Any]] | None = None
     """What was repaired in an upstream model's answer."""
@@ -195,7 +221,7 @@ class Delta:
 
     def extensions(self) -> dict[str, Any]:
         """Our own fields, which every wire format adds to a choice."""
-        fields: dict[str, Any] = {"closed_early": self.closed_early or None, "slots": self.slots}
+        fields: dict[str, Any] = {"closed_early": self.closed_early or None, "slots": self.slots, "spans": self.spans}
         fields |= {"field_scores": self.field_scores, "confidence": self.confidence, "review": self.review}
         repairs = {} if self.changes is None else {"repaired": bool(self.changes), "changes": self.changes}
         return {name: value for name, value in fields.items() if value is not None} | repairs

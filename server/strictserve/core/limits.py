@@ -41,3 +41,6 @@ MAX_PROMPT_LOGPROBS = 1 << 19
 """That `echo` may ask for: for each choice, its prompt's tokens and their alternatives."""
 
 MAX_PREDICTION_CHARACTERS = 1 << 18
+MAX_EXAMPLES = 256
+MAX_PARTS_OF_INPUT = 1000
+"""Into which `split` cuts one input."""

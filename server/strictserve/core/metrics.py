@@ -21,6 +21,7 @@ compile_seconds = Histogram("strictserve_compile_seconds", "Time to compile a co
 compile_peak_memory = Gauge("strictserve_compile_peak_memory_bytes", "The most memory that a compile worker has held.")
 last_check_failures = Counter("strictserve_last_check_failures", "Finished answers that did not pass the validator.")
 closed_early = Counter("strictserve_closed_early", "Answers that the token limit steered to an ending.")
+retracted_values = Counter("strictserve_retracted_values", "Verbatim strings that left the source and became null.")
 converted_values = Counter("strictserve_converted_values", "Dates, times and amounts converted from a text's form.")
 
 forward_passes = Counter("strictserve_forward_passes", "Forward passes of the model, whatever their batch size.")

@@ -24,6 +24,7 @@ class Outcome:
     forced_tokens: int = 0
     closed_early: bool = False
     too_costly_because: str | None = None
+    retraction: tuple[int, Sequence[int]] | None = None
 
     def as_stop_reason(self) -> str:
         return json.dumps(list(vars(self).values()))
@@ -107,15 +108,15 @@ class TimedGrammarOutput(GrammarOutput):
 
 
 def as_extra_args(ending: GrammarEnding) -> dict[str, Any]:
-    return {_KEY: [ending.grammar, list(ending.opening), ending.budget, ending.states_key]}
+    return {_KEY: [ending.grammar, list(ending.opening), ending.budget, ending.states_key, list(ending.sources)]}
 
 
 def take_ending(params: SamplingParams | None) -> GrammarEnding | None:
     """Removes the grammar as well, or it would travel on to every worker."""
     if params is None or _KEY not in (params.extra_args or ()):
         return None
-    grammar, opening, budget, states_key = params.extra_args.pop(_KEY)
-    return GrammarEnding(grammar, tuple(opening), budget, states_key=states_key)
+    grammar, opening, budget, states_key, sources = params.extra_args.pop(_KEY)
+    return GrammarEnding(grammar, tuple(opening), budget, states_key=states_key, sources=tuple(sources))
 
 
 def as_draft_hints(api_key_number: int | None, prediction: str | None) -> dict[str, Any]:

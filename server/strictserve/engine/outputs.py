@@ -52,6 +52,7 @@ class OutputReader:
             logprobs=self._logprobs(opening, completion),
             finish_reason=completion.finish_reason,
             closed_early=completion.finish_reason == "stop" and outcome.closed_early,
+            retraction=outcome.retraction,
             usage=Usage(
                 prompt_tokens,
                 self._request.max_tokens - self._tokens_left,

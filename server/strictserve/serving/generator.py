@@ -62,7 +62,7 @@ class Generator:
         """
         for prompt in request.prompts:
             self.room_after(prompt)  # Before the compiling, which may take seconds.
-        sequences = self._plan(request, narrowed or await self._compile(request))
+        sequences = await self._plan(request, narrowed or await self._compile(request))
         outline = await self.grammars.outline(request.output_format.content, request.close_on_limit)
         outputs: asyncio.Queue[tuple[int, Delta] | Exception] = asyncio.Queue()
 
@@ -117,7 +117,7 @@ class Generator:
                     await self.grammars.compile(part)
             raise
 
-    def _plan(self, request: GenerationRequest, compiled: Compiled | None) -> list[EngineRequest]:
+    async def _plan(self, request: GenerationRequest, compiled: Compiled | None) -> list[EngineRequest]:
         # The engine would stop inside thinking too, so the output parser looks for stop strings.
         free_ending = (
             replace(request.free_ending, stop=None) if request.output_format.has_parts else request.free_ending
@@ -127,7 +127,11 @@ class Generator:
             room = self.room_after(prompt)
             limit = min(room, request.max_tokens or self.engine.default_max_tokens or room)
             limit = 1 if request.max_tokens == 0 else limit  # The least that vLLM takes.
-            ending = self._grammar_ending(compiled, limit, room) if compiled else free_ending
+            ending: FreeEnding | GrammarEnding = free_ending
+            if compiled and (constraint := request.output_format.constraint):
+                fitted = await self.grammars.with_sources(compiled, constraint, prompt)
+                ending = self._grammar_ending(fitted, limit, room)
+                ending = replace(ending, sources=prompt.source_texts) if constraint.may_need_sources else ending
             for choice in range(request.n):
                 seed = None if request.sampling.seed is None else request.sampling.seed + choice
                 sequences.append(
@@ -138,8 +142,11 @@ class Generator:
     async def _checked(
         self, sequence: EngineRequest, request: GenerationRequest, outline: Outline | None
     ) -> AsyncGenerator[Delta]:
-        parser = OutputParser(request.output_format, request.free_ending, self.validator, self.engine.spelling, outline)
-        outputs = self._typed_values.generate(sequence, request.output_format.constraint, lambda: parser.is_in_json)
+        output_format, sources = request.output_format, sequence.prompt.sources
+        parser = OutputParser(
+            output_format, request.free_ending, self.validator, self.engine.spelling, outline, sources
+        )
+        outputs = self._typed_values.generate(sequence, output_format.constraint, lambda: parser.is_in_json)
         async with aclosing(counted(outputs)) as deltas:
             async for written in deltas:
                 if request.max_tokens == 0:

@@ -4,17 +4,19 @@ import asyncio
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
 from strictserve.core import metrics
 from strictserve.core.constraint_sources import error_code
-from strictserve.core.constraints import Constraint
+from strictserve.core.constraints import NO_SOURCE_FITS, Constraint
 from strictserve.core.errors import ApiError
+from strictserve.core.generation import Prompt
 from strictserve.workers.compiling import EMBEDDING_KINDS, Compiled, SchemaCompiler
+from strictserve.workers.fitting import SourceFitter
 from strictserve.workers.pool import Caps, Overrun, WorkerLost, WorkerPool
-from strictserve_grammar import ConstraintError, Vocabulary
+from strictserve_grammar import ConstraintError, SourceError, Vocabulary
 from strictserve_grammar.analysis import Outline
 
 COMPILE_CAPS = Caps(seconds=10, memory_bytes=1 << 30)
@@ -56,12 +58,24 @@ def as_refusals(constraint: Constraint) -> Iterator[None]:
 class GrammarService:
     def __init__(self, vocabulary: Vocabulary, cache_bytes: int, caps: Caps = COMPILE_CAPS) -> None:
         self._pool = WorkerPool(SchemaCompiler, (vocabulary,), caps)
+        self._fitters = WorkerPool(SourceFitter, (vocabulary,), caps)
         self._cache: LRUCache[tuple[bytes, bool], Compiled] = LRUCache(cache_bytes, getsizeof=_size)
         self._running: dict[tuple[bytes, bool], _Compilation] = {}
 
     async def compile(self, constraint: Constraint, closing: bool = False) -> Compiled:
         with as_refusals(constraint):
             return await self._shared(constraint, closing)
+
+    async def with_sources(self, compiled: Compiled, constraint: Constraint, prompt: Prompt) -> Compiled:
+        """What holds for this prompt. Raises ApiError if a required verbatim string fits no part of its sources."""
+        if not constraint.may_need_sources:
+            return compiled
+        with as_refusals(constraint):
+            try:
+                fit = await self._fitters.call(compiled.grammar, prompt.source_texts, compiled.min_tokens is not None)
+            except SourceError as error:
+                raise ApiError(f"{prompt.param}: {error}", param=prompt.param, code=NO_SOURCE_FITS) from None
+        return replace(compiled, opening=fit[0], min_tokens=fit[1]) if fit else compiled
 
     async def outline(self, constraint: Constraint | None, closing: bool) -> Outline | None:
         """Where the JSON documents in a template or a tag may stand."""
@@ -72,7 +86,7 @@ class GrammarService:
             return await asyncio.to_thread(Outline, compiled.outline) if compiled.outline else None
 
     async def close(self) -> None:
-        await self._pool.close()
+        await asyncio.gather(self._pool.close(), self._fitters.close())
 
     async def _shared(self, constraint: Constraint, closing: bool) -> Compiled:
         key = _key(constraint, closing)

@@ -2,7 +2,7 @@
 
 import codecs
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from os.path import commonprefix
@@ -10,7 +10,7 @@ from os.path import commonprefix
 from strictserve.chat.output_format import OutputFormat
 from strictserve.chat.reasoning.thinking import ThinkingReader
 from strictserve.chat.tools.reader import CallReader
-from strictserve.core.generation import CallPiece, Delta, FreeEnding, TokenLogprob
+from strictserve.core.generation import CallPiece, Delta, FreeEnding, Source, Span, TokenLogprob
 from strictserve.core.scanning import split_at_mark
 from strictserve.serving.json_layout import EmbeddedRewriter, JsonRewriter, Rewriter
 from strictserve.serving.output_validator import OutputValidator
@@ -25,11 +25,14 @@ class OutputParser:
         validator: OutputValidator,
         spelling: Callable[[int], bytes],
         outline: Outline | None = None,
+        sources: Sequence[Source] = (),
     ) -> None:
         """`outline` is that of the content, if it is a template or a tag with JSON in it."""
         self._format = output_format
         self._validator = validator
         self._spelling = spelling
+        self._sources = sources
+        self._spans: dict[str, Span] | None = None
         self._thinking = ThinkingReader(output_format.thinking) if output_format.thinking else None
         self._calls = (
             CallReader(output_format.calling, text_is_free=output_format.content is None)
@@ -148,7 +151,10 @@ class OutputParser:
         self._input.append(piece.text)
         self._latest = piece
         if piece.is_last and (constraint := self._inputs[piece.call.name]):
-            await self._validator.require_valid(constraint, "".join(self._input))
+            verdict = await self._validator.require_valid(constraint, "".join(self._input), self._sources)
+            if verdict.spans is not None:
+                call = f"/tool_calls/{piece.call.index}"
+                self._spans = (self._spans or {}) | {call + pointer: span for pointer, span in verdict.spans.items()}
 
     async def _finish(self, delta: Delta) -> None:
         content = self._format.content
@@ -158,6 +164,7 @@ class OutputParser:
             if self._latest.call.is_custom:  # Nothing but the end of the answer ends its text.
                 delta.calls = [*delta.calls, CallPiece(self._latest.call, "", is_first=False, is_last=True)]
                 await self._follow(delta.calls[-1])
-            delta.finish_reason = "tool_calls"
+            delta.finish_reason, delta.spans = "tool_calls", self._spans
         elif content:
-            delta.slots = await self._validator.require_valid(content, "".join(self._text))
+            verdict = await self._validator.require_valid(content, "".join(self._text), self._sources)
+            delta.slots, delta.spans = verdict.slots, verdict.spans

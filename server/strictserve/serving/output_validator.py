@@ -1,11 +1,14 @@
 """The last check: an independent validator sees every finished answer before it may end with `stop`."""
 
 import logging
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from strictserve.core import metrics
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError
-from strictserve.workers.checking import Checker
+from strictserve.core.generation import Source, Span
+from strictserve.workers.checking import SourceChecker
 from strictserve.workers.pool import Caps, Overrun, WorkerPool
 
 logger = logging.getLogger(__name__)
@@ -13,22 +16,36 @@ logger = logging.getLogger(__name__)
 CHECK_CAPS = Caps(seconds=10, memory_bytes=1 << 30)
 
 
+class Verdict(NamedTuple):
+    problem: str | None
+    slots: dict[str, str] | None = None
+    """A template's."""
+    spans: dict[str, Span] | None = None
+    status: int = 500
+
+
 class OutputValidator:
     def __init__(self) -> None:
-        self._pool = WorkerPool(Checker, (), CHECK_CAPS)
+        self._pool = WorkerPool(SourceChecker, (), CHECK_CAPS)
 
-    async def require_valid(self, constraint: Constraint, answer: str) -> dict[str, str] | None:
-        """Gives a template's slots, which the check finds on its way."""
-        status = 500
+    async def require_valid(self, constraint: Constraint, answer: str, sources: Sequence[Source] = ()) -> Verdict:
+        verdict = await self.check(constraint, answer, sources)
+        if verdict.problem is not None:
+            raise self.failure(constraint.param, verdict.problem, verdict.status)
+        return verdict
+
+    async def check(self, constraint: Constraint, answer: str, sources: Sequence[Source]) -> Verdict:
+        texts = [source.text for source in sources if constraint.may_need_sources]
         try:
-            problem, slots = await self._pool.call(constraint.schema, answer, constraint.kind)
+            problem, slots, places = await self._pool.call(constraint.schema, answer, constraint.kind, texts)
         except Overrun as overrun:
-            problem, status = f"validating it {overrun}", 400  # A retry would cost as much again.
+            return Verdict(f"validating it {overrun}", status=400)  # A retry would cost as much again.
         except Exception as error:
-            problem = f"the validator failed: {error!r}"
-        if problem is not None:
-            raise self.failure(constraint.param, problem, status)
-        return slots
+            return Verdict(f"the validator failed: {error!r}")
+        spans = {pointer: sources[number].span(start, end) for pointer, (number, start, end) in places.items()}
+        return Verdict(
+            problem, slots, spans if constraint.may_need_sources and constraint.kind == "json_schema" else None
+        )
 
     def failure(self, param: str, problem: str, status: int = 500) -> ApiError:
         metrics.last_check_failures.inc()

@@ -5,9 +5,7 @@ is held back while the model writes it once more as a free string. If that says 
 from the value's place with the conversion. The grammar has to admit that like any other tokens, so the answer is valid.
 """
 
-import codecs
 import json
-from bisect import bisect_left, bisect_right
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -18,11 +16,13 @@ import regex
 
 from strictserve.core import metrics
 from strictserve.core.constraints import Constraint
-from strictserve.core.generation import Delta, EngineRequest, FreeEnding, GrammarEnding, Sampling, TokenLogprob
+from strictserve.core.generation import Delta, EngineRequest, FreeEnding, GrammarEnding, Sampling
 from strictserve.serving.grammar_service import COMPILE_CAPS
+from strictserve.serving.held_answer import HeldAnswer
+from strictserve.serving.retraction import generate_retracting
 from strictserve.workers.converting import NO_YEAR, ValueConverter, ValueType
 from strictserve.workers.pool import Overrun, WorkerLost, WorkerPool
-from strictserve_grammar import ConstraintError, Vocabulary
+from strictserve_grammar import ConstraintError
 
 if TYPE_CHECKING:
     from strictserve.engine.client import Engine
@@ -55,7 +55,7 @@ class TypedValues:
                 patterns = [_DATE_OR_TIME] * bool(has_dates) + [_NUMBER] * bool(has_numbers and converter.amounts)
                 if patterns:
                     return self._watch(request, regex.compile(b"|".join(patterns)), converter, is_in_json)
-        return self._engine.generate(request)
+        return generate_retracting(self._engine, request)
 
     async def close(self) -> None:
         await self._pool.close()
@@ -67,10 +67,10 @@ class TypedValues:
         converter: "_Converter",
         is_in_json: Callable[[], bool],
     ) -> AsyncGenerator[Delta]:
-        answer, seen = _Answer(self._engine.vocabulary), 0
+        answer, seen = HeldAnswer(self._engine.vocabulary), 0
         while True:
             opening = None
-            async with aclosing(self._engine.generate(request)) as deltas:
+            async with aclosing(generate_retracting(self._engine, request)) as deltas:
                 async for delta in deltas:
                     answer.add(delta)
                     text = answer.text + b" " if delta.finish_reason == "stop" else answer.text  # Ends a lone number.
@@ -93,62 +93,6 @@ class TypedValues:
             seen = answer.start_again(opening)
 
 
-class _Answer:
-    """The tokens of one answer, over all of its requests to the engine, and how many of them have been released."""
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.tokens: list[int] = []
-        self.text = bytearray()
-        self.released = 0
-        self._vocabulary = vocabulary
-        self._starts = [0]
-        self._rows: list[TokenLogprob] = []
-        self._latest = Delta()
-        self._cached_tokens: int | None = None
-        self._decoder = codecs.getincrementaldecoder("utf-8")()
-
-    def add(self, delta: Delta) -> None:
-        self._latest = delta
-        self._rows += delta.logprobs
-        self._cached_tokens = delta.usage.cached_tokens if self._cached_tokens is None else self._cached_tokens
-        for token in delta.tokens:
-            self.tokens.append(token)
-            self.text += self._vocabulary.text_bytes(token)
-            self._starts.append(len(self.text))
-
-    def release(self, end: int | None) -> list[Delta]:
-        """The tokens that lie wholly before this byte, if any are new. None gives the answer's last delta."""
-        first, last = self.released, len(self.tokens) if end is None else self._token_at(end)
-        if end is not None and last <= first:
-            return []
-        self.released = last
-        return [
-            replace(
-                self._latest if end is None else Delta(),
-                text=self._decoder.decode(bytes(self.text[self._starts[first] : self._starts[last]])),
-                tokens=self.tokens[first:last],
-                logprobs=self._rows[first:last],
-                usage=replace(self._latest.usage, cached_tokens=self._cached_tokens or 0),
-            )
-        ]
-
-    def with_text_at(self, start: int, text: bytes, keep_released: bool = False) -> list[int]:
-        """The answer's tokens if this text came from that byte on. A token that could merge with it is written anew."""
-        kept = self.released if keep_released else self._token_at(max(0, start - 1))
-        return self.tokens[:kept] + self._vocabulary.encode(bytes(self.text[self._starts[kept] : start]) + text)
-
-    def rest_of_token(self, start: int) -> bytes:
-        return bytes(self.text[start : self._starts[min(bisect_left(self._starts, start + 1), len(self.tokens))]])
-
-    def start_again(self, opening: list[int]) -> int:
-        """The engine gives an opening back as its first tokens. Returns the opening's length in bytes."""
-        self.tokens, self._rows, self.text, self._starts = [], [], bytearray(), [0]
-        return sum(len(self._vocabulary.text_bytes(token)) for token in opening)
-
-    def _token_at(self, byte: int) -> int:
-        return bisect_right(self._starts, byte) - 1
-
-
 class _Converter:
     """Finds what one answer's model meant by a value."""
 
@@ -159,7 +103,7 @@ class _Converter:
         """Those in the prompt that JSON cannot copy."""
         self._idle_probes = 0
 
-    async def opening(self, answer: _Answer, start: int, end: int) -> list[int] | None:
+    async def opening(self, answer: HeldAnswer, start: int, end: int) -> list[int] | None:
         """The tokens to start again with, or None if the value between these bytes stays."""
         if self._idle_probes == _MAX_IDLE_PROBES:
             return None
@@ -174,7 +118,7 @@ class _Converter:
                 return await self._likeliest(openings) if is_string else openings[0]
         return None
 
-    async def _moments(self, answer: _Answer, start: int, written: str) -> list[str]:
+    async def _moments(self, answer: HeldAnswer, start: int, written: str) -> list[str]:
         if written in self._prompt:
             return []
         value_type: ValueType = "time" if written[2] == ":" else "date-time" if "T" in written else "date"
@@ -191,7 +135,7 @@ class _Converter:
             meant = [each.replace(NO_YEAR, year) for each in meant]
         return [] if any(map(written.startswith, meant)) else meant
 
-    async def _amounts(self, answer: _Answer, start: int, written: str) -> list[str]:
+    async def _amounts(self, answer: HeldAnswer, start: int, written: str) -> list[str]:
         """A mask makes 1250 or 12 of 12,50, so only an amount that begins with the written digits is in question."""
         digits = _digits(written).rstrip("0")
         if not (amounts := {amount for amount in self.amounts if _digits(amount).startswith(digits)}):
@@ -228,7 +172,7 @@ class _Converter:
         ending = self._request.ending
         assert isinstance(ending, GrammarEnding)
         has_room = len(opening) < self._request.max_tokens
-        return has_room and await self._pool.call("admits", ending.grammar, opening, ending.budget)
+        return has_room and await self._pool.call("admits", ending.grammar, opening, ending.budget, ending.sources)
 
     async def _likeliest(self, openings: list[list[int]]) -> list[int]:
         """03/04/2023 has two readings. The model chooses where their tokens part."""

@@ -20,6 +20,7 @@ from strictserve.core.constraints import as_constraint
 from strictserve.core.generation import Delta, FreeEnding, TokenLogprob
 from strictserve.serving.json_layout import EmbeddedRewriter, JsonRewriter
 from strictserve.serving.output_parser import OutputParser
+from strictserve.serving.output_validator import Verdict
 from strictserve_grammar import Vocabulary
 from strictserve_grammar.analysis import Outline, dump_outline
 from tests.support.calls import tool
@@ -51,8 +52,9 @@ class Recorder:
     def __init__(self):
         self.checked = []
 
-    async def require_valid(self, constraint, answer):
+    async def require_valid(self, constraint, answer, sources):
         self.checked.append(answer)
+        return Verdict(None)
 
 
 def parse(output_format, tokens, size, finish="stop"):

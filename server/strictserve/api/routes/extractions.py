@@ -1,12 +1,14 @@
 """`/v1/extractions`."""
 
-from typing import Any
+import json
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from strictserve.api.confidence import with_confidence_fields
+from strictserve.api.fields import ApiModel, AtMost
 from strictserve.api.formatters import completion_usage
 from strictserve.api.intake import JsonRoute
 from strictserve.api.protocol import ConstrainedRequest
@@ -16,13 +18,20 @@ from strictserve.chat.renderer import Conversation
 from strictserve.core.constraints import as_constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Sampling, Usage
-from strictserve.core.limits import MAX_INPUTS
-from strictserve.features.extraction import Extraction
+from strictserve.core.limits import MAX_EXAMPLES, MAX_INPUTS
+from strictserve.features.extraction import Example, Extraction
 from strictserve.serving.generator import GenerationRequest
+
+
+class ExtractionExample(ApiModel):
+    input: str
+    value: Any = None
 
 
 class ExtractionRequest(ConstrainedRequest):
     instructions: str = ""
+    examples: Annotated[list[ExtractionExample], AtMost(MAX_EXAMPLES)] = Field(default_factory=list)
+    split: bool = False
     json_schema: Any = Field(alias="schema")
     inputs: list[Any]
     """Anything but text fails alone."""
@@ -30,10 +39,16 @@ class ExtractionRequest(ConstrainedRequest):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     thinking_token_budget: int | None = Field(None, ge=0, lt=2**31)
 
+    def read_examples(self) -> list[Example]:
+        return [Example(each.input, json.dumps(each.value, ensure_ascii=False)) for each in self.examples]
+
     def as_conversation(self) -> Conversation:
         """All that comes before an input."""
+        messages = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        for text, answer in self.read_examples():
+            messages += [{"role": "user", "content": text}, {"role": "assistant", "content": answer}]
         return Conversation(
-            messages=[{"role": "system", "content": self.instructions}] if self.instructions else [],
+            messages=messages,
             content=as_constraint("json_schema", self.json_schema, "schema"),
             options=self.chat_template_kwargs,
             schema_in_prompt=self.schema_shown(),
@@ -75,4 +90,6 @@ def _extraction(services: Services, body: ExtractionRequest) -> Extraction:
     request = with_confidence_fields(services, body, request, conversation)
     is_scored = request.calibration.score_fields if request.calibration else body.score_fields
     scoring = services.scoring if is_scored else None
-    return Extraction(services.generator, services.renderer, scoring, conversation, request)
+    return Extraction(
+        services.generator, services.renderer, scoring, conversation, request, body.read_examples(), body.split
+    )

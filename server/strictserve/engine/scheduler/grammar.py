@@ -37,7 +37,8 @@ class VllmGrammar(StructuredOutputGrammar):
 
     @classmethod
     def start(cls, compiler: Compiler, ending: GrammarEnding, max_drafts: int) -> "VllmGrammar":
-        matcher = compiler.load(ending.grammar).matcher(inputs=MatcherInputs(ending.budget, max_rollback=max_drafts))
+        inputs = MatcherInputs(ending.budget, max_drafts, sources=ending.sources, may_retract=True)
+        matcher = compiler.load(ending.grammar).matcher(inputs=inputs)
         if not all(map(matcher.advance, ending.opening)):
             raise ValueError("the grammar rejects its own opening")
         grammar = cls(matcher)
@@ -48,7 +49,7 @@ class VllmGrammar(StructuredOutputGrammar):
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome(self.jumped_tokens, self._matcher.closed_early, self._cause)
+        return Outcome(self.jumped_tokens, self._matcher.closed_early, self._cause, self._matcher.retraction)
 
     def forced_tokens(self) -> list[int]:
         return [token for token in self._guarded(self._matcher.forced_tokens) or () if token not in self._unforced]

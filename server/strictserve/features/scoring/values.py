@@ -32,7 +32,7 @@ def scalars_of(node: Node) -> list[Any] | None:
             return None
         values += sorted({*ranged, *node.numbers.listed})
     if node.strings:
-        if node.strings.inner.kind is not Kind.WORDS:
+        if node.strings.inner.kind is not Kind.WORDS or node.strings.unsourced is not None:
             return None
         values += node.strings.inner.data
     return values

@@ -59,7 +59,7 @@ class Repairer:
             raise _not_repaired(f"the local model's context has no room for the {lack} tokens that it takes") from None
         except ConstraintError as error:
             raise _not_repaired(str(error).rstrip(".")) from None
-        slots = await self._validator.require_valid(constraint, repaired.text)
+        slots = (await self._validator.require_valid(constraint, repaired.text)).slots
         return Repaired(repaired.text, repaired.changes, repaired.closed_early, slots)
 
     async def calls_in(self, text: str, is_cut: bool) -> list[tuple[str, str]]:

@@ -9,6 +9,7 @@ from typing import Any
 from prometheus_client import Counter
 
 from strictserve.chat.renderer import Renderer
+from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, Outputs, Usage
 from strictserve.core.tasks import all_or_none
 from strictserve.core.upstream_target import UpstreamTarget
@@ -48,6 +49,9 @@ class Upstream:
             request.conversation.answer_constraint,
             *(tool.input for tool in (tools.callable if tools else ())),
         ):
+            if constraint and constraint.may_need_sources:
+                message = f"{constraint.param}: x-verbatim cannot be enforced for an upstream model. Use the local one."
+                raise ApiError(message, param=constraint.param, code="unsupported_parameter")
             if constraint:
                 await self._grammars.compile(constraint)
 

@@ -1,0 +1,183 @@
+"""One schema and one set of instructions over many inputs."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+from strictserve.chat.renderer import Conversation, Renderer
+from strictserve.core.constraints import NO_SOURCE_FITS
+from strictserve.core.errors import ApiError
+from strictserve.core.generation import Delta, Source, Usage
+from strictserve.core.limits import MAX_PARTS_OF_INPUT
+from strictserve.core.tasks import all_or_none
+from strictserve.features.extraction.merging import Part, merge
+from strictserve.features.extraction.splitting import cut, with_nullable_verbatim
+from strictserve.features.scoring.scorer import Scorer, lanes_for, shared_start
+from strictserve.features.scoring.service import Scoring
+from strictserve.serving.generator import GenerationRequest, Generator
+
+# How many inputs may wait for their first token. Others' requests wait behind no more than these.
+_MAX_STARTING = 16
+_LEAST_PART_TOKENS = 32
+
+
+class Example(NamedTuple):
+    input: str
+    answer: str
+
+
+class _Reading(NamedTuple):
+    """The request for an input, or for one part of it."""
+
+    start: int
+    end: int
+    request: GenerationRequest
+
+
+class Extraction:
+    """`conversation` and `request` hold all but the input: the former has the turns of `examples`.
+
+    With `scoring`, closed fields are scored.
+    """
+
+    def __init__(
+        self,
+        generator: Generator,
+        renderer: Renderer,
+        scoring: Scoring | None,
+        conversation: Conversation,
+        request: GenerationRequest,
+        examples: Sequence[Example] = (),
+        split: bool = False,
+    ) -> None:
+        self.usage = Usage()
+        self._generator = generator
+        self._renderer = renderer
+        self._scoring = scoring
+        assert conversation.content
+        self._schema = conversation.content
+        self._conversation = conversation
+        self._examples = examples
+        self._split = split
+        self._request = request
+        self._running = asyncio.Semaphore(max(1, generator.engine.max_sequences // 2))
+        self._starting = asyncio.Semaphore(_MAX_STARTING)
+
+    async def run(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """An error in the schema is raised. An error in an input is that input's result."""
+        engine, schema = self._generator.engine, self._schema
+        await self._generator.grammars.compile(schema, self._request.close_on_limit)
+        await self._check_examples()
+        lanes = lanes_for(engine, (await self._scoring.plan(schema)).questions if self._scoring else [])
+        empty = await asyncio.to_thread(self._request_for, "?", "examples" if self._examples else "instructions")
+        room = self._generator.room_after(empty.prompts[0])
+        readings = [await asyncio.to_thread(self._readings_or_error, *pair, room) for pair in enumerate(inputs)]
+        prompts = [one.request.prompts[0] for each in readings if isinstance(each, list) for one in each]
+        if len(prompts) > 1:
+            shared = shared_start([prompt.tokens for prompt in prompts])
+            await Scorer(engine, lanes).share(prompts[0].prefix(len(shared) - 1))
+        return await all_or_none(self._result(index, inputs[index], each, lanes) for index, each in enumerate(readings))
+
+    async def _check_examples(self) -> None:
+        for index, (text, answer) in enumerate(self._examples):
+            if problem := (await self._generator.validator.check(self._schema, answer, [Source(text)])).problem:
+                param = f"examples[{index}].value"
+                raise ApiError(f"{param} does not follow the schema: {problem}.", param=param, code="invalid_value")
+
+    def _readings_or_error(self, index: int, text: Any, room: int) -> list[_Reading] | ApiError:
+        param = f"inputs[{index}]"
+        if not isinstance(text, str) or not text.strip():
+            cause = "is empty" if isinstance(text, str) else "must be a string"
+            return ApiError(f"{param} {cause}.", param=param, code="invalid_value")
+        try:
+            places = self._cut(text, room, param) if self._split else [(0, len(text))]
+            return [_Reading(start, end, self._request_for(text[start:end], param)) for start, end in places]
+        except ApiError as error:
+            if error.code == "context_length_exceeded" and not self._split:
+                return ApiError(f"{error} With split, it is read in parts.", param=param, code=error.code)
+            return error
+
+    def _cut(self, text: str, room: int, param: str) -> list[tuple[int, int]]:
+        size = room - min(self._request.max_tokens or room // 3, room // 2)
+        if size < _LEAST_PART_TOKENS:
+            return [(0, len(text))]
+        places = list(islice(cut(text, self._generator.engine.tokenizer, size), MAX_PARTS_OF_INPUT + 1))
+        if len(places) > MAX_PARTS_OF_INPUT:
+            message = f"{param} would take more than {MAX_PARTS_OF_INPUT} parts of {size} tokens."
+            raise ApiError(message, param=param, code="context_length_exceeded")
+        return [(start, end) for start, end in places if text[start:end].strip()]
+
+    def _request_for(self, text: str, param: str) -> GenerationRequest:
+        messages = [*self._conversation.messages, {"role": "user", "content": text}]
+        prompt, output_format = self._renderer.chat(replace(self._conversation, messages=messages, param=param))
+        self._generator.room_after(prompt)
+        return replace(self._request, prompts=[replace(prompt, sources=(Source(text),))], output_format=output_format)
+
+    async def _result(
+        self, index: int, text: str, readings: list[_Reading] | ApiError, lanes: asyncio.Semaphore
+    ) -> dict[str, Any]:
+        if isinstance(readings, ApiError):
+            return {"index": index, **readings.body()}
+        try:
+            if readings[0][:2] == (0, len(text)):
+                answer = await self._whole_answer(readings[0].request, lanes)
+            else:
+                answer = await self._merged_answer(text, readings, lanes)
+        except ApiError as error:
+            if error.status == 503:  # The server's, and the same for every input.
+                raise
+            return {"index": index, **error.body()}
+        return {"index": index, "value": json.loads(answer.text), **answer.extensions()}
+
+    async def _merged_answer(self, text: str, readings: list[_Reading], lanes: asyncio.Semaphore) -> Delta:
+        whole = replace(readings[0].request.prompts[0], sources=(Source(text),))
+        compiled = await self._generator.grammars.compile(self._schema)
+        await self._generator.grammars.with_sources(compiled, self._schema, whole)
+        parts = await all_or_none(self._part(reading, lanes) for reading in readings)
+        for distinct in (False, True):  # The second is for uniqueItems.
+            answer = await asyncio.to_thread(merge, text, parts, distinct)
+            problem = (await self._generator.validator.check(self._schema, answer.text, whole.sources)).problem
+            if not (problem and "`uniqueItems`" in problem):
+                break
+        if problem:
+            message = f"{whole.param} was read in {len(parts)} parts, and their merged value is not valid: {problem}."
+            raise ApiError(message, param=whole.param, code="invalid_merge")
+        if not self._request.confidence:
+            answer.confidence = None
+        elif calibration := self._request.calibration:
+            answer.review = calibration.review(answer.confidence or {})
+        return answer
+
+    async def _part(self, reading: _Reading, lanes: asyncio.Semaphore) -> Part:
+        start, end, request = reading
+        request = replace(request, confidence=True)
+        try:
+            return Part(start, end, await self._whole_answer(request, lanes))
+        except ApiError as error:
+            if error.code != NO_SOURCE_FITS:
+                raise
+        schema = json.dumps(with_nullable_verbatim(json.loads(self._schema.schema)), ensure_ascii=False)
+        request = replace(
+            request, output_format=replace(request.output_format, content=replace(self._schema, schema=schema))
+        )
+        return Part(start, end, await self._whole_answer(request, lanes), had_no_fit=True)
+
+    async def _whole_answer(self, request: GenerationRequest, lanes: asyncio.Semaphore) -> Delta:
+        async with self._running:
+            answer = await self._answer(request, lanes)
+        self.usage += answer.usage
+        if answer.finish_reason != "stop":
+            message = f"The answer was cut at {len(answer.tokens)} tokens. Raise max_tokens, or set close_on_limit."
+            raise ApiError(message, param=request.prompts[0].param, code="length")
+        return answer
+
+    async def _answer(self, request: GenerationRequest, lanes: asyncio.Semaphore) -> Delta:
+        outputs = self._scoring.generate(request, lanes) if self._scoring else self._generator.generate(request)
+        async with aclosing(outputs):
+            async with self._starting:
+                _, first = await anext(outputs)
+            return Delta.joined([first, *[delta async for _, delta in outputs]])
