@@ -105,6 +105,13 @@ class Matcher(ABC):
         """The tokens for the text that must come next, then an end token if only that is left. Does not advance."""
         return [] if self.finished else self._forced_tokens()
 
+    def likely_bytes(self) -> bytes:
+        """A guess at the text up to the next value, for drafts: it keeps the layout so far and the schema's key order.
+
+        Empty inside a free value, and wherever `forced_tokens` is all that is known. Does not advance.
+        """
+        return b""
+
     def copy(self) -> Self:
         """An independent matcher in the same state. It can roll back only what it accepts itself."""
         twin = copy.copy(self)

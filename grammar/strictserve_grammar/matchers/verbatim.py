@@ -32,6 +32,9 @@ class VerbatimMatcher(Matcher):
     def validate(self, tokens: Iterable[int]) -> int:
         return len(list(takewhile(self.copy().advance, tokens)))
 
+    def likely_bytes(self) -> bytes:
+        return b"" if self.retraction else self._inner.likely_bytes()
+
     def _fill(self, out: Mask) -> None:
         if self.retraction:
             out[:] = 0

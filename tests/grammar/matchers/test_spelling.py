@@ -242,3 +242,31 @@ def test_rollback_restores_the_masks(seed):
 def test_wrong_options_are_named(options):
     with pytest.raises(ValueError, match="spelling"):
         compiler().json_schema(True, **options)
+
+
+def test_a_dependency_alone_closes_no_object():
+    grammar = spelled({"dependentSchemas": {"a": {"properties": {"b": STRING}}}})
+    assert takes(grammar, '{"a": 1}') and takes(grammar, '{"c": 1, "a": 1, "b": "x"}')
+    assert not takes(grammar, '{"a": 1, "b": 1}')
+
+
+@pytest.mark.parametrize(
+    ("written", "likely"),
+    [
+        ("", '{"a": "'),
+        ('{"a": "x', ""),
+        ('{"a":"x"', ',"b":{"c":'),
+        ('{\n\t"a": "x"', ',\n\t"b": {\n\t\t"c": '),
+        ('{"d": "x", ', '"a": "'),
+        ('{\n "b": {\n  "c": 1\n ', '},\n "d": "'),
+        ('{"d": "x"', "}"),
+    ],
+)
+@pytest.mark.parametrize("embedded", [False, True])
+def test_likely_text_keeps_the_layout_and_the_order_of_keys(written, likely, embedded):
+    schema = {"type": "object", "properties": {"a": STRING, "b": record(c=INTEGER), "d": STRING}}
+    embedding = compiler().template("{x}.", {"x": {"json": schema}}, spelling="any")
+    matcher = (embedding if embedded else compiler().json_schema(schema, spelling="any")).matcher()
+    assert all(map(matcher.advance, compiler().vocabulary.encode(written.encode())))
+    mask = allowed(matcher)
+    assert matcher.likely_bytes() == likely.encode() and allowed(matcher.copy()) == mask

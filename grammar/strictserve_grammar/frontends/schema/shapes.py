@@ -43,6 +43,9 @@ class ObjectShapes:
         if rules == (ANY_OBJECT,):
             return (ObjectShape(extras=(Extra(ANY_STRING, self._node_for(())),)),)
         cases = [case for rule in rules for case in self._choose_witnesses(rule)]
+        if self._any_spelling and any(map(self._is_free_form, cases)):
+            # Any key may come in some other case, so one that only a condition names, such as a dependency's, may too.
+            return tuple(self._shape(case, may_close=_asks_only_for_own_keys(case)) for case in cases)
         plain = [case for case in cases if not self._is_closed(case) or _asks_only_for_own_keys(case)]
         return tuple(self._shape(case) for case in plain or cases)
 
@@ -74,11 +77,14 @@ class ObjectShapes:
             and (not rule.least or rule.least <= len({*rule.required, *_stated_names(rule)}))
         )
 
+    def _is_free_form(self, rule: ObjectRule) -> bool:
+        return not any(self._lists_keys(members) or members.additional is not None for members in rule.stated)
+
     def _lists_keys(self, members: t.Members) -> bool:
         return bool(members.properties) if self._any_spelling else members.properties is not None
 
-    def _shape(self, rule: ObjectRule) -> ObjectShape:
-        closed = self._is_closed(rule) and not rule.witnesses
+    def _shape(self, rule: ObjectRule, may_close: bool = True) -> ObjectShape:
+        closed = may_close and self._is_closed(rule) and not rule.witnesses
         allowed = self._meanings.of_all(rule.names).strings if rule.names else ANY_STRING
         if allowed and allowed.unsourced is not None:
             raise rule.names[0].error("'x-verbatim' cannot be enforced for keys", "Use an array of objects.")

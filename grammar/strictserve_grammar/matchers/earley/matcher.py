@@ -52,6 +52,9 @@ class EarleyMatcher(Matcher):
     def json_state(self) -> Any:
         return self._position.json_state
 
+    def likely_bytes(self) -> bytes:
+        return self._position.likely_bytes()
+
     def _fill(self, out: Mask) -> None:
         with bounded_work():
             out[:] = self._current_step().mask

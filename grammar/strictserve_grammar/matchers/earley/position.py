@@ -190,6 +190,11 @@ class Position:
     def json_state(self) -> Any:
         return self._documents[0].document.json_state if len(self._documents) == 1 and not self._state else None
 
+    def likely_bytes(self) -> bytes:
+        documents = [opened.document for opened in self._documents]
+        is_alone = len(documents) == 1 and not self._state
+        return documents[0].likely_bytes() if is_alone and isinstance(documents[0], SpelledDocument) else b""
+
     def after(self, token: int, is_allowed: bool = False) -> "Position | None":
         """`is_allowed` says that a mask or a plan vouches for the token, so that some way on is sure to be left."""
         if piece := self.mask_builder.token_index.pieces[token]:

@@ -81,6 +81,11 @@ class JsonChecks:
         """Whether the grammar alone would allow too much."""
         return self._needs_reader or self._has_extras
 
+    @property
+    def only_keys_repeat(self) -> bool:
+        """Whether nothing but the closing quote of a key can be wrong in what the grammar allows."""
+        return not self._needs_reader
+
     def check_budget(self, max_tokens: int | None) -> None:
         if max_tokens is not None and max_tokens < self.min_tokens:
             cause = f"The shortest document needs {self.min_tokens} tokens, but the limit is {max_tokens}"

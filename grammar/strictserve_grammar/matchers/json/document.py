@@ -1,9 +1,7 @@
 """A document that is followed byte by byte, for a caller that keeps the token budget itself."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,7 +11,7 @@ from strictserve_grammar.base.bitmasks import Mask
 from strictserve_grammar.matchers.json.checks import CheckedMatcher, JsonChecks
 from strictserve_grammar.matchers.json.lookahead import Branch
 from strictserve_grammar.matchers.json.planner import Effort
-from strictserve_grammar.matchers.json.reader import State
+from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING, State
 from strictserve_grammar.matchers.protocol import MatcherInputs
 
 
@@ -21,7 +19,9 @@ class Document:
     """One point in a document of the fixed spelling. The points that follow from it share its parser."""
 
     def __init__(self, checks: JsonChecks, parser: LlguidanceParser, state: State, earlier: CheckedMatcher) -> None:
-        self.checks, self.parser, self.state, self._earlier = checks, parser, state, earlier
+        self.checks, self.parser, self.state = checks, parser, state
+        # It is brought here only if it is asked, and remembers the branches of a free string on the way.
+        self._latest, self._has_moved = earlier, False
         self._length = parser.length
 
     @classmethod
@@ -29,9 +29,11 @@ class Document:
         checked = CheckedMatcher(checks, parser, MatcherInputs())
         return cls(checks, parser, checked.state, checked)
 
-    @cached_property
+    @property
     def _checked(self) -> CheckedMatcher:
-        return self._earlier.moved(self.parser, self.state)
+        if not self._has_moved:
+            self._latest, self._has_moved = self._latest.moved(self.parser, self.state), True
+        return self._latest
 
     @property
     def depth(self) -> int:
@@ -43,7 +45,7 @@ class Document:
 
     def copy(self) -> Self:
         """With a parser of its own."""
-        return type(self)(self.checks, self.parser.copy(), self.state, copy.copy(self._latest))
+        return type(self)(self.checks, self.parser.copy(), self.state, self._latest)
 
     def advance(self, data: bytes) -> "Self | None":
         """Moves the parser on. None, and no change, if the data is refused. It may still lead to a dead end."""
@@ -75,7 +77,8 @@ class Document:
     def is_live(self, data: bytes = b"") -> bool:
         """Whether a way to finish is left after data that parses."""
         checks = self.checks
-        if not checks.are_needed:
+        quotes_to_end_key = 1 if self.state.phase is IN_KEY else 3 if self.state.phase is IN_STRING else 2
+        if not checks.are_needed or (checks.only_keys_repeat and data.count(b'"') < quotes_to_end_key):
             return True
         state = checks.reader.read(self.state, data)
         return state is not None and checks.plan(state, checks.needs_whole_plans, Effort()) is not None
@@ -101,11 +104,6 @@ class Document:
     def completion_bound(self, deeper: int = 0) -> float:
         """The most tokens that finishing takes after any one token."""
         return self.checks.completion_bound.down_to(self.depth + deeper + self.checks.token_index.max_opened)
-
-    @property
-    def _latest(self) -> CheckedMatcher:
-        """It remembers the branches of a free string from one token to the next."""
-        return vars(self).get("_checked", self._earlier)
 
     def _tokens(self, data: bytes) -> list[int] | None:
         index = self.checks.token_index

@@ -17,6 +17,7 @@ from strictserve_grammar.ir.scalars.terms import Term, is_run
 from strictserve_grammar.ir.schema import SchemaIR
 from strictserve_grammar.matchers.json.containers import ObjectState
 from strictserve_grammar.matchers.json.document import Document
+from strictserve_grammar.matchers.json.likely import likely_bytes
 from strictserve_grammar.matchers.json.lookahead import Branch
 from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING, State, free
 from strictserve_grammar.matchers.spelling import escapes, text
@@ -48,11 +49,20 @@ class _Known(NamedTuple):
     branches: list[Branch]
 
 
+class _Run(NamedTuple):
+    """A string that repeats one class of characters, may end, and is far from its limit. Its mask stays the same."""
+
+    key: object = None
+    mask: Mask | None = None
+
+
 class SpelledDocument:
     """It has the methods of `Document`, for the text as the model writes it."""
 
-    def __init__(self, shared: Spellings, fixed: Document, spelling: Spelling, known: _Known | None = None) -> None:
-        self._shared, self._tables, self._known = shared, shared.tables, known
+    def __init__(self, shared: Spellings, fixed: Document, spelling: Spelling, earlier: Self | None = None) -> None:
+        self._shared, self._tables = shared, shared.tables
+        self._known: _Known | None = earlier._known if earlier else None
+        self._run: _Run = earlier._run if earlier else _Run()
         self.fixed, self.spelling = fixed, spelling
 
     @property
@@ -69,19 +79,20 @@ class SpelledDocument:
         return None if self.spelling.held else self.fixed.state
 
     def copy(self) -> Self:
-        return type(self)(self._shared, self.fixed.copy(), self.spelling, self._known)
+        return type(self)(self._shared, self.fixed.copy(), self.spelling, self)
 
     def without_fence(self) -> Self:
         return type(self)(self._shared, self.fixed, self.spelling._replace(fence=False))
 
     def advance(self, data: bytes) -> Self | None:
-        if self.spelling.is_complete or not (step := text.read(self.spelling, data)):
+        read = text.read_token if len(data) <= self._tables.index.longest else text.read
+        if self.spelling.is_complete or not (step := read(self.spelling, data)):
             return None
         spelling, fixed_text = step
         if spelling.held and not any(self.fixed.parses(fixed_text + start) for start in self._promised(spelling)):
             return None
         fixed = self.fixed.advance(fixed_text)
-        return fixed and type(self)(self._shared, fixed, spelling, self._known)
+        return fixed and type(self)(self._shared, fixed, spelling, self)
 
     def restore(self) -> None:
         self.fixed.restore()
@@ -96,10 +107,15 @@ class SpelledDocument:
     def mask(self) -> Mask:
         if self.spelling.in_string and (due := escapes.digits_due(self.spelling.held)):
             return self._hex_mask(due)
+        key = None if self.spelling.held else _run_key(self.fixed, self._tables.index.longest)
+        if key == self._run.key and self._run.mask is not None:
+            return self._run.mask.copy()
         first, *others = self._tables.at(self.spelling)
         mask = self._table_mask(first)
         for table in others:
             mask |= self._table_mask(table)
+        if key:
+            self._run = _Run(key, mask.copy())
         return mask
 
     def forced_bytes(self) -> bytes:
@@ -112,6 +128,14 @@ class SpelledDocument:
         with self.fixed.after(start) as fixed:
             forced = start + fixed.forced_bytes() if fixed else b""
         return text.write_certain(spelling, _UNFINISHED_CHARACTER.sub(b"", forced))
+
+    def likely_bytes(self) -> bytes:
+        spelling = self.spelling
+        if spelling.is_complete or (spelling.in_string and spelling.held):
+            return b""
+        starts = self._promised(spelling)
+        likely = likely_bytes(self.fixed, starts[0] if len(starts) == 1 else b"")
+        return text.write(spelling, _UNFINISHED_CHARACTER.sub(b"", likely))
 
     def plan(self) -> bytes | None:
         return self._plan_after(self.spelling, b"")
@@ -281,6 +305,18 @@ class SpelledDocument:
             fitting = int(np.count_nonzero(group.lengths < self._room)) if is_done else 0
             yield Branch(group.ordinary[:fitting], plan)
             yield from self._singly(group.ordinary[fitting : fitting + _MAX_TRIED_SINGLY].tolist())
+
+
+def _run_key(document: Document, longest_token: int) -> object:
+    """Equal at two points only if they are in the same `_Run`."""
+    state = document.state
+    if state.phase is not IN_STRING or state.frame.recording or state.is_sourced or document.checks.needs_whole_plans:
+        return None
+    state = document.state = state.settled()
+    cursors = free(state.cursors)
+    if all(cursor.can_end and is_run(cursor.term) and cursor.term.longest > longest_token for cursor in cursors):
+        return state.frame, [node for node, _ in state.cursors], [cursor.term.parts for cursor in cursors]
+    return None
 
 
 def _room(document: Document) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from strictserve_grammar.base.bitmasks import Mask, allow, allows, mask_of, tokens_of
 from strictserve_grammar.matchers.json.lookahead import Branch
@@ -33,6 +33,9 @@ class SpelledMatcher(Matcher):
     @property
     def json_state(self) -> State | None:
         return self._document.json_state
+
+    def likely_bytes(self) -> bytes:
+        return self._document.likely_bytes()
 
     def _fill(self, out: Mask) -> None:
         out[:] = self._current_step().mask
@@ -75,7 +78,7 @@ class SpelledMatcher(Matcher):
     def _rewind(self, count: int) -> None:
         """The parser has taken another number of tokens: `_restore` sees to it."""
 
-    def _restore(self, checkpoint: dict[str, SpelledDocument]) -> None:
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
         super()._restore(checkpoint)
         self._document.restore()
 

@@ -74,6 +74,11 @@ class _Gap(NamedTuple):
     layout: Layout
 
 
+@lru_cache(maxsize=1 << 12)
+def read_token(spelling: Spelling, piece: bytes) -> tuple[Spelling, bytes] | None:
+    return read(spelling, piece)
+
+
 def read(spelling: Spelling, data: bytes) -> tuple[Spelling, bytes] | None:
     """The state after the data, and its fixed text. None if no layout has such text."""
     fence, layout, closers, phase, held = spelling
