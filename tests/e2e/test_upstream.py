@@ -226,7 +226,7 @@ def test_faults_reach_the_caller_and_the_key_does_not(server, ask):
     [
         ({"schema": {"type": "nothing"}}, "invalid_schema"),
         ({"schema": PET, "score_fields": True}, "unsupported_parameter"),
-        ({"upstream_url": "http://127.0.0.1"}, "unknown_parameter"),
+        ({"continue_final_message": True}, "unsupported_parameter"),
     ],
 )
 def test_what_is_refused_never_reaches_the_upstream(ask, fields, code):

@@ -51,7 +51,7 @@ class Listener(uvicorn.Server):
         metrics.queue_limit.set(settings.max_queue)
         metrics.requests_in_flight.set_function(lambda: len(self.admission.in_flight))
         config = uvicorn.Config(
-            RequestMiddleware(app, self.admission, settings.api_keys, strict_fields=False),
+            RequestMiddleware(app, self.admission, settings.api_keys, settings.strict_fields),
             log_config=None,
             log_level="warning",
             access_log=False,

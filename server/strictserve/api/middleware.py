@@ -98,6 +98,8 @@ class RequestMiddleware:
             fields["cause"] = metrics.count_error(failure.code or f"http_{failure.status}", failure.status)
         if context.ignored:
             fields["ignored"] = _ignored(context)
+            for name in list(context.ignored) if status < 400 else ():
+                metrics.count_ignored(name)
         logger.info("request", extra={"fields": fields})
 
 

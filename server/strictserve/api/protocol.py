@@ -1,6 +1,7 @@
 """Requests as they come over the wire."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -245,6 +246,8 @@ class ChatCompletionRequest(ConversationRequest):
     reasoning: ReasoningOptions = ReasoningOptions()
     include_reasoning: bool = True
     return_token_ids: bool = False
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
     functions: Tools = Field(default_factory=list)
     function_call: Any = "auto"
 
@@ -271,6 +274,9 @@ class ChatCompletionRequest(ConversationRequest):
         if not self.functions and self.function_call not in ("none", "auto", ""):
             message = "function_call asks for a call, but functions is empty."
             raise ApiError(message, param="function_call", code="invalid_value")
+        if self.continue_final_message and self.add_generation_prompt:
+            message = "continue_final_message and add_generation_prompt cannot both be true."
+            raise ApiError(message, param="add_generation_prompt", code="invalid_value")
         if self.top_logprobs and not self.logprobs:
             raise ApiError("top_logprobs needs logprobs: true.", param="top_logprobs", code="invalid_value")
 
@@ -279,7 +285,11 @@ class ChatCompletionRequest(ConversationRequest):
 
     def as_conversation(self) -> Conversation:
         effort = self.reasoning_effort or self.reasoning.stated_effort()
-        return self._conversation(read_messages(self.messages), "messages", effort, self._tool_config())
+        return replace(
+            self._conversation(read_messages(self.messages), "messages", effort, self._tool_config()),
+            add_generation_prompt=self.add_generation_prompt is not False,
+            continue_final_message=self.continue_final_message,
+        )
 
     def _message_indexes(self, messages: list[Message]) -> Sequence[int]:
         return range(len(messages))
@@ -304,8 +314,6 @@ class CompletionRequest(SamplingRequest):
             raise unsupported("suffix")
         if self.best_of not in (None, 1, self.n):
             raise unsupported("best_of")
-        if self.scores_prompt():
-            raise unsupported("echo", "echo together with logprobs")
         if self.token_limit() == 0 and not self.echo:
             raise ApiError("max_tokens must be at least 1, or 0 with echo.", param="max_tokens", code="invalid_value")
         if len(self.prompts()) * self.n > MAX_CHOICES:

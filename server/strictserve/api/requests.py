@@ -78,7 +78,7 @@ def _admit(services: Services, body: SamplingRequest) -> None:
     body.refuse_unsupported()
     require_known_tokens(services, body.logit_bias or (), "logit_bias")
     require_known_tokens(services, body.stop_token_ids or (), "stop_token_ids")
-    if body.priority:
+    if body.priority and not services.engine.has_priorities:
         note_ignored("priority")
 
 
@@ -105,7 +105,7 @@ def _request(
         if (entries := rows * (1 + (body.logprobs_wanted() or 0))) > MAX_PROMPT_LOGPROBS:
             message = f"echo gives at most {MAX_PROMPT_LOGPROBS:,} logprobs, but this request asks for {entries:,}."
             raise ApiError(message, param="logprobs", code="invalid_value")
-    closes, priority = body.closes_on_limit(services.settings), 0
+    closes, priority = body.closes_on_limit(services.settings), body.priority * services.engine.has_priorities
     return GenerationRequest(prompts, output, body.sampling(), max_tokens, closes, body.free_ending(), body.n, priority)
 
 

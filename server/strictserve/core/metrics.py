@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-_MAX_CAUSES = 64
+_MAX_LABELS = 64
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 
 requests = Counter("strictserve_requests", "Finished requests. Status 499 is a hang-up.", ["route", "status"])
@@ -12,6 +12,7 @@ queue_length = Gauge("strictserve_queue_length", "Requests and sequences that wa
 queue_limit = Gauge("strictserve_queue_limit", "The queue length at which requests are refused.")
 refusals = Counter("strictserve_refusals", "Requests that got a 4xx error.", ["cause"])
 failures = Counter("strictserve_failures", "Requests that got a 5xx error, perhaps inside a stream.", ["cause"])
+ignored_fields = Counter("strictserve_ignored_fields", "Requests with a field or tool that was ignored.", ["field"])
 worker_deaths = Counter("strictserve_worker_deaths", "Compile and validation workers that died by themselves.")
 
 grammar_cache_hits = Counter("strictserve_grammar_cache_hits", "Constraints that needed no compilation of their own.")
@@ -43,10 +44,17 @@ for _counter, _known in _causes.items():
 
 def count_error(cause: str, status: int) -> str:
     """Counts it, and returns its label. There is a limit to those, wherever an error's code came from."""
-    counter = refusals if status < 500 else failures
-    known = _causes[counter]
-    if cause not in known and len(known) >= _MAX_CAUSES:
-        cause = "other"
-    known.add(cause)
-    counter.labels(cause).inc()
-    return cause
+    return _count(refusals if status < 500 else failures, cause)
+
+
+def count_ignored(name: str) -> None:
+    _count(ignored_fields, name)
+
+
+def _count(counter: Counter, label: str) -> str:
+    known = _causes.setdefault(counter, set())
+    if label not in known and len(known) >= _MAX_LABELS:
+        label = "other"
+    known.add(label)
+    counter.labels(label).inc()
+    return label

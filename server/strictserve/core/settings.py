@@ -14,6 +14,7 @@ class Settings:
     port: int = 8000
     chat_template: str | None = None
     close_on_limit: bool = False
+    strict_fields: bool = False
     jump_forward: bool = True
     drafts: bool = True
     grammar_cache_bytes: int = 128 << 20

@@ -38,6 +38,7 @@ class Engine:
         self.forces_opening = setup.forces_opening
         self.context_tokens: int = model.max_model_len
         self.max_sequences: int = setup.config.scheduler_config.max_num_seqs
+        self.has_priorities: bool = setup.config.scheduler_config.policy == "priority"
         self.model_names: list[str] = [*(arguments.served_model_name or [arguments.model]), *setup.adapters]
         self.adapters = setup.adapters
         self._model_defaults = dict(model.get_diff_sampling_param())
@@ -84,7 +85,7 @@ class Engine:
         opening = request.ending.opening if isinstance(request.ending, GrammarEnding) else ()
         prompt = request.prompt.extended(opening)
         with _as_api_errors():
-            async with self._run(prompt, sampling_params(request, self._model_defaults)) as outputs:
+            async with self._run(prompt, sampling_params(request, self._model_defaults), request.priority) as outputs:
                 async for output in outputs:
                     yield reader.read(output)
 
@@ -132,11 +133,13 @@ class Engine:
         # Its finaliser would shut down again, and fail noisily in an interpreter that is half gone.
         self._llm.shutdown = lambda: None
 
-    def _run(self, prompt: Prompt, params: SamplingParams) -> aclosing[AsyncGenerator[RequestOutput]]:
+    def _run(
+        self, prompt: Prompt, params: SamplingParams, priority: int = 0
+    ) -> aclosing[AsyncGenerator[RequestOutput]]:
         adapter = self.adapters.get(prompt.model or "")
         # Of a call to the workers, vLLM returns only the first engine's reply.
         rank = 0 if self._is_data_parallel and KeptStates.of(params) else None
-        options = {"lora_request": adapter, "data_parallel_rank": rank}
+        options = {"lora_request": adapter, "data_parallel_rank": rank, "priority": priority}
         return aclosing(self._llm.generate(engine_input(prompt), params, uuid.uuid4().hex, **options))
 
     async def _release(self, key: str) -> None:

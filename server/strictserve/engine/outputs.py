@@ -50,7 +50,9 @@ class OutputReader:
             text=self._document_text(tokens) if self._is_constrained else completion.text,
             tokens=tokens,
             logprobs=self._logprobs(opening, completion),
+            prompt_logprobs=self._prompt_logprobs(output),
             finish_reason=completion.finish_reason,
+            stop_string=stop if isinstance(stop := completion.stop_reason, str) and not self._is_constrained else None,
             closed_early=completion.finish_reason == "stop" and outcome.closed_early,
             retraction=outcome.retraction,
             usage=Usage(
@@ -65,6 +67,15 @@ class OutputReader:
     def _document_text(self, tokens: list[int]) -> str:
         """The very bytes that the matcher saw, and the names of markers. A tokenizer's decoding may tidy spaces."""
         return self._decoder.decode(b"".join(map(self._vocabulary.text_bytes, tokens)))
+
+    def _prompt_logprobs(self, output: RequestOutput) -> list[TokenLogprob]:
+        if not output.prompt_logprobs:
+            return []
+        wanted = self._request.sampling.prompt_logprobs or 0
+        return [
+            TokenLogprob(token, max(candidates[token].logprob, _LEAST_LOGPROB), _best(candidates, wanted))
+            for token, candidates in zip(self._request.prompt.tokens[1:], output.prompt_logprobs[1:], strict=True)
+        ]
 
     def _logprobs(self, opening: tuple[int, ...], completion: CompletionOutput) -> list[TokenLogprob]:
         wanted = self._request.sampling.logprobs

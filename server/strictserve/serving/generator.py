@@ -17,6 +17,7 @@ from strictserve.serving.confidence import with_confidence
 from strictserve.serving.grammar_service import GrammarService
 from strictserve.serving.output_parser import OutputParser
 from strictserve.serving.output_validator import OutputValidator
+from strictserve.serving.prefill import PrefillChecker, after_prefill, prefill_apart
 from strictserve.serving.typed_values import TypedValues
 from strictserve.workers.compiling import Compiled
 from strictserve_grammar.analysis import Outline
@@ -53,6 +54,7 @@ class Generator:
         self.engine = engine
         self.grammars = GrammarService(engine.vocabulary, grammar_cache_bytes)
         self.validator = OutputValidator()
+        self._prefills = PrefillChecker(engine.vocabulary)
         self._typed_values = TypedValues(engine)
 
     async def generate(self, request: GenerationRequest, narrowed: Compiled | None = None) -> Outputs:
@@ -70,6 +72,9 @@ class Generator:
         answer = partial(self._checked, request=request, outline=outline)
         if request.confidence:
             answer = partial(with_confidence, self.engine, request.output_format.content, request.calibration, answer)
+        if (prefill := request.output_format.prefill) and request.output_format.content:
+            await self._prefills.require_valid(prefill, request.output_format.content, sequences[0])
+            answer = partial(after_prefill, prefill, answer)
 
         async def run(index: int, sequence: EngineRequest) -> None:
             try:
@@ -102,7 +107,9 @@ class Generator:
         return context - length
 
     async def close(self) -> None:
-        await asyncio.gather(self.grammars.close(), self.validator.close(), self._typed_values.close())
+        await asyncio.gather(
+            self.grammars.close(), self.validator.close(), self._prefills.close(), self._typed_values.close()
+        )
 
     async def _compile(self, request: GenerationRequest) -> Compiled | None:
         output_format = request.output_format
@@ -130,6 +137,9 @@ class Generator:
             ending: FreeEnding | GrammarEnding = free_ending
             if compiled and (constraint := request.output_format.constraint):
                 fitted = await self.grammars.with_sources(compiled, constraint, prompt)
+                if prefill := request.output_format.prefill:
+                    count = len(prefill.tokens)
+                    prompt, room, limit = replace(prompt, tokens=prompt.tokens[:-count]), room + count, limit + count
                 ending = self._grammar_ending(fitted, limit, room)
                 ending = replace(ending, sources=prompt.source_texts) if constraint.may_need_sources else ending
             for choice in range(request.n):
@@ -147,6 +157,8 @@ class Generator:
             output_format, request.free_ending, self.validator, self.engine.spelling, outline, sources
         )
         outputs = self._typed_values.generate(sequence, output_format.constraint, lambda: parser.is_in_json)
+        if output_format.prefill:
+            outputs = prefill_apart(output_format.prefill, outputs)
         async with aclosing(counted(outputs)) as deltas:
             async for written in deltas:
                 if request.max_tokens == 0:

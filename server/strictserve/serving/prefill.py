@@ -32,9 +32,11 @@ class PrefillChecker:
         if has_json and _OPEN_ESCAPE.search(prefill.text.replace("\\\\", "")):
             raise ApiError("The final message ends in the middle of an escape.", param=param, code="invalid_value")
         with as_refusals(constraint):
-            if await self._pool.call(ending.grammar, prefill.tokens, ending.budget):
+            if await self._pool.call(ending.grammar, prefill.tokens, ending.budget, ending.sources):
                 return
-            if ending.budget is not None and await self._pool.call(ending.grammar, prefill.tokens, None):
+            if ending.budget is not None and await self._pool.call(
+                ending.grammar, prefill.tokens, None, ending.sources
+            ):
                 message = "The limit leaves too few tokens to finish the answer that the final message begins."
                 raise ApiError(message, param="max_tokens", code="limit_too_small")
         message = f"No answer that follows {constraint.param} starts with the text of the final message."

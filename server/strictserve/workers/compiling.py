@@ -53,5 +53,5 @@ class OpeningChecker:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._compiler = Compiler(vocabulary, cache_bytes=0)
 
-    def __call__(self, grammar: bytes, tokens: tuple[int, ...], budget: int | None) -> bool:
-        return self._compiler.admits(grammar, list(tokens), budget)
+    def __call__(self, grammar: bytes, tokens: tuple[int, ...], budget: int | None, sources: tuple[str, ...]) -> bool:
+        return self._compiler.admits(grammar, list(tokens), budget, sources)

@@ -168,6 +168,8 @@ def test_anthropics_blocks_become_a_chats_messages():
     turn = conversation.messages[2]
     assert (turn["reasoning"], turn["tool_calls"][0]["function"]["arguments"]) == ("Hm.", {"a": 1})
     assert ignored == ["context_management"]
+    body = MessagesRequest(system="Be kind.", messages=history, sources="all")
+    assert [source.message for source in body.read_sources(body.as_conversation().messages)] == [0, 2, 2]
 
 
 PART = {"type": "text", "text": "a"}

@@ -1,5 +1,6 @@
 """A request to /v1/messages."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,7 @@ from strictserve.api.messages import missing
 from strictserve.api.protocol import ConversationRequest, CountOrZero, Effort, StopStrings
 from strictserve.chat.renderer import Conversation
 from strictserve.chat.tools.config import ToolConfig, by_name, choose_tools, read_tools
+from strictserve.core.generation import Message
 from strictserve.core.limits import MAX_MESSAGES
 
 
@@ -70,6 +72,10 @@ class MessagesRequest(ConversationRequest):
                 conversation = replace(conversation, thinking_budget=self.thinking.budget_tokens)
         is_begun = messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1]
         return replace(conversation, continue_final_message=is_begun)
+
+    def _message_indexes(self, messages: list[Message]) -> Sequence[int]:
+        indexes = [index for index, message in enumerate(self.messages) for _ in message.for_template("")]
+        return [0] * (len(messages) - len(indexes)) + indexes  # The system message is no source.
 
     def _effort(self) -> Effort | None:
         # Unasked, Anthropic's models do not think, so their clients take the first block for the answer.

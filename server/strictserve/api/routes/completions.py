@@ -53,7 +53,7 @@ def _ask_upstream(upstream: Upstream, body: ChatCompletionRequest) -> Outputs:
     for param in ("score_fields", "logprobs", "confidence", "calibration", "top_candidates"):
         if getattr(body, param):
             raise unsupported(param, f"{param} with the upstream model, whose logits it cannot reach")
-    for param in ("return_token_ids", "truncate_prompt_tokens"):
+    for param in ("return_token_ids", "truncate_prompt_tokens", "continue_final_message"):
         if getattr(body, param):
             raise unsupported(param, f"{param} with the upstream model, whose tokens it cannot see")
     body.refuse_unsupported()

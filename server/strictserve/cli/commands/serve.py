@@ -31,6 +31,7 @@ def add_parser(commands: Any) -> None:
     serve.add_argument(
         "--close-on-limit", action="store_true", help="finish documents within the token limit unless told otherwise"
     )
+    serve.add_argument("--strict-fields", action="store_true", help="refuse unknown fields and hosted tools with a 400")
     serve.add_argument(
         "--no-jump-forward", dest="jump_forward", action="store_false", help="have the model write forced tokens too"
     )
@@ -107,6 +108,7 @@ def run(options: argparse.Namespace) -> None:
         port=options.port,
         chat_template=options.chat_template,
         close_on_limit=options.close_on_limit,
+        strict_fields=options.strict_fields,
         jump_forward=options.jump_forward,
         drafts=options.drafts,
         grammar_cache_bytes=options.grammar_cache_mib << 20,
