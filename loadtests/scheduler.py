@@ -5,7 +5,6 @@ What a scheduler does between passes leaves a GPU idle. What it does for masks r
 
 import argparse
 import json
-import random
 import tempfile
 import time
 from collections import defaultdict
@@ -14,28 +13,12 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
-
 from loadtests.workloads import WORKLOADS, Case
 from strictserve.engine.environment import prepare_environment
 from strictserve_grammar import Vocabulary
+from tests.support.large_vocabulary import write_model
 
-_BASE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT_TOKENS = 128
-
-
-def write_model(folder: Path, vocabulary_size: int) -> None:
-    """A real model's configuration and tokenizer, with made-up words added and no weights."""
-    source = Path(snapshot_download(_BASE_MODEL, allow_patterns=["config.json", "tokenizer*.json"]))
-    files = {name: json.loads((source / f"{name}.json").read_bytes()) for name in ("config", "tokenizer")}
-    words, dice = files["tokenizer"]["model"]["vocab"], random.Random(0)
-    while len(words) < vocabulary_size:
-        letters = "".join(dice.choices("etaoinshrdlucmfwyp", k=dice.randint(3, 9)))
-        words.setdefault(dice.choice(("", "Ġ")) + letters, len(words))
-    files["config"]["vocab_size"] = vocabulary_size
-    files["tokenizer_config"] = json.loads((source / "tokenizer_config.json").read_bytes())
-    for name, content in files.items():
-        (folder / f"{name}.json").write_text(json.dumps(content))
 
 
 @dataclass

@@ -101,7 +101,7 @@ class Compiler:
         grammar = self._cache.get(b"load " + data, lambda: self._link(pickle.loads(data)))
         # Both take a while the first time, which must not fall in the thread that decodes.
         if warm_up:
-            _ = grammar.warm_up(), self.vocabulary.index.classes
+            _ = grammar.warm_up(), self.vocabulary.index.classes, self.vocabulary.index.is_plain
         return grammar
 
     def admits(

@@ -23,6 +23,7 @@ from strictserve_grammar.matchers.forcing import Forcing, Parser
 from strictserve_grammar.matchers.json.checks import JsonChecks
 from strictserve_grammar.matchers.json.document import Document
 from strictserve_grammar.matchers.json.sources import SourceIndex, token_tables
+from strictserve_grammar.matchers.memo import StateGraph
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 from strictserve_grammar.matchers.spelling.document import Spellings
 from strictserve_grammar.matchers.spelling.matcher import SpelledMatcher
@@ -84,6 +85,7 @@ class Grammar(ABC):
         self._program = program
         self._engines = engines
         self.size = size
+        self._graph: StateGraph | None = None
 
     def matcher(self, max_tokens: int | None = None, *, inputs: MatcherInputs | None = None) -> Matcher:
         """A matcher at the start of a document. `max_tokens` is short for `inputs` that hold only a budget."""
@@ -91,6 +93,8 @@ class Grammar(ABC):
             raise ValueError("pass max_tokens inside inputs, not beside them")
         inputs = inputs or MatcherInputs(max_tokens)
         if not self.needs_sources:
+            if self._graph and inputs.max_tokens is None:
+                return self._graph.matcher(lambda: self._start(MatcherInputs()), inputs)
             return self._start(inputs)
         grammar = self.with_sources(inputs.sources, has_budget=inputs.max_tokens is not None)
         inner = grammar._start(replace(inputs, max_rollback=inputs.max_rollback + 1))
@@ -153,6 +157,8 @@ class SchemaGrammar(Grammar):
         self._spellings = engines.spellings(program)
         # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
         self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
+        if self._spellings:  # The fixed spelling runs in native code, and needs no graph.
+            self._graph = StateGraph(engines.vocabulary, self.size)
 
     @property
     def min_tokens(self) -> int:
@@ -208,6 +214,7 @@ class RuleGrammar(Grammar):
         size = 10_000 + sum(map(_estimate_bytes, used))
         super().__init__(program, engines, size + sum(estimate_bytes(schema.lark) for schema in program.schemas))
         engines.mask_builder.admit(size)
+        self._graph = StateGraph(engines.vocabulary, self.size)
         self._setting = Setting(engines.mask_builder, schemas)
         self._without: dict[frozenset[symbols.Document], RuleGrammar] = {}
         top = link(program.rules, [schema.call for schema in schemas], engines.mask_builder.speller)

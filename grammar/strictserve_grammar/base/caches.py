@@ -7,7 +7,7 @@ forget together once enough of them have been made.
 from collections.abc import Callable
 from functools import cache, lru_cache
 from sys import getsizeof
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import ref
 
 import numpy as np
@@ -24,6 +24,17 @@ Result = TypeVar("Result")
 
 _caches: "set[ref[Any]]" = set()
 _shared_bytes = 0
+
+
+class lazy(Generic[Result]):
+    """`cached_property` without its lock, which before Python 3.12 all instances share."""
+
+    def __init__(self, method: Callable[[Any], Result]) -> None:
+        self._method, self._name, self.__doc__ = method, method.__name__, method.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Result:
+        value = instance.__dict__[self._name] = self._method(instance)
+        return value
 
 
 def count_shared(size: int) -> None:

@@ -4,7 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import index
@@ -156,6 +156,14 @@ class Matcher(ABC):
 
     def _forced_tokens(self) -> list[int]:
         return []
+
+    def _state_key(self) -> Hashable | None:
+        """Two of a grammar's matchers with no budget and equal keys do the same from here on. None: it has no key."""
+        return None
+
+    def _token_classes(self) -> Sequence[int] | None:
+        """A number for each token. Those that share one, other than 0, lead to the same key, or are all refused."""
+        return None
 
     def _rewind(self, count: int) -> None:  # noqa: B027
         """Undo what the latest calls of `_advance` changed in place."""

@@ -23,6 +23,7 @@ _END_OF_LITERAL = re.compile(rb"(?:(?:(?:t?r)?u)?e|(?:(?:f?a)?l)?se|(?:n?u)?ll|l
 # Tokens seldom reach across the space after a comma or a colon, so the text on either side is counted apart.
 _SEPARATOR = re.compile(rb"(?<=[,:])(?= )")
 _ACTIVE = re.compile(rb'["{}\[\],\\]')
+_PLAIN_TEXT = re.compile(r'[^\x00-\x1f"\\\x7f\ufffd]{1,255}')
 _LONGEST_CHUNK = 96
 _COMPARED_WORDS = 32
 
@@ -90,6 +91,16 @@ class TokenIndex:
     @cached_property
     def classes(self) -> TokenClasses:
         return TokenClasses(self.pieces, self.ending)
+
+    @cached_property
+    def plain_lengths(self) -> bytes:
+        """Each token's characters, if they are whole ones that a JSON string holds as they are. Otherwise 0."""
+        texts = (piece.decode(errors="replace") for piece in self.pieces)
+        return bytes(len(text) if _PLAIN_TEXT.fullmatch(text) else 0 for text in texts)
+
+    @cached_property
+    def is_plain(self) -> bytes:
+        return bytes(map(bool, self.plain_lengths))
 
     @cached_property
     def trie(self) -> Trie:

@@ -103,6 +103,7 @@ class MaskBuilder:
         self.by_target = byte_cache(32 * MIB)(self._by_target)
         self.heaviest = byte_cache(2 * MIB)(self._heaviest)
         self.plan = byte_cache(16 * MIB)(self._plan)
+        self.token_classes = byte_cache(32 * MIB)(self._token_classes)
         self.leaving = byte_cache(16 * MIB)(self._leaving)
         holds_shared(self)
 
@@ -120,11 +121,13 @@ class MaskBuilder:
         """The most that finishing weighs after any token of the state's mask."""
         return max((self.plan(target).weight for target in self.entry(state).targets), default=0)
 
-    def _leaving(self, state: State, last_bytes: bytes) -> dict[bytes, list[int]]:
-        """The texts that might end a document in one of these bytes, with the tokens that go on into the state."""
+    def _leaving(self, state: State, last_bytes: bytes, depth: int) -> dict[bytes, list[int]]:
+        """The texts that might end so deep a document in one of these bytes, with the tokens that then go on."""
         pieces, firsts, found = self.token_index.pieces, states.next_bytes(state), {}
         for text, tokens in self._exits.items():
-            rests = ((token, pieces[token][len(text) :]) for token in tokens if text[-1] in last_bytes)
+            if text[-1] not in last_bytes or text.count(b"}") + text.count(b"]") < depth:
+                continue
+            rests = ((token, pieces[token][len(text) :]) for token in tokens)
             if fitting := [
                 token for token, rest in rests if firsts >> rest[0] & 1 and reduce(states.step, rest, state)
             ]:
@@ -141,6 +144,14 @@ class MaskBuilder:
         bits[entering] = False
         metered = {slot for target in real.values() for _, slot, _ in target if slot.max_tokens}
         return MaskCacheEntry(pack(bits), entering, list(real.values()), metered)
+
+    def _token_classes(self, state: State) -> bytes:
+        """Tokens share a number if they lead to one state, and into no document on their way."""
+        reached, targets = self._scan(state)
+        plain = [row >> 8 for row, target in targets.items() if all(slot is not PROBE for _, slot, _ in target)][:255]
+        numbers = np.zeros(1 + (max(targets, default=0) >> 8), np.uint8)
+        numbers[plain] = np.arange(1, len(plain) + 1)
+        return numbers[reached >> 8].tobytes()
 
     def _by_target(self, state: State) -> list[tuple[State, Tokens]]:
         reached, targets = self._scan(state)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from strictserve_grammar.base import deadline
@@ -68,21 +68,46 @@ class EarleyMatcher(Matcher):
     def _advance(self, token: int) -> bool:
         if not self._vocabulary.text_bytes(token):
             return False
-        with bounded_work():
-            if self._left < math.inf and not self._step and self._takes_forced(token):
+        try:
+            with bounded_work():
+                return self._take(token)
+        finally:
+            self._position.restore()
+
+    def _take(self, token: int) -> bool:
+        if self._left < math.inf and not self._step:
+            if self._takes_forced(token):
                 return True
-            step = self._current_step() if self._left < math.inf else self._step
-            if step and not allows(step.mask, token):
-                return False
-            if not (position := self._position.after(token, is_allowed=step is not None)):
-                return False
-            plan = self._plan_after(token, step.fitting if step else ())
+            self._position.restore()
+        step = self._current_step() if self._left < math.inf else self._step
+        if step and not allows(step.mask, token):
+            return False
+        if not (position := self._position.after(token, is_allowed=step is not None)):
+            return False
+        plan = self._plan_after(token, step.fitting if step else ())
         if step:
             self._note_steering(step, (token, *(plan or ())))
         self._move(position, plan)
         return True
 
     def _forced_tokens(self) -> list[int]:
+        try:
+            return self._forced_run()
+        finally:
+            self._position.restore()
+
+    def _state_key(self) -> Hashable | None:
+        return self._position.state_key()
+
+    def _token_classes(self) -> Sequence[int] | None:
+        with bounded_work():
+            return self._position.token_classes()
+
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
+        super()._restore(checkpoint)
+        self._position.restore()
+
+    def _forced_run(self) -> list[int]:
         trial, run = _Trial(copy.copy(self)), list[int]()
         with bounded_work():
             while len(run) < _LONGEST_FORCED_RUN:

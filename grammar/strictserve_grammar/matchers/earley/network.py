@@ -5,11 +5,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 
 from strictserve_grammar.base import deadline
-from strictserve_grammar.base.caches import count_shared
+from strictserve_grammar.base.caches import count_shared, lazy
 from strictserve_grammar.base.errors import TextError
 from strictserve_grammar.frontends.rules import limits
 from strictserve_grammar.ir.scalars import derivatives
@@ -62,7 +61,7 @@ class Rule:
         self.cheapest = self.end
         self.weight = math.inf
 
-    @cached_property
+    @lazy
     def climbs(self) -> dict["Rule", tuple[float, Slot | None]]:
         """From the end of each rule that this one may begin with to its own: the weight, and the slot to go on from."""
         climbs: dict[Rule, tuple[float, Slot | None]] = {}

@@ -2,9 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 from strictserve_grammar.backends.llguidance import LlguidanceGrammar
 from strictserve_grammar.base import deadline
 from strictserve_grammar.base.bitmasks import Mask, allow, allows, forbid, mask_of
+from strictserve_grammar.base.caches import lazy
 from strictserve_grammar.base.errors import TextError
 from strictserve_grammar.base.seen import common_start
 from strictserve_grammar.ir.scalars.terms import words
@@ -60,9 +59,8 @@ class Schema:
         return OpenDocument(self, mask_builder, self._spellings.open(fixed) if self._spellings else fixed, then)
 
 
-@dataclass(frozen=True, slots=True)
-class OpenDocument:
-    """It never changes: reading gives another. `then` is the automaton's state after the document."""
+class OpenDocument(NamedTuple):
+    """Reading gives another, which takes its parser over. `then` is the automaton's state after the document."""
 
     schema: Schema
     mask_builder: MaskBuilder
@@ -70,13 +68,16 @@ class OpenDocument:
     then: State
 
     def copy(self) -> "OpenDocument":
-        return replace(self, document=self.document.copy())
+        return self._at(self.document.copy())
 
     def read(self, data: bytes) -> "tuple[OpenDocument | None, list[int]]":
         """The document if it may go on after the data, and each length of the data at which it may end."""
         if not data:
             return self, []
-        document, ends, start = self.document.copy(), list[int](), 0
+        document, ends, start = self.document, list[int](), 0
+        if data.count(b"}") + data.count(b"]") < document.depth:
+            inside = document.advance(data)
+            return inside and self._at(inside), ends
         for length, byte in enumerate(data, 1):
             if byte in self.schema.last_bytes or length == len(data):
                 if not (moved := document.advance(data[start:length])):
@@ -84,7 +85,12 @@ class OpenDocument:
                 document, start = moved, length
                 if byte in self.schema.last_bytes and document.parser.can_end():
                     ends.append(length)
-        return None if document.parser.must_end() else replace(self, document=document), ends
+        return None if document.parser.must_end() else self._at(document), ends
+
+    @deadline.unchecked()
+    def state_key(self) -> Hashable | None:
+        key = self.document.state_key()
+        return None if key is None else (self.schema.call.schema, self.then, key)
 
     @deadline.unchecked()
     def is_live(self) -> bool:
@@ -97,11 +103,13 @@ class OpenDocument:
         forbid(mask, self.mask_builder.token_index.end_tokens)
         return mask
 
-    def leaving_tokens(self) -> Iterator[int]:
-        """All tokens that end the document and go on, and perhaps some more."""
-        depth = self.document.depth
-        for text, tokens in self.mask_builder.leaving(self.then, self.schema.last_bytes).items():
-            if text.count(b"}") + text.count(b"]") >= depth and self.document.parses(text):
+    def leaving_tokens(self, mask: Mask) -> Iterator[int]:
+        """All tokens that end the document and go on, and perhaps some more. The mask holds its own, at least."""
+        index = self.mask_builder.token_index
+        depth = min(self.document.depth, index.longest)
+        for text, tokens in self.mask_builder.leaving(self.then, self.schema.last_bytes, depth).items():
+            may_start = text[0] not in index.byte_tokens or allows(mask, index.byte_tokens[text[0]])
+            if may_start and not all(allows(mask, token) for token in tokens) and self.document.parses(text):
                 yield from tokens
 
     @deadline.unchecked()
@@ -118,6 +126,9 @@ class OpenDocument:
     def branches(self) -> list[Branch]:
         return [Branch(tokens, self._with_rest(text)) for tokens, text in self.document.branches()]
 
+    def _at(self, document: Document | SpelledDocument) -> "OpenDocument":
+        return OpenDocument(self.schema, self.mask_builder, document, self.then)
+
     def _with_rest(self, text: bytes) -> Plan:
         return self.mask_builder.plan(self.then).after(text, self.mask_builder.speller)
 
@@ -133,7 +144,8 @@ class Meters(NamedTuple):
 
     def spend(self, state: State, speller: Speller) -> tuple[State, "Meters"]:
         """Takes the state after a token. Drops from it the texts that are used up, or could not end in time."""
-        room = self._after_token(slot for _, slot, _ in state)
+        if not (room := self._after_token(slot for _, slot, _ in state)):
+            return state, Meters(room)
 
         def has_room(item: Item) -> bool:
             lexeme, slot, _ = item
@@ -160,7 +172,10 @@ class Setting(NamedTuple):
 
 
 class Position:
-    """It never changes. Its state holds no call: each has become an open document."""
+    """Its state holds no call: each has become an open document.
+
+    It never changes, but the positions after it move its documents' parsers on, until it is told to `restore` them.
+    """
 
     def __init__(self, setting: Setting, state: State, documents: Sequence[OpenDocument], meters: Meters) -> None:
         self._setting, self.mask_builder = setting, setting.mask_builder
@@ -172,11 +187,24 @@ class Position:
 
     def copy(self) -> "Position":
         """One that another thread may use."""
-        if not self._documents:
-            return self
         return Position(self._setting, self._state, [document.copy() for document in self._documents], self._meters)
 
-    @cached_property
+    def restore(self) -> None:
+        for opened in self._documents:
+            opened.document.restore()
+
+    def state_key(self) -> Hashable | None:
+        keys = [opened.state_key() for opened in self._documents]
+        return None if self._meters.room or None in keys else (self._state, *keys)
+
+    def token_classes(self) -> Sequence[int] | None:
+        if not self._documents:
+            return (
+                None if self.mask_builder.entry(self._state).metered else self.mask_builder.token_classes(self._state)
+            )
+        return self._documents[0].document.token_classes() if len(self._documents) == 1 and not self._state else None
+
+    @lazy
     def can_end(self) -> bool:
         return any(lexeme is Special.END for lexeme, _, _ in self._state)
 
@@ -209,6 +237,11 @@ class Position:
 
     def _read(self, data: bytes) -> tuple[State, list[OpenDocument]]:
         state, documents = self._state, list[OpenDocument]()
+        if not state and len(self._documents) == 1:
+            moved, ends = self._documents[0].read(data)
+            if not ends:
+                return state, [moved] if moved else []
+            self.restore()
         arrivals: defaultdict[int, State] = defaultdict(frozenset)
         opened = self._documents
         for offset in range(len(data) + 1):
@@ -233,12 +266,15 @@ class Position:
 
     def forced_bytes(self, enough: int = _LONGEST_FORCED_TEXT) -> bytes:
         text, position = b"", self
-        while more := position._next_forced_bytes():
-            deadline.check()
-            text += more
-            if len(text) >= enough:
-                break
-            position = Position(self._setting, *position._read(more), self._meters)
+        try:
+            while more := position._next_forced_bytes():
+                deadline.check()
+                text += more
+                if len(text) >= enough:
+                    break
+                position = Position(self._setting, *position._read(more), self._meters)
+        finally:
+            self.restore()
         return text
 
     def _next_forced_bytes(self) -> bytes:
@@ -251,7 +287,7 @@ class Position:
     def _meters_are_low(self) -> bool:
         return self._meters.are_low(self.mask_builder.entry(self._state).metered)
 
-    @cached_property
+    @lazy
     def _inner_mask(self) -> Mask:
         """The tokens that stay in the automaton, or in one document."""
         mask = self.mask_builder.entry(self._state).mask.copy()
@@ -261,19 +297,20 @@ class Position:
             mask |= document.mask()
         return mask
 
-    @cached_property
+    @lazy
     def _crossings(self) -> dict[int, "Position"]:
         """Markers, and the tokens that reach into a document or out of one. They are few, and tried one by one."""
         tokens = {lexeme.token for lexeme, _, _ in self._state if isinstance(lexeme, Marker)}
-        tokens.update(self.mask_builder.entry(self._state).entering, *map(OpenDocument.leaving_tokens, self._documents))
+        leaving = (opened.leaving_tokens(self._inner_mask) for opened in self._documents)
+        tokens.update(self.mask_builder.entry(self._state).entering, *leaving)
         found = {}
         for token in tokens:
             deadline.check()
-            if not allows(self._inner_mask, token) and (position := self.after(token)):
+            if not allows(self._inner_mask, token) and (position := self.copy().after(token)):
                 found[token] = position
         return found
 
-    @cached_property
+    @lazy
     def mask(self) -> Mask:
         mask = self._inner_mask.copy()
         allow(mask, [*self._crossings, *self.mask_builder.token_index.end_tokens * self.can_end])

@@ -1,6 +1,6 @@
 """A document that is followed byte by byte, for a caller that keeps the token budget itself."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from strictserve_grammar.backends.llguidance import LlguidanceParser
 from strictserve_grammar.base.bitmasks import Mask
+from strictserve_grammar.matchers.json import state_keys
 from strictserve_grammar.matchers.json.checks import CheckedMatcher, JsonChecks
 from strictserve_grammar.matchers.json.lookahead import Branch
 from strictserve_grammar.matchers.json.planner import Effort
@@ -42,6 +43,12 @@ class Document:
     @property
     def json_state(self) -> State:
         return self.state
+
+    def state_key(self) -> Hashable | None:
+        return state_keys.state_key(self.state)
+
+    def token_classes(self) -> Sequence[int] | None:
+        return state_keys.token_classes(self.state, self.checks.token_index)
 
     def copy(self) -> Self:
         """With a parser of its own."""

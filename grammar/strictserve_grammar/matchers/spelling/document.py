@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple, Self
@@ -77,6 +77,13 @@ class SpelledDocument:
     def json_state(self) -> State | None:
         """None while the model's text is ahead of the fixed one."""
         return None if self.spelling.held else self.fixed.state
+
+    def state_key(self) -> Hashable | None:
+        key = self.fixed.state_key()
+        return None if key is None else (key, self.spelling)
+
+    def token_classes(self) -> Sequence[int] | None:
+        return None if self.spelling.held else self.fixed.token_classes()
 
     def copy(self) -> Self:
         return type(self)(self._shared, self.fixed.copy(), self.spelling, self)

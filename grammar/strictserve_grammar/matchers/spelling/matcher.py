@@ -1,7 +1,7 @@
 """The matcher for a lone document in any spelling, narrowed so that it ends in time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from strictserve_grammar.base.bitmasks import Mask, allow, allows, mask_of, tokens_of
@@ -74,6 +74,12 @@ class SpelledMatcher(Matcher):
             self._document.restore()
         tokens = run + ending
         return tokens[: self.validate(tokens)] if tokens and self._needs_plans(run) else tokens
+
+    def _state_key(self) -> Hashable | None:
+        return self._document.state_key()
+
+    def _token_classes(self) -> Sequence[int] | None:
+        return self._document.token_classes()
 
     def _rewind(self, count: int) -> None:
         """The parser has taken another number of tokens: `_restore` sees to it."""

@@ -1,0 +1,98 @@
+"""A matcher that walks its grammar's graph of states does just what one without it does."""
+
+import json
+import re
+from random import Random
+
+import numpy as np
+import pytest
+
+from strictserve_grammar import Compiler, MatcherInputs
+from strictserve_grammar.analysis import unpack
+from strictserve_grammar.matchers import memo
+from strictserve_grammar.matchers.spelling.document import SpelledDocument
+from tests.grammar.frontends import driving
+from tests.grammar.matchers.test_spelling import generated
+from tests.grammar.matchers.walking import allowed, compiler
+from tests.grammar.support import record
+from tests.support.large_vocabulary import write_model
+
+NOTE = record(text={"type": "string"}, tag={"type": "string", "maxLength": 5}, n={"type": "array", "items": {}})
+CALL = {"type": "tag", "begin": "<tool_call>", "content": {"type": "json_schema", "json_schema": NOTE}, "end": "}\n"}
+
+
+def thinking_with_calls(**limits):
+    thought = {"type": "tag", "begin": "<think>", "content": {"type": "any_text", **limits}, "end": "</think>"}
+    calls = {"type": "triggered_tags", "triggers": ["<tool_call>", "<f"], "tags": [CALL, {**CALL, "begin": "<f>"}]}
+    return {"type": "structural_tag", "format": {"type": "sequence", "elements": [thought, calls]}}
+
+
+def walk_both(grammar, vocabulary, random, longest=30):
+    remembering, plain = grammar.matcher(inputs=MatcherInputs(max_rollback=3)), grammar._start(MatcherInputs(None, 3))
+    assert isinstance(remembering, memo.MemoizedMatcher)
+    for step in range(longest):
+        options = allowed(plain)
+        assert allowed(remembering) == options and remembering.forced_tokens() == plain.forced_tokens()
+        assert remembering.likely_bytes() == plain.likely_bytes()
+        favoured = [token for token in options if token >= 256 or vocabulary.pieces[token] in b'ab01",]}']
+        tokens = [random.choice(favoured or options), *random.choices(range(250, vocabulary.size), k=2)]
+        count = plain.validate(tokens)
+        assert remembering.validate(tokens) == count
+        assert all(map(remembering.advance, tokens[:count])) and all(map(plain.advance, tokens[:count]))
+        undone = random.choice([0, 0, 0, count])
+        remembering.rollback(undone), plain.rollback(undone)
+        if plain.finished:
+            break
+        remembering = remembering if step % 7 else remembering.copy()
+    assert remembering.finished == plain.finished
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_generated_schemas(embedded):
+    for random, _, grammar in (generated(seed, embedded) for seed in range(25)):
+        for _ in range(4 if grammar else 0):
+            walk_both(grammar, compiler().vocabulary, random, 15)
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_tokens": 4}])
+@pytest.mark.parametrize("most_bytes", [memo.MAX_GRAPH_BYTES, 50_000])
+def test_thinking_with_calls(limits, most_bytes, monkeypatch):
+    monkeypatch.setattr(memo, "MAX_GRAPH_BYTES", most_bytes)
+    using = Compiler(driving.compiler().vocabulary)
+    grammar = using.structural_tag(thinking_with_calls(max_chars=9, **limits), spelling="any")
+    for seed in range(8):
+        walk_both(grammar, using.vocabulary, Random(seed), 60)
+    assert 0 < grammar._graph._bytes < most_bytes + 20_000
+
+
+def test_other_text_under_a_known_schema_needs_no_parser(monkeypatch):
+    grammar = compiler().json_schema(record(text={"type": "string"}, on={"type": "boolean"}), spelling="any")
+
+    def write(text):
+        matcher = grammar.matcher()
+        for token in compiler().vocabulary.encode(json.dumps({"text": text, "on": True}).encode()):
+            assert token in allowed(matcher) and matcher.advance(token)
+
+    write("c d e f g h")
+    monkeypatch.delattr(SpelledDocument, "advance")
+    monkeypatch.delattr(SpelledDocument, "mask")
+    write("something quite new")
+
+
+def test_a_vocabulary_of_200k(tmp_path):
+    write_model(tmp_path, 200_000)
+    using = Compiler.from_pretrained(str(tmp_path))
+    vocabulary, line = using.vocabulary, using.regex(r"[^\n]{1,12}").matcher()
+    assert all(map(line.advance, vocabulary.encode(b"abc")))
+    texts = [piece.decode(errors="replace") for piece in vocabulary.pieces]
+    whole = np.array([bool(text) and "\ufffd" not in text for text in texts])
+    expected = np.array([bool(re.fullmatch(r"[^\n]{1,9}", text)) for text in texts])
+    assert (unpack(line.mask())[: vocabulary.size] == expected)[whole].all()
+
+    grammar = using.structural_tag(thinking_with_calls(), spelling="any")
+    for words in ("one two three four five six", 'Шесть 一二三 "seven"'):
+        call = json.dumps({"text": words, "tag": words[:5], "n": [1]}, ensure_ascii=False)
+        remembering, plain = grammar.matcher(), grammar._start(MatcherInputs())
+        for token in driving.tokens_of(f"<think>{words}</think>{words}<tool_call>{call}}}\n", using):
+            assert (remembering.mask() == plain.mask()).all()
+            assert remembering.advance(token) and plain.advance(token)
