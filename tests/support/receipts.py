@@ -12,7 +12,7 @@ _ITEMS = ["Bread", "Apples", "Notebook", "Coffee", "Screws", "Tulips", "Milk", "
 _PAYMENTS = ["card", "cash", "voucher"]
 _CURRENCIES = ["EUR", "GBP", "USD"]
 
-SCHEMA = {
+SCHEMA: dict[str, Any] = {
     "type": "object",
     "properties": {
         "shop_name": {"type": "string", "maxLength": 30},
