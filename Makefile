@@ -14,7 +14,7 @@ endif
 
 INSTALLED := .venv/installed-$(DEVICE)
 
-.PHONY: install serve test test-quick test-clients lint bench bench-kernels bench-operation lock clean
+.PHONY: install serve test test-quick test-clients verify lint bench bench-kernels bench-operation lock clean
 
 install: $(INSTALLED)
 
@@ -31,6 +31,10 @@ test-quick: install
 test-clients: install
 	scripts/install-clients.sh
 	.venv/bin/python -m pytest tests/e2e/clients $(ARGS)
+
+# Checks this machine, and prints a summary for a bug report.
+verify: install
+	.venv/bin/python -m loadtests.verify $(ARGS)
 
 lint: install
 	.venv/bin/ruff check

@@ -70,6 +70,9 @@ class GrammarService:
         """What holds for this prompt. Raises ApiError if a required verbatim string fits no part of its sources."""
         if not constraint.may_need_sources:
             return compiled
+        if prompt.images and not any(text.strip() for text in prompt.source_texts):
+            message = f"x-verbatim needs a text to quote from, but {prompt.param} has only images."
+            raise ApiError(message, param=prompt.param, code=NO_SOURCE_FITS)
         with as_refusals(constraint):
             try:
                 fit = await self._fitters.call(compiled.grammar, prompt.source_texts, compiled.min_tokens is not None)

@@ -5,22 +5,26 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 
 from strictserve.api.confidence import with_confidence_fields
 from strictserve.api.fields import ApiModel, AtMost
 from strictserve.api.formatters import completion_usage
 from strictserve.api.intake import JsonRoute
+from strictserve.api.messages import Content, read_content
 from strictserve.api.protocol import ConstrainedRequest
 from strictserve.api.services import Services
 from strictserve.chat.output_format import OutputFormat
 from strictserve.chat.renderer import Conversation
 from strictserve.core.constraints import as_constraint
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import Sampling, Usage
-from strictserve.core.limits import MAX_EXAMPLES, MAX_INPUTS
+from strictserve.core.generation import Message, Sampling, Usage
+from strictserve.core.limits import MAX_EXAMPLES, MAX_IMAGES, MAX_INPUTS, MAX_PARTS
+from strictserve.core.tasks import all_or_none
 from strictserve.features.extraction import Example, Extraction
 from strictserve.serving.generator import GenerationRequest
+
+_CONTENT = TypeAdapter[Content](Content)
 
 
 class ExtractionExample(ApiModel):
@@ -34,7 +38,7 @@ class ExtractionRequest(ConstrainedRequest):
     split: bool = False
     json_schema: Any = Field(alias="schema")
     inputs: list[Any]
-    """Anything but text fails alone."""
+    """Each is text or a list of content parts. Anything else fails alone."""
     temperature: float = Field(0, ge=0, le=2)
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     thinking_token_budget: int | None = Field(None, ge=0, lt=2**31)
@@ -80,7 +84,36 @@ def require_inputs(body: ExtractionRequest) -> None:
 async def extract(services: Services, body: ExtractionRequest) -> tuple[list[dict[str, Any]], Usage]:
     """Each input's entry. A calibration gets its answers here too."""
     extraction = _extraction(services, body)
-    return await extraction.run(body.inputs), extraction.usage
+    return await extraction.run(await _read_inputs(services, body.inputs)), extraction.usage
+
+
+async def _read_inputs(services: Services, inputs: list[Any]) -> list[Message | ApiError]:
+    """Each as a user's turn, with its images' pixels."""
+    if (parts := sum(len(each) for each in inputs if isinstance(each, list))) > MAX_PARTS:
+        message = f"The inputs have {parts:,} content parts, and the limit is {MAX_PARTS:,}."
+        raise ApiError(message, param="inputs", code="invalid_value")
+    turns = [_read_input(each, f"inputs[{index}]") for index, each in enumerate(inputs)]
+    images = sum(len(turn.get("images", ())) for turn in turns if not isinstance(turn, ApiError))
+    if images > MAX_IMAGES:
+        message = f"A request takes at most {MAX_IMAGES} images, but this one has {images}."
+        raise ApiError(message, param="inputs", code="too_many_images")
+
+    async def loaded(turn: Message | ApiError) -> Message | ApiError:
+        try:
+            return turn if isinstance(turn, ApiError) else (await services.images.load([turn], images))[0]
+        except ApiError as error:
+            return error
+
+    return await all_or_none(map(loaded, turns)) if images else turns
+
+
+def _read_input(stated: Any, param: str) -> Message | ApiError:
+    try:
+        return read_content(_CONTENT.validate_python(stated), param)
+    except ValidationError:
+        return ApiError(f"{param} must be a string, or a list of content parts.", param=param, code="invalid_value")
+    except ApiError as error:
+        return error
 
 
 def _extraction(services: Services, body: ExtractionRequest) -> Extraction:

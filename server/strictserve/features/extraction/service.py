@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from strictserve.chat.renderer import Conversation, Renderer
 from strictserve.core.constraints import NO_SOURCE_FITS
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import Delta, Source, Usage
+from strictserve.core.generation import Delta, Message, Source, Usage
 from strictserve.core.limits import MAX_PARTS_OF_INPUT
 from strictserve.core.tasks import all_or_none
 from strictserve.features.extraction.merging import Part, merge
@@ -67,19 +67,23 @@ class Extraction:
         self._running = asyncio.Semaphore(max(1, generator.engine.max_sequences // 2))
         self._starting = asyncio.Semaphore(_MAX_STARTING)
 
-    async def run(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+    async def run(self, inputs: Sequence[Message | ApiError]) -> list[dict[str, Any]]:
         """An error in the schema is raised. An error in an input is that input's result."""
         engine, schema = self._generator.engine, self._schema
         await self._generator.grammars.compile(schema, self._request.close_on_limit)
         await self._check_examples()
         lanes = lanes_for(engine, (await self._scoring.plan(schema)).questions if self._scoring else [])
-        empty = await asyncio.to_thread(self._request_for, "?", "examples" if self._examples else "instructions")
+        empty = await asyncio.to_thread(
+            self._request_for, {"content": "?"}, "examples" if self._examples else "instructions"
+        )
         room = self._generator.room_after(empty.prompts[0])
         readings = [await asyncio.to_thread(self._readings_or_error, *pair, room) for pair in enumerate(inputs)]
         prompts = [one.request.prompts[0] for each in readings if isinstance(each, list) for one in each]
         if len(prompts) > 1:
             shared = shared_start([prompt.tokens for prompt in prompts])
-            await Scorer(engine, lanes).share(prompts[0].prefix(len(shared) - 1))
+            # Different images have the same tokens.
+            length = min([len(shared) - 1, *(image.start for image in prompts[0].images)])
+            await Scorer(engine, lanes).share(prompts[0].prefix(length))
         return await all_or_none(self._result(index, inputs[index], each, lanes) for index, each in enumerate(readings))
 
     async def _check_examples(self) -> None:
@@ -88,16 +92,17 @@ class Extraction:
                 param = f"examples[{index}].value"
                 raise ApiError(f"{param} does not follow the schema: {problem}.", param=param, code="invalid_value")
 
-    def _readings_or_error(self, index: int, text: Any, room: int) -> list[_Reading] | ApiError:
-        param = f"inputs[{index}]"
-        if not isinstance(text, str) or not text.strip():
-            cause = "is empty" if isinstance(text, str) else "must be a string"
-            return ApiError(f"{param} {cause}.", param=param, code="invalid_value")
+    def _readings_or_error(self, index: int, turn: Message | ApiError, room: int) -> list[_Reading] | ApiError:
+        if isinstance(turn, ApiError):
+            return turn
+        text, param, has_images = turn["content"], f"inputs[{index}]", "images" in turn
+        if not (text.strip() or has_images):
+            return ApiError(f"{param} is empty.", param=param, code="invalid_value")
         try:
-            places = self._cut(text, room, param) if self._split else [(0, len(text))]
-            return [_Reading(start, end, self._request_for(text[start:end], param)) for start, end in places]
+            places = self._cut(text, room, param) if self._split and not has_images else [(0, len(text))]
+            return [_Reading(at, end, self._request_for(turn | {"content": text[at:end]}, param)) for at, end in places]
         except ApiError as error:
-            if error.code == "context_length_exceeded" and not self._split:
+            if error.code == "context_length_exceeded" and not (self._split or has_images):
                 return ApiError(f"{error} With split, it is read in parts.", param=param, code=error.code)
             return error
 
@@ -111,17 +116,21 @@ class Extraction:
             raise ApiError(message, param=param, code="context_length_exceeded")
         return [(start, end) for start, end in places if text[start:end].strip()]
 
-    def _request_for(self, text: str, param: str) -> GenerationRequest:
-        messages = [*self._conversation.messages, {"role": "user", "content": text}]
+    def _request_for(self, turn: Message, param: str) -> GenerationRequest:
+        messages = [*self._conversation.messages, {"role": "user", **turn}]
         prompt, output_format = self._renderer.chat(replace(self._conversation, messages=messages, param=param))
         self._generator.room_after(prompt)
-        return replace(self._request, prompts=[replace(prompt, sources=(Source(text),))], output_format=output_format)
+        return replace(
+            self._request, prompts=[replace(prompt, sources=(Source(turn["content"]),))], output_format=output_format
+        )
 
     async def _result(
-        self, index: int, text: str, readings: list[_Reading] | ApiError, lanes: asyncio.Semaphore
+        self, index: int, turn: Message | ApiError, readings: list[_Reading] | ApiError, lanes: asyncio.Semaphore
     ) -> dict[str, Any]:
         if isinstance(readings, ApiError):
             return {"index": index, **readings.body()}
+        assert not isinstance(turn, ApiError)
+        text = turn["content"]
         try:
             if readings[0][:2] == (0, len(text)):
                 answer = await self._whole_answer(readings[0].request, lanes)
