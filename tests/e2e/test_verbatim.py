@@ -20,6 +20,7 @@ from tests.support.calls import (
     tool,
 )
 from tests.support.mock_upstream import MODEL as UPSTREAM_MODEL
+from tests.support.models import MODEL
 
 EXTRACTIONS = "/v1/extractions"
 PART = {"type": "string", "x-verbatim": True}
@@ -58,6 +59,13 @@ def test_other_routes_take_their_own_text_as_the_source(http):
     assert answer(http.post(COMPLETIONS, json=completion))["choices"][0]["spans"] == span
     format = {"type": "json_schema", "name": "order", "schema": ORDER}
     assert answer(http.post(RESPONSES, json={"input": text, "text": {"format": format}}))["spans"] == span
+    messages = {"system": "Be brief.", "messages": [user(text)], "max_tokens": 40, "model": MODEL}
+    reply = answer(
+        http.post(
+            "/v1/messages", json=messages | {"output_config": {"format": {"type": "json_schema", "schema": ORDER}}}
+        )
+    )
+    assert reply["spans"] == {"/id": {"message": 0, **span["/id"]}}
 
 
 def test_a_call_takes_an_id_from_an_earlier_result(server):

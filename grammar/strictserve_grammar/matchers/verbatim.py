@@ -30,6 +30,9 @@ class VerbatimMatcher(Matcher):
         self._null: Retraction | None = None
 
     def validate(self, tokens: Iterable[int]) -> int:
+        tokens = list(tokens)
+        if not self.retraction and self._inner.validate(tokens) == len(tokens):
+            return len(tokens)
         return len(list(takewhile(self.copy().advance, tokens)))
 
     def likely_bytes(self) -> bytes:

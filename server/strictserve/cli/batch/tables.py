@@ -19,6 +19,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
 
 # The last is for tab-separated files whose quotes are plain text, as databases write them.
 _DIALECTS: list[dict[str, Any]] = [{"delimiter": mark} for mark in ",;|\t"]
+_DIALECTS += [{"delimiter": mark, "skipinitialspace": True} for mark in ",;"]
 _DIALECTS.append({"delimiter": "\t", "quoting": csv.QUOTE_NONE})
 _MAX_ROWS_ABOVE_HEADER = 50
 
@@ -91,7 +92,13 @@ def _delimited_grid(data: bytes, column: str) -> Grid:
         start = _header(grid, column)
         header = grid[start] if grid else []
         too_long = sum(bool(_filled(cells[len(header) :])) for cells in grid[start:])
-        return (bool(find_column(header, column)), _filled(header), not problem, -too_long), grid, problem
+        # Spaces after a separator are skipped only if the header has them too.
+        is_spaced = all(cell.startswith(" ") for cell in header[1:] or [""])
+        return (
+            (bool(find_column(header, column)), _filled(header), not is_spaced, not problem, -too_long),
+            grid,
+            problem,
+        )
 
     _, grid, problem = max(map(read, _DIALECTS), key=lambda reading: reading[0])
     if problem:

@@ -34,6 +34,7 @@ def test_records_are_sent_whole_unless_some_have_a_text(tmp_path):
         ("in.csv", "sep=;\n" + CSV.replace("id,", "id;").replace("7,", "7;").replace("3,", "3;")),
         ("in.tsv", CSV.replace("id,", "id\t").replace("7,", "7\t").replace("3,", "3\t").encode("utf-16")),
         ("in.csv", "Note\nPets, by name,\n\n" + CSV.replace("1e3", ",\n\n1e3").replace("Note", " Note ,,")),
+        ("in.csv", CSV.replace("id,", "id, ").replace("7,", "7, ").replace("3,", "3, ")),
         ("in.json", json.dumps(RECORDS, indent=2)),
         ("in.json", "\n".join(map(json.dumps, RECORDS))),
     ],
