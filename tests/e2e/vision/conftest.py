@@ -13,7 +13,6 @@ from tests.support.servers import SMALL_MEMORY, TLS, launch, strictserve_command
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vision")
     save_adapter(folder / "adapter")
-    # Of twelve blocks vLLM keeps one, so four requests of three blocks cannot all finish side by side.
     flags = f"{MODEL} --dtype float32 --max-model-len 320 --max-num-seqs 8 --num-gpu-blocks-override 12 --api-key {KEY}"
     flags += f" --enable-lora --lora-modules {ADAPTER}={folder / 'adapter'} --grace-period 0"
     flags += " --limit-mm-per-prompt.image 2 --max-num-batched-tokens 128"

@@ -12,6 +12,8 @@ PROCESSING = {"do_image_splitting": False}
 ADAPTER = "random"
 KEY = "sk-vision-7d2e"
 
+_KNOWN_LOGITS = {}
+
 
 @functools.cache
 def processor():
@@ -48,12 +50,14 @@ def reference_logits(inputs, answer, adapted=False):
     """Row i holds the logits from which `answer[i]` is chosen."""
     import torch
 
-    tokens = torch.cat([inputs["input_ids"], torch.tensor([answer])], dim=1)
-    with torch.no_grad(), nullcontext() if adapted else _model().disable_adapter():
-        pixels = inputs.get("pixel_values")
-        encoded = None if pixels is None else _encoded(pixels.numpy().tobytes(), pixels.shape)
-        logits = _model()(input_ids=tokens, image_hidden_states=encoded).logits
-    return logits[0, -len(answer) - 1 : -1].numpy()
+    tokens, pixels = torch.cat([inputs["input_ids"], torch.tensor([answer])], dim=1), inputs.get("pixel_values")
+    key = (tokens.numpy().tobytes(), None if pixels is None else hash(pixels.numpy().tobytes()), adapted)
+    if key not in _KNOWN_LOGITS:  # The vision tower takes seconds.
+        with torch.no_grad(), nullcontext() if adapted else _model().disable_adapter():
+            _KNOWN_LOGITS[key] = (
+                _model()(input_ids=tokens, pixel_values=pixels).logits[0, -len(answer) - 1 : -1].numpy()
+            )
+    return _KNOWN_LOGITS[key]
 
 
 def largest_error(choice, inputs, adapted=False):
@@ -77,15 +81,6 @@ def probability_of_true(inputs, name, adapted=False):
     )
     logits = reference_logits(inputs, yes, adapted)[-1]
     return 1 / (1 + math.exp(logits[no[-1]] - logits[yes[-1]]))
-
-
-@functools.cache
-def _encoded(pixels, shape):
-    """The vision tower takes most of a pass."""
-    import torch
-
-    tensor = torch.frombuffer(bytearray(pixels), dtype=torch.float32).reshape(shape)
-    return _model().get_image_features(tensor, return_dict=True).pooler_output
 
 
 @functools.cache

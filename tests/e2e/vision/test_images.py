@@ -26,10 +26,14 @@ def asking(image, schema, text=QUESTION, **fields):
 
 
 def test_logits_match_after_jumps_preemption_and_a_prefix_cache_hit(http, server):
-    schema = closed(**{f"the_{name}_that_is_printed_on_it": each for name, each in PAYMENT["properties"].items()})
+    # The long key is one jump of two blocks, for which not every choice has room.
+    currency, paid_by = PAYMENT["properties"].values()
+    schema = closed(currency=currency, **{"how_it_was_paid_" * 8: paid_by})
 
     def ask(image, **fields):
-        return answer(http.post(CHAT, json=asking(image, schema, logprobs=True, top_logprobs=3, **fields)))
+        return answer(
+            http.post(CHAT, json=asking(image, schema, max_tokens=150, logprobs=True, top_logprobs=3, **fields))
+        )
 
     with ThreadPoolExecutor(2) as threads:
         replies = list(threads.map(lambda image: ask(image, n=4), (FIRST, SECOND)))
