@@ -3,6 +3,7 @@
 from strictserve_grammar.base.bitmasks import Mask, allow, mask_words, unpack
 from strictserve_grammar.base.deadline import working_seconds
 from strictserve_grammar.base.errors import below
+from strictserve_grammar.frontends.rules.keyed import BARE_KEY, JSON_TYPES, NESTED_KEY, KeyedSyntax
 from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS
 from strictserve_grammar.frontends.schema.limits import SCHEMA_BYTES
 from strictserve_grammar.frontends.schema.losses import losses, narrows_multiples, narrows_pattern
@@ -19,9 +20,48 @@ from strictserve_grammar.matchers.earley.outline import Outline, OutlineState, d
 from strictserve_grammar.vocab.conversion import as_backend
 
 __all__ = [
-    "ANYTHING", "DEFAULT_ARGUMENT", "EXPECTATIONS", "FLAG", "ROOT", "SCHEMA_BYTES", "ArrayShape", "Extra", "Kind",
-    "Location", "Mask", "Node", "NumberSet", "ObjectShape", "Outline", "OutlineState", "Program", "Property",
-    "References", "ScalarError", "SchemaIR", "StringSet", "allow", "as_backend", "below", "concat", "derive",
-    "dump_outline", "is_closed", "literal", "losses", "mask_words", "matches", "narrows_multiples", "narrows_pattern",
-    "policy_to_gbnf", "prune", "satisfiable", "unpack", "working_seconds",
+    "ANYTHING",
+    "BARE_KEY",
+    "DEFAULT_ARGUMENT",
+    "EXPECTATIONS",
+    "FLAG",
+    "JSON_TYPES",
+    "NESTED_KEY",
+    "ROOT",
+    "SCHEMA_BYTES",
+    "ArrayShape",
+    "Extra",
+    "KeyedSyntax",
+    "Kind",
+    "Location",
+    "Mask",
+    "Node",
+    "NumberSet",
+    "ObjectShape",
+    "Outline",
+    "OutlineState",
+    "Program",
+    "Property",
+    "References",
+    "ScalarError",
+    "SchemaIR",
+    "StringSet",
+    "allow",
+    "as_backend",
+    "below",
+    "concat",
+    "derive",
+    "dump_outline",
+    "is_closed",
+    "literal",
+    "losses",
+    "mask_words",
+    "matches",
+    "narrows_multiples",
+    "narrows_pattern",
+    "policy_to_gbnf",
+    "prune",
+    "satisfiable",
+    "unpack",
+    "working_seconds",
 ]  # fmt: skip

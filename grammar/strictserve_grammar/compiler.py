@@ -139,7 +139,7 @@ class Compiler:
             programs.append(self._compile(schema, objects))
             schemas.append(embed(len(programs) - 1, programs[-1], self._engines))
 
-        reader = ConstraintReader(self.vocabulary, add_schema)
+        reader = ConstraintReader(self.vocabulary, add_schema, lambda schema: self._ir(schema, objects))
         try:
             rules = reader.builder.finish(reader.read(kind, value))
             grammar = RuleGrammar(RuleProgram(rules, tuple(programs)), self._engines, schemas)
@@ -151,8 +151,14 @@ class Compiler:
         return grammar
 
     def _compile(self, schema: Any, objects: ObjectOptions, fence: bool = False) -> Program:
+        """Takes a schema or its IR."""
+        ir = schema if isinstance(schema, tuple) else self._ir(schema, objects)
         with _refusing_hard_schemas():
-            return _program(normalise(parse(schema, self._abilities), objects), objects.any_spelling, fence)
+            return _program(ir, objects.any_spelling, fence)
+
+    def _ir(self, schema: Any, objects: ObjectOptions) -> SchemaIR:
+        with _refusing_hard_schemas():
+            return normalise(parse(schema, self._abilities), objects)
 
 
 def _program(ir: SchemaIR, any_spelling: bool, fence: bool) -> Program:

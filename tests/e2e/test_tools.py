@@ -24,13 +24,13 @@ from tests.support.calls import (
     named,
     tool,
 )
+from tests.support.families import STYLES
 from tests.support.models import MODEL, tokenizer
 
 TOOLS = [tool("set_lamp", LAMP), tool("get_time")]
 SCHEMAS = {"set_lamp": LAMP, "get_time": {"const": {}}}
 ASK = [{"role": "user", "content": "Turn on the hall lamp."}]
 CALL = '<tool_call>\n{"name": "set_lamp", "arguments": {"room": "hall", "on": true}}\n</tool_call>'
-FAMILIES = ("hermes", "llama", "mistral_list", "mistral")
 END = tokenizer().eos_token_id
 
 
@@ -40,6 +40,11 @@ def body(**fields):
 
 def allowed(mode, name):
     return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": [named(name)]}}
+
+
+def in_style(style, **fields):
+    choice = {"tool_choice": named("set_lamp"), "tools": TOOLS[:1], "max_tokens": 120}
+    return body(**choice, chat_template_kwargs={"calls": style}, stream=True, **fields)
 
 
 NEVER_ENDING = {"tool_choice": "required", "logit_bias": {END: -100}, "max_tokens": 90}
@@ -75,7 +80,11 @@ BODIES = {
         ],
         tool_choice={"type": "custom", "custom": {"name": "dial"}},
     ),
-    **{name: body(tool_choice="required", chat_template_kwargs={"calls": name}, stream=True) for name in FAMILIES},
+    **{style: in_style(style) for style in STYLES},
+    "thinks in channels": in_style(
+        "harmony", messages=copying("<|channel|>analysis<|message|>One two three"), thinking_token_budget=3
+    ),
+    "answers in a channel": body(tools=[], schema=PET, chat_template_kwargs={"calls": "harmony"}, max_tokens=90),
 }
 
 
@@ -153,10 +162,14 @@ def test_a_custom_tool_gets_text(responses):
     assert re.fullmatch("[0-9]{3}", call["custom"]["input"])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*STYLES, "thinks in channels"])
 def test_a_call_in_the_templates_own_format(responses, family):
     assert made(responses[family])
     assert not choices(responses[family])[0]["message"]["content"]
+
+
+def test_an_answer_in_a_channel_is_its_text_alone(responses):
+    assert document(choices(responses["answers in a channel"])[0], PET)
 
 
 def test_the_sdk_parses_a_call_and_its_result_reaches_the_next_turn(sdk, http):

@@ -30,7 +30,7 @@ def marked(messages: list[Message]) -> tuple[list[Message], list[ImagePart]]:
 def with_image_parts(message: Message) -> Message:
     """As a vision model's chat template takes it."""
     content = message["content"]
-    text = content if isinstance(content, str) else "".join(part["text"] for part in content)
+    text = content if isinstance(content, str) else "".join(part["text"] for part in content or ())
     if _MARK not in text:
         return message
     parts: list[dict[str, Any]] = []

@@ -44,8 +44,7 @@ class OutputFormat:
         if not (calling or holds_thinking):
             return content
 
-        # Or a thought that has run out of budget could go on as free text.
-        not_starting_with = [thinking.tags.start] if thinking and not thinking.is_open else []
+        not_starting_with = thinking.starts if thinking else []
         if calling:
             whole = calling.format(content, not_starting_with)
         else:

@@ -9,14 +9,15 @@ from functools import cache, partial
 from typing import Any, Literal
 
 from strictserve.chat import instructions
-from strictserve.chat.control_tokens import ControlTokens, restored
+from strictserve.chat.control_tokens import restored
 from strictserve.chat.images import marked
 from strictserve.chat.output_format import OutputFormat, Prefill
 from strictserve.chat.quoting import Quoter
-from strictserve.chat.reasoning.tags import PARSERS, THINK, ReasoningTags
+from strictserve.chat.reasoning.tags import PARSERS, THINK, ReasoningTags, Wrapping
 from strictserve.chat.reasoning.thinking import Thinking
 from strictserve.chat.template import ChatTemplate
 from strictserve.chat.tools import history
+from strictserve.chat.tools.arguments import why_unwritable
 from strictserve.chat.tools.calling import Calling
 from strictserve.chat.tools.config import ToolConfig
 from strictserve.chat.tools.formats import BARE, PLAIN, CallFormat, for_template
@@ -60,6 +61,10 @@ class Conversation:
         return replace(self, messages=messages, images=tuple(images))
 
     @property
+    def starts_a_turn(self) -> bool:
+        return self.add_generation_prompt and not self.continue_final_message
+
+    @property
     def answer_constraint(self) -> Constraint | None:
         """A required call leaves no text to constrain."""
         return None if self.tool_config and self.tool_config.required else self.content
@@ -76,8 +81,8 @@ class Renderer:
         attach_images: Callable[[Prompt, list[Any]], Prompt] | None = None,
     ) -> None:
         self._attach_images = attach_images
-        self.template = ChatTemplate(tokenizer, chat_template)
-        self._controls = ControlTokens(tokenizer, self.template.source, vocabulary)
+        self.template = ChatTemplate(tokenizer, chat_template, vocabulary)
+        self._controls = self.template.controls
         self.quoter = Quoter(tokenizer, self._controls)
         self.context_tokens = context_tokens
         self.max_tokens = 2 * context_tokens  # So that the error for a near miss has the exact count.
@@ -113,11 +118,11 @@ class Renderer:
         return renderer
 
     def past_thinking(self, prompt: Prompt, output_format: OutputFormat) -> Prompt:
-        """The prompt with any thinking that the chat template has opened closed at once."""
-        thinking = output_format.thinking
-        if not (thinking and thinking.is_open):
+        """The prompt up to where the answer's text starts, with any thinking that it has opened closed at once."""
+        if not (thinking := output_format.thinking):
             return prompt
-        return prompt.extended(self.encoded(thinking.tags.end + thinking.tags.gap, prompt.param))
+        ending = (thinking.tags.end + thinking.tags.gap) * thinking.is_open
+        return prompt.extended(self.encoded(ending + thinking.wrapping.opening, prompt.param))
 
     def tokens(self, text: str, param: str) -> list[int]:
         """A caller's text as ordinary tokens."""
@@ -152,7 +157,7 @@ class Renderer:
         calling = _calling(conversation.tool_config, own) if conversation.tool_config else None
 
         parts, tools = [], None
-        if calling and (own or shown == "none"):
+        if calling and ((own and own.lists_tools) or shown == "none"):
             functions = [(tool, tool.input) for tool in calling.tool_config.tools if tool.input and not tool.is_custom]
             tools = [for_template(tool, json.loads(held.schema)) for tool, held in functions]
             tools = self._controls.defused(tools, "tools")
@@ -163,13 +168,18 @@ class Renderer:
 
         messages, options = conversation.messages, conversation.options
         messages = history.in_own_format(messages, own) if own else history.in_plain_format(messages)
-        if conversation.continue_final_message or not conversation.add_generation_prompt:
+        if not conversation.starts_a_turn:
             ending = {"add_generation_prompt": False, "continue_final_message": conversation.continue_final_message}
             options = options | ending
         text = self.template.render(messages, options, tools or None, "\n\n".join(parts))
-        output_format = OutputFormat(content, calling, self._thinking(conversation, text.rstrip()))
-        tokens = self.encoded(text, conversation.param)
-        if conversation.continue_final_message and content and not output_format.thinking:
+        # The model's own call format has the text's wrapping in it.
+        wrapping = Wrapping() if calling and own else self.template.capabilities(conversation.options).wrapping
+        tags = self._reasoning_tags(conversation.options)
+        thinking = self._thinking(conversation, text, tags, wrapping) if tags else None
+        if (content or calling) and conversation.starts_a_turn and not thinking:
+            text += (tags.gap_after(text) if tags else "") + wrapping.opening  # A constraint leaves no room for these.
+        tokens, output_format = self.encoded(text, conversation.param), OutputFormat(content, calling, thinking)
+        if conversation.continue_final_message and content and not thinking:
             tokens, output_format = self._prefilled(conversation, text) or (tokens, output_format)
         prompt = Prompt(tokens, conversation.param, conversation.cache_salt, conversation.model)
         if conversation.images:
@@ -206,31 +216,46 @@ class Renderer:
         return partial(self.quoter.quote, max_tokens=self.context_tokens // (1 if shown == "whole" else 4))
 
     def _own_format(self, conversation: Conversation) -> CallFormat | None:
-        tools, content, messages = conversation.tool_config, conversation.answer_constraint, conversation.messages
-        if not (tools or history.has_calls(messages)):
+        if not (conversation.tool_config or history.has_calls(conversation.messages)):
             return None
-        if history.has_custom_calls(messages) or (tools and any(tool.is_custom for tool in tools.tools)):
-            return None  # No template has a way to show them.
         own = self.template.capabilities(conversation.options).call_format
-        if own and not own.opening and tools and content and '"properties"' not in content.schema:
-            return None  # With no mark before a call, such content could pass for one.
+        if reason := _why_not(own, conversation) if own else "the chat template shows no format that can be enforced":
+            _note_plain_format(reason)
+            return None
         return own
 
     def _reasoning_tags(self, options: dict[str, Any]) -> ReasoningTags | None:
-        parser = self._reasoning_parser
-        return PARSERS[parser] if parser else self.template.capabilities(options).reasoning_tags
+        shown = self.template.capabilities(options).reasoning_tags
+        named = PARSERS[self._reasoning_parser] if self._reasoning_parser else shown
+        return shown if shown and named and shown.end == named.end else named
 
-    def _thinking(self, conversation: Conversation, prompt: str) -> Thinking | None:
-        tags = self._reasoning_tags(conversation.options)
-        if tags is None or prompt.endswith(tags.end):
-            return None
-        is_open = prompt.endswith(tags.start)
+    def _thinking(
+        self, conversation: Conversation, prompt: str, tags: ReasoningTags, wrapping: Wrapping
+    ) -> Thinking | None:
+        is_open = prompt.rstrip().endswith(tags.start)
         if conversation.continue_final_message:
             begun = conversation.messages[-1]["content"]
             if not (is_open := tags.start in begun and tags.end not in begun):
                 return None
+        if tags.is_closed_in(prompt) or not (is_open or conversation.starts_a_turn):
+            return None
         is_special = not self._tokenizer.decode(self.encoded(tags.end, "messages"), skip_special_tokens=True)
-        return Thinking(tags, is_open, conversation.thinking_budget, needs_grammar=is_special)
+        return Thinking(tags, is_open, conversation.thinking_budget, is_special or bool(wrapping.opening), wrapping)
+
+
+def _why_not(own: CallFormat, conversation: Conversation) -> str | None:
+    """Why the model's own format cannot serve this conversation, if it cannot."""
+    tools, content = conversation.tool_config, conversation.answer_constraint
+    if history.has_custom_calls(conversation.messages) or (tools and any(tool.is_custom for tool in tools.tools)):
+        return "a request has custom tools"
+    if tools is None:
+        return None
+    if own.wrapping.opening and not conversation.starts_a_turn:
+        return "a request continues a turn"
+    if content and not (own.follows_text or own.wrapping.opening) and '"properties"' not in content.schema:
+        return "a constraint's text could pass for a call"
+    reasons = (why_unwritable(tool.input.schema, own.keyed) for tool in tools.callable if tool.input and own.keyed)
+    return next(filter(None, reasons), None)
 
 
 def _calling(tools: ToolConfig, own: CallFormat | None) -> Calling:

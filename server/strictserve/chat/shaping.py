@@ -30,7 +30,8 @@ def outline(messages: list[Message]) -> tuple[list[Message], dict[str, str]]:
 
     outlined = []
     for index, message in enumerate(messages):
-        turn: Message = {"role": message["role"], "content": label(index) if message["content"].strip() else ""}
+        turn: Message = {"role": message["role"], "content": message["content"]}
+        turn |= {"content": label(index)} if (message["content"] or "").strip() else {}
         turn |= {name: "x" for name in ("name", *THOUGHT_FIELDS) if message.get(name)}
         if "tool_call_id" in message:
             turn["tool_call_id"] = call_id(message["tool_call_id"])
@@ -47,7 +48,7 @@ def missing_labels(labels: Iterable[str], text: str) -> list[str]:
 
 def as_parts(messages: list[Message]) -> list[Message]:
     """Some vision templates pass over content that is a string."""
-    return [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in messages]
+    return [{**message, "content": [{"type": "text", "text": message["content"] or ""}]} for message in messages]
 
 
 def shows_parts_raw(text: str) -> bool:

@@ -6,20 +6,22 @@ import json
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, TypeVar
 
 from cachetools import LRUCache, cached
 
 from strictserve.chat import shaping
-from strictserve.chat.control_tokens import restored
+from strictserve.chat.control_tokens import ControlTokens, restored
 from strictserve.chat.images import with_image_parts
+from strictserve.chat.probe import Probe
 from strictserve.chat.reasoning.effort import effort_options
-from strictserve.chat.reasoning.tags import ReasoningTags, reasoning_tags_of
-from strictserve.chat.tools.formats import CallFormat, own_format
+from strictserve.chat.reasoning.tags import answer_marks
+from strictserve.chat.tools.discovery import call_format_of
+from strictserve.chat.tools.formats import CallFormat
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Message
+from strictserve_grammar import Vocabulary
 
 Options = dict[str, Any]
 Result = TypeVar("Result")
@@ -30,22 +32,30 @@ _PARAMETERS = {"type": "object", "properties": {"x": {"type": "string", "descrip
 _TOOLS = [{"type": "function", "function": {"name": "f", "description": "Any", "parameters": _PARAMETERS}}]
 
 
-@dataclass(frozen=True)
 class Capabilities:
-    call_format: CallFormat | None
-    reasoning_tags: ReasoningTags | None
+    """How the model answers, as far as the template shows it."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self.reasoning_tags, self.wrapping = answer_marks(probe)
+
+    @cached_property
+    def call_format(self) -> CallFormat | None:
+        return call_format_of(self._probe, self.reasoning_tags, self.wrapping)
 
 
 class ChatTemplate:
     """Jinja, or a tokenizer class that renders in Python. A `source` takes the place of either."""
 
-    def __init__(self, tokenizer: Any, source: str | None = None) -> None:
+    def __init__(self, tokenizer: Any, source: str | None = None, vocabulary: Vocabulary | None = None) -> None:
         self._tokenizer = tokenizer
         self._override = source
         *own, self._jinja = filter(None, (vars(kind).get("apply_chat_template") for kind in type(tokenizer).__mro__))
         self._reserved_options = set(inspect.signature(self._jinja).parameters) | {"messages"}
         stated = source or tokenizer.chat_template or ""
         self.source: str = "\n".join(stated.values()) if isinstance(stated, dict) else stated
+        self.controls = ControlTokens(tokenizer, self.source, vocabulary)
+        self._end_tokens = vocabulary.end_tokens if vocabulary else {tokenizer.eos_token_id} - {None}
         self.exists = bool(self.source or own)
         # A request's chat_template_kwargs can change what the template does, so each set of them is probed.
         self.capabilities = _remembered(self._probe)
@@ -101,8 +111,8 @@ class ChatTemplate:
         def attempt(messages: list[Message], more: Options, tools: list[Any] | None = None) -> str:
             return self._attempt(messages, options | more, tools)
 
-        call_format = own_format(lambda messages, tools: attempt(messages, {}, tools))
-        return Capabilities(call_format, reasoning_tags_of(self.source, attempt))
+        end_marks = self._tokenizer.convert_ids_to_tokens(list(self._end_tokens))
+        return Capabilities(Probe(attempt, self.source, self.controls.pattern.pattern, end_marks))
 
     def _effort_options(self, effort: str) -> Options:
         return effort_options(effort, self.source, lambda options: bool(self._attempt(_QUESTION, options)))

@@ -12,3 +12,9 @@ def split_at_mark(text: str, marks: Sequence[str], is_all: bool) -> tuple[str, s
     starts = (start for start in range(earliest, len(text)) if any(mark.startswith(text[start:]) for mark in marks))
     held = next(starts, len(text))
     return text[:held], None, text[held:]
+
+
+def split_before_ending(text: str, ending: str) -> tuple[str, str]:
+    """The text, and apart from it the end that may be `ending` or its start."""
+    length = next(length for length in range(len(ending), -1, -1) if text.endswith(ending[:length]))
+    return text[: len(text) - length], text[len(text) - length :]

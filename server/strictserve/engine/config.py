@@ -9,6 +9,7 @@ import torch
 from vllm.config import CompilationMode, VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.lora.request import LoRARequest
+from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.platforms import current_platform
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.usage.usage_lib import UsageContext
@@ -21,7 +22,7 @@ from strictserve.engine.adapters import read_adapters
 from strictserve.engine.cpu.machine import Machine
 from strictserve.engine.cuda_host import CudaHost
 from strictserve.engine.messages import HookSettings
-from strictserve.engine.vocabulary import load_vocabulary
+from strictserve.engine.vocabulary import load_tokenizer, load_vocabulary
 from strictserve_grammar import TokenizerError, Vocabulary
 
 _REFUSED_FLAGS = {
@@ -55,17 +56,24 @@ class EngineSetup:
     drafts_off_because: str | None
     adapters: dict[str, LoRARequest]
 
+    @property
+    def takes_images(self) -> bool:
+        model = self.config.model_config
+        if not model.supports_multimodal_inputs:
+            return False
+        return bool(MULTIMODAL_REGISTRY.get_processing_info(model).allowed_mm_limits.get("image"))
+
 
 def configure(flags: list[str], settings: Settings) -> EngineSetup:
     arguments, modules = _parse(flags)
     adapters = read_adapters(modules, arguments.served_model_name or [arguments.model])
     try:
         config = arguments.create_engine_config(usage_context=UsageContext.OPENAI_API_SERVER)
-        tokenizer = cached_tokenizer_from_config(config.model_config)
+        cached_tokenizer_from_config(config.model_config)
     except (ValueError, OSError, RuntimeError) as error:
         raise StartError(f"cannot set up {arguments.model}: {error}") from None
     try:
-        vocabulary = load_vocabulary(config.model_config)
+        tokenizer, vocabulary = load_tokenizer(config.model_config), load_vocabulary(config.model_config)
     except TokenizerError as error:
         raise StartError(f"cannot mask the tokens of {config.model_config.tokenizer}: {error}") from None
     if reason := _why_unmaskable(config):

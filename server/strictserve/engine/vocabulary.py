@@ -20,6 +20,10 @@ def load_tokenizer(model: ModelConfig) -> Any:
     return as_fast_tokenizer(cached_tokenizer_from_config(model))
 
 
+def tokenizer_class(model: ModelConfig) -> str:
+    return type(cached_tokenizer_from_config(model)).__name__.removeprefix("Cached")
+
+
 def load_vocabulary(model: ModelConfig) -> Vocabulary:
     tokenizer = load_tokenizer(model)
     configured = model.try_get_generation_config().get("eos_token_id")

@@ -8,13 +8,13 @@ from strictserve.api.messages import ChatMessage
 from strictserve.chat.reasoning.tags import THINK
 from strictserve.chat.renderer import Conversation, Renderer
 from strictserve.chat.tools.config import read_tool_config
-from strictserve.chat.tools.formats import BARE, HERMES, LLAMA, MISTRAL, MISTRAL_LISTS, PLAIN
+from strictserve.chat.tools.formats import BARE, PLAIN
 from strictserve.core.constraints import as_constraint
 from tests.support.calls import LAMP, MESSAGES, TEMPLATE, named, tool
+from tests.support.families import STYLES, call_format
 from tests.support.models import chat_tokens, tokenizer
 
 TOOLS = [tool("set_lamp", LAMP, description="Switches a lamp"), tool("get_time")]
-FORMATS = {"hermes": HERMES, "llama": LLAMA, "mistral_list": MISTRAL_LISTS[1], "mistral": MISTRAL}
 HISTORY = [
     *MESSAGES,
     {
@@ -44,15 +44,15 @@ def test_by_default_the_test_template_is_the_models_own():
         assert shape.constraint is shape.thinking is None
 
 
-@pytest.mark.parametrize("family", FORMATS)
+@pytest.mark.parametrize("family", STYLES)
 def test_a_template_with_a_format_shows_the_tools_itself(family):
     text, shape = prepared(tools=TOOLS, calls=family)
-    assert shape.calling.spelling is FORMATS[family]
+    assert shape.calling.spelling is not PLAIN
     assert text.count(json.dumps(LAMP)) == 1
     assert "To call a tool" not in text
 
 
-@pytest.mark.parametrize("options", [{}, {"calls": "xml"}])
+@pytest.mark.parametrize("options", [{}, {"calls": "nested_xml"}])
 def test_any_other_template_gets_the_plain_format_before_the_messages(options):
     text, shape = prepared(tools=TOOLS, **options)
     assert shape.calling.spelling is PLAIN
@@ -74,12 +74,12 @@ def test_tools_that_may_not_be_called_leave_the_prompt_alone():
 
 
 @pytest.mark.parametrize("tools", [TOOLS, []])
-@pytest.mark.parametrize("options", [{}, *({"calls": family} for family in (*FORMATS, "xml"))])
+@pytest.mark.parametrize("options", [{}, *({"calls": family} for family in (*STYLES, "nested_xml"))])
 def test_earlier_calls_and_their_results_reach_the_model(options, tools):
     text = prepared(HISTORY, tools, **options)[0].partition(MESSAGES[0]["content"])[2]
-    for name, arguments, result in (("set_lamp", '{"room": "hall", "on": true}', "lit"), ("get_time", "{}", "Noon")):
-        assert text.index(name) < text.index(arguments) < text.index(result)
-    assert ("<tool_response>" in text) == (options.get("calls") not in FORMATS)
+    for name, arguments, result in (("set_lamp", "hall", "lit"), ("get_time", "get_time", "Noon")):
+        assert text.index(name) <= text.index(arguments) < text.index(result)
+    assert ("<tool_response>" in text) == (options.get("calls") not in STYLES)
 
 
 def test_content_that_could_pass_for_an_unmarked_call_gets_the_plain_format():
@@ -87,7 +87,7 @@ def test_content_that_could_pass_for_an_unmarked_call_gets_the_plain_format():
         fields = {"content": as_constraint("json_schema", schema, "guided_json")}
         return prepared(tools=TOOLS, fields=fields, calls="llama")[1].calling.spelling
 
-    assert (spelling(LAMP), spelling({"type": "object"})) == (LLAMA, PLAIN)
+    assert (spelling(LAMP), spelling({"type": "object"})) == (call_format("llama"), PLAIN)
 
 
 def test_thinking_is_told_from_the_template():

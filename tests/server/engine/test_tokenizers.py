@@ -1,5 +1,6 @@
 """Tokenizers that the tokenizers library does not back, and chats that vLLM renders in Python."""
 
+import json
 import shutil
 from importlib.resources import files
 
@@ -13,7 +14,7 @@ from vllm.tokenizers.mistral import MistralTokenizer
 from strictserve.chat.renderer import Conversation, Renderer
 from strictserve.chat.tools.config import read_tool_config
 from strictserve.engine.vocabulary import as_fast_tokenizer
-from strictserve_grammar import Vocabulary
+from strictserve_grammar import Compiler, Vocabulary
 from tests.support.calls import LAMP, tool
 from tests.support.models import tokenizer
 
@@ -42,6 +43,17 @@ def test_a_mistral_prompt_has_the_makers_own_tokens(mistral):
     assert prompt.tokens == mistral.apply_chat_template(TALK, tools=TOOLS)
     assert shape.calling.spelling.trigger == "[TOOL_CALLS]"
     assert renderer.completion("Once upon") == mistral.encode("Once upon")
+
+
+def test_mistrals_own_call_passes_the_masks(mistral):
+    fast, tools = as_fast_tokenizer(mistral), read_tool_config(TOOLS, "required", None)
+    prompt, shape = Renderer(fast, 1000).chat(Conversation(TALK, tool_config=tools))
+    call = {**CALL, "function": {"name": "set_lamp", "arguments": {"room": "hall", "on": True}}}
+    turns = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": call["id"], "content": "1"}]
+    written = mistral.apply_chat_template([*TALK, *turns], tools=TOOLS)[len(prompt.tokens) :]
+    matcher = Compiler(Vocabulary.from_tokenizer(fast)).structural_tag(json.loads(shape.constraint.schema)).matcher()
+    assert all(map(matcher.advance, written[: written.index(mistral.eos_token_id) + 1]))
+    assert matcher.finished
 
 
 class TiktokenClass(PreTrainedTokenizer):
@@ -82,3 +94,5 @@ def test_deepseek_is_rendered_by_vllm(wrap):
         prompt, shape = renderer.chat(Conversation(TALK, reasoning_effort=effort))
         assert prompt.tokens == deepseek.apply_chat_template(TALK, thinking=thinks, reasoning_effort=effort)
         assert bool(shape.thinking and shape.thinking.is_open) == thinks
+    syntax = renderer.chat(Conversation(TALK, None, read_tool_config(TOOLS, "auto", None)))[1].calling.spelling.keyed
+    assert (syntax.links["string"], syntax.links["array"]) == ('" string="true">', '" string="false">')

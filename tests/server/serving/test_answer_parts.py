@@ -13,7 +13,7 @@ from strictserve.chat.reasoning.tags import THINK
 from strictserve.chat.reasoning.thinking import Thinking
 from strictserve.chat.tools.calling import Calling
 from strictserve.chat.tools.config import read_tool_config
-from strictserve.chat.tools.formats import BARE, HERMES, LLAMA, MISTRAL, MISTRAL_LISTS
+from strictserve.chat.tools.formats import BARE, HERMES
 from strictserve.core.constraints import as_constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, FreeEnding
@@ -21,8 +21,10 @@ from strictserve.serving.output_parser import OutputParser
 from strictserve.serving.output_validator import OutputValidator
 from strictserve_grammar import Compiler
 from tests.support.calls import LAMP, PET, closed, named, tool
+from tests.support.families import call_format
 from tests.support.models import MODEL
 
+LLAMA, MISTRAL, MISTRAL_LIST = map(call_format, ("llama", "mistral", "mistral_list"))
 NOTE = closed(text={"type": "string"})
 SCHEMAS = {"note": NOTE, "note_lamp": LAMP, "ping": {"const": {}}}
 TOOLS = [tool("note", NOTE), tool("note_lamp", LAMP), tool("ping")]
@@ -86,8 +88,8 @@ OPEN, OPTIONAL = Thinking(THINK, is_open=True), Thinking(THINK, is_open=False)
         (shape(LLAMA), '{"na', ("", '{"na', [])),
         (shape(MISTRAL), f"[TOOL_CALLS]note[ARGS]{AWKWARD}[TOOL_CALLS]note_lamp[ARGS]{ON}", ("", "", BOTH)),
         (
-            shape(MISTRAL_LISTS[0]),
-            f'[TOOL_CALLS] [{{"name": "note", "arguments": {AWKWARD}}}, {{"name": "note_lamp", "arguments": {ON}}}]',
+            shape(MISTRAL_LIST),
+            f'[TOOL_CALLS][{{"name": "note", "arguments": {AWKWARD}}}, {{"name": "note_lamp", "arguments": {ON}}}]',
             ("", "", BOTH),
         ),
         (shape(BARE, named("note"), thinking=OPEN), f"Hm {{</think>\n\n{AWKWARD}", ("Hm {", "", BOTH[:1])),
@@ -163,7 +165,7 @@ def walk(compiler, constraint, chance):
     return written.decode()
 
 
-@pytest.mark.parametrize("spelling", [HERMES, LLAMA, MISTRAL, MISTRAL_LISTS[0]], ids=range(4))
+@pytest.mark.parametrize("spelling", [HERMES, LLAMA, MISTRAL, MISTRAL_LIST], ids=range(4))
 @pytest.mark.parametrize(
     "fields",
     [{}, {"choice": "required"}, {"content": PET, "parallel": False}, {"thinking": Thinking(THINK, False, budget=5)}],

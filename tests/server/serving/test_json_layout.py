@@ -15,7 +15,6 @@ from strictserve.chat.reasoning.tags import THINK
 from strictserve.chat.reasoning.thinking import Thinking
 from strictserve.chat.tools.calling import Calling
 from strictserve.chat.tools.config import read_tool_config
-from strictserve.chat.tools.formats import HERMES, LLAMA
 from strictserve.core.constraints import as_constraint
 from strictserve.core.generation import Delta, FreeEnding, TokenLogprob
 from strictserve.serving.json_layout import EmbeddedRewriter, JsonRewriter
@@ -24,6 +23,7 @@ from strictserve.serving.output_validator import Verdict
 from strictserve_grammar import Vocabulary
 from strictserve_grammar.analysis import Outline, dump_outline
 from tests.support.calls import tool
+from tests.support.families import call_format
 from tests.support.models import MODEL
 
 TEXT = st.text(st.sampled_from('a "\\/`,:{]\n\x01\x7fé日😀u'), max_size=6)
@@ -112,8 +112,9 @@ def test_each_token_names_its_values():
 
 @pytest.mark.parametrize("size", [1, 4, 1000])
 @pytest.mark.parametrize("spell", SPELLINGS[:3])
-@pytest.mark.parametrize("form", [HERMES, LLAMA])
-def test_arguments_are_laid_out_and_thinking_is_left_alone(form, spell, size):
+@pytest.mark.parametrize("style", ["hermes", "llama"])
+def test_arguments_are_laid_out_and_thinking_is_left_alone(style, spell, size):
+    form = call_format(style)
     calling = Calling(read_tool_config([tool("note", {"type": "object"})], "auto", True), form)
     thought, wanted = '{"a":\n1}', json.dumps(VALUE, ensure_ascii=False)
     whole = f"{thought}</think>\n\n{form.opening}{form.head_of('note')}%s{form.tail}"

@@ -16,6 +16,7 @@ from strictserve_grammar.ir.scalars import ScalarError, terms
 from strictserve_grammar.ir.scalars.derivatives import is_empty
 from strictserve_grammar.ir.scalars.patterns import whole_term
 from strictserve_grammar.ir.scalars.terms import Kind, Term
+from strictserve_grammar.ir.schema import SchemaIR
 from strictserve_grammar.ir.symbols import Document, Symbols
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
@@ -25,12 +26,18 @@ _KINDS = {"regex": "regex", "choice": "choice", "json": "json_schema"}
 
 
 class ConstraintReader:
-    """`add_schema` is called once for each distinct schema, in the order of their indexes."""
+    """`add_schema` is called once for each distinct schema, in the order of their indexes.
 
-    def __init__(self, vocabulary: Vocabulary, add_schema: Callable[[Any], None]) -> None:
+    With `to_ir`, that may be a part of what `to_ir` gave.
+    """
+
+    def __init__(
+        self, vocabulary: Vocabulary, add_schema: Callable[[Any], None], to_ir: Callable[[Any], SchemaIR] | None = None
+    ) -> None:
+        self._to_ir = to_ir
         self.builder = Builder(vocabulary)
         self._add_schema = add_schema
-        self._documents: dict[str, Document] = {}
+        self._documents: dict[str | SchemaIR, Document] = {}
 
     def read(self, kind: str, value: Any) -> Symbols:
         match kind:
@@ -47,7 +54,7 @@ class ConstraintReader:
             case "shell":
                 return self._shell(value)
             case "structural_tag":
-                return TagReader(self.builder, self.read).read(value)
+                return TagReader(self.builder, self.read, self._to_ir).read(value)
         raise TextError(f"There is no kind of constraint named {kind!r}")
 
     def _grammar(self, kind: str, text: Any) -> Symbols:
@@ -68,7 +75,7 @@ class ConstraintReader:
             raise TextError(error.cause, error.pointer, error.keyword, error.hint) from None
 
     def _document(self, schema: Any) -> Document:
-        key = json.dumps(schema)
+        key = schema if isinstance(schema, tuple) else json.dumps(schema)
         if key not in self._documents:
             if len(self._documents) == limits.SCHEMAS:
                 raise TextError(f"The constraint holds more than {limits.SCHEMAS:,} JSON schemas")

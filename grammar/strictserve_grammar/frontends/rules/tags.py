@@ -3,11 +3,14 @@
 import json
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from strictserve_grammar.base.errors import TextError, inside
 from strictserve_grammar.frontends.rules.builder import Builder
+from strictserve_grammar.frontends.rules.keyed import KeyedSyntax, KeyedWriter
 from strictserve_grammar.ir.scalars.terms import ANY_CHAR, ANYTHING, Term, both, concat, negate, repeat, words
+from strictserve_grammar.ir.schema import SchemaIR
 from strictserve_grammar.ir.symbols import Marker, Metered, Symbols
 
 Value = TypeVar("Value")
@@ -63,8 +66,10 @@ class Fields:
 class TagReader:
     """`read` takes a kind of constraint and its value. `ends` are the ends of the innermost tag."""
 
-    def __init__(self, builder: Builder, read: Callable[[str, Any], Symbols]) -> None:
-        self._builder, self._read = builder, read
+    def __init__(
+        self, builder: Builder, read: Callable[[str, Any], Symbols], to_ir: Callable[[Any], SchemaIR] | None = None
+    ) -> None:
+        self._builder, self._read, self._to_ir = builder, read, to_ir
 
     def read(self, spec: Any) -> Symbols:
         fields = Fields(spec)
@@ -103,6 +108,8 @@ class TagReader:
                 return self._literal(fields.take("value", str))
             case "json_schema":
                 return self._json(fields)
+            case "keyed_arguments":
+                return self._keyed(fields)
             case "any_text":
                 return self._any_text(fields, ends)
             case "regex":
@@ -152,6 +159,16 @@ class TagReader:
         fences = map(self._builder.literal, ("", "```\n", "```json\n"))
         opening = self._builder.either(fences) if fields.take("fence", bool, False) else ()
         return opening + self._embedded("json_schema", fields, "json_schema")
+
+    def _keyed(self, fields: Fields) -> Symbols:
+        """The server's own format, for a call's arguments. It is no part of the public ones."""
+        if self._to_ir is None:
+            raise TextError("The format type 'keyed_arguments' is not supported", "/type")
+        with inside("/json_schema"):
+            ir = self._to_ir(fields.any("json_schema"))
+        syntax, embed = KeyedSyntax.read(fields.take("syntax", dict)), partial(self._read, "json_schema")
+        writer = KeyedWriter(self._builder, syntax, ir, self._literal, embed, lambda mark: free_text([mark], [mark]))
+        return writer.arguments(fields.take("types", dict))
 
     def _banned(self, words: list[str]) -> list[str]:
         """With the names of their markers, which the answer's text could not tell from the tokens."""

@@ -43,6 +43,17 @@ def prune(nodes: Sequence[Node], live: set[int]) -> SchemaIR:
     return tuple(_renumber(kept[index], numbers) for index in numbers)
 
 
+def subtree(ir: SchemaIR, root: Node) -> SchemaIR:
+    """The IR of one value. `root` names its children by their indexes in `ir`."""
+    nodes = [root]
+    numbers: dict[int, int] = {}
+    for node in nodes:
+        for child in _children(node):
+            if numbers.setdefault(child, len(nodes)) == len(nodes):
+                nodes.append(ir[child])
+    return tuple(_renumber(node, numbers) for node in nodes)
+
+
 def _children(node: Node) -> Iterator[int]:
     for array in node.arrays:
         yield from array.prefix

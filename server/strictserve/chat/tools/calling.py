@@ -1,11 +1,17 @@
-"""The calls that an answer may hold, as a structural tag."""
+"""The calls that an answer may hold, as a structural tag and as patterns for the reader."""
 
-from dataclasses import dataclass
+import json
+import re
+from dataclasses import asdict, dataclass
+from functools import cached_property
 
 from strictserve.chat.structural_tags import Format, any_text, held_to, one_of, optional, sequence, tag, text
+from strictserve.chat.tools.arguments import argument_types, with_sorted_keys
 from strictserve.chat.tools.config import Tool, ToolConfig
-from strictserve.chat.tools.formats import CallFormat
+from strictserve.chat.tools.formats import ID, INDEX, NAME, CallFormat
 from strictserve.core.constraints import Constraint
+
+_MADE_UP = re.compile(f"({re.escape(INDEX)}|{re.escape(ID)})")
 
 
 @dataclass(frozen=True)
@@ -18,32 +24,85 @@ class Calling:
         has_functions = not all(tool.is_custom for tool in self.tool_config.callable)
         return self.tool_config.parallel and self.spelling.separator is not None and has_functions
 
-    def head(self, tool: Tool) -> str:
-        return self.spelling.head_of(tool.name, tool.is_custom)
+    @cached_property
+    def types(self) -> dict[str, dict[str, list[str]]]:
+        """Those of each function's arguments."""
+        functions = (tool for tool in self.tool_config.callable if self.spelling.keyed)
+        return {tool.name: argument_types(json.loads(tool.input.schema)) for tool in functions if tool.input}
+
+    def heads(self, tool: Tool) -> list[str]:
+        spelling = self.spelling
+        return [spelling.custom_head] if tool.is_custom else [spelling.head, *spelling.other_heads]
+
+    def pieces(self, pattern: str, name: str) -> list[str]:
+        """Fixed text at the even indexes, and at the odd ones a regex for what the model makes up."""
+        made_up = {INDEX: "[0-9]{1,4}", ID: "[a-zA-Z0-9]{9}" if self.spelling.ids == "short" else "[a-zA-Z0-9_-]{1,64}"}
+        pieces = enumerate(_MADE_UP.split(pattern))
+        return [made_up[piece] if index % 2 else piece.replace(NAME, name) for index, piece in pieces]
 
     def format(self, content: Constraint | None, not_starting_with: list[str]) -> Format:
         """Calls, or unless one is required, text in their place. Only free text may also come before them."""
-        trigger, opening = self.spelling.trigger, self.spelling.opening
+        spelling = self.spelling
+        trigger, wrapping = spelling.trigger, spelling.wrapping
+        opening = sequence(one_of(*map(text, spelling.leads or [""])), text(spelling.opening))
         if self.tool_config.required:
-            return self._calls(opening)
+            return sequence(opening, self._calls)
         if content:
-            return one_of(held_to(content, fence=True), self._calls(opening))
-        if not self.spelling.follows_text:
-            return one_of(any_text(not_starting_with=[trigger, *not_starting_with]), self._calls(opening))
+            answer = sequence(text(wrapping.opening), held_to(content, fence=True), text(wrapping.closing))
+            return one_of(answer, sequence(opening, self._calls))
+        if wrapping.opening:
+            answer = sequence(text(wrapping.opening), any_text(excludes=list(spelling.text_ends)))
+            if spelling.after_wrapped_text:
+                opening = one_of(opening, sequence(answer, text(spelling.after_wrapped_text)))
+            return one_of(sequence(answer, text(wrapping.closing)), sequence(opening, self._calls))
+        if not spelling.follows_text:
+            starts = [lead + start for lead in spelling.leads or [""] for start in self._starts()]
+            return one_of(any_text(not_starting_with=starts + not_starting_with), sequence(opening, self._calls))
         return {
             "type": "triggered_tags",
             "triggers": [trigger],
-            "tags": [tag(trigger, self._calls(opening.removeprefix(trigger)), "")],
+            "tags": [tag(trigger, sequence(text(spelling.opening.removeprefix(trigger)), self._calls), "")],
             "stop_after_first": True,
             **({"excludes": not_starting_with} if not_starting_with else {}),
         }
 
-    def _calls(self, opening: str) -> Format:
+    def _starts(self) -> list[str]:
+        """What unmarked calls start with."""
         spelling, tools = self.spelling, self.tool_config.callable
-        functions = [tag(self.head(tool), held_to(tool.input), spelling.tail) for tool in tools if not tool.is_custom]
-        customs = [sequence(text(self.head(tool)), held_to(tool.input)) for tool in tools if tool.is_custom]
+        heads = [self.pieces(spelling.opening + head, tool.name)[0] for tool in tools for head in self.heads(tool)]
+        return [spelling.trigger] if spelling.trigger else heads
+
+    @property
+    def _calls(self) -> Format:
+        spelling, tools = self.spelling, self.tool_config.callable
+        tails = [spelling.tail, *spelling.other_tails]
+        functions = [
+            sequence(self._any_of(self.heads(tool), tool), self._arguments(tool), self._any_of(tails, tool))
+            for tool in tools
+            if not tool.is_custom
+        ]
+        customs = [
+            sequence(self._any_of(self.heads(tool), tool), held_to(tool.input)) for tool in tools if tool.is_custom
+        ]
         if self.may_repeat:
-            run = {"type": "tags_with_separator", "tags": functions, "separator": spelling.separator}
+            call = tag("", one_of(*functions), "")
+            run = {"type": "tags_with_separator", "tags": [call], "separator": spelling.separator}
             last = optional(sequence(text(spelling.separator or ""), one_of(*customs))) if customs else text("")
             functions = [sequence({**run, "at_least_one": True}, last)]
-        return sequence(text(opening), one_of(*functions, *customs), text(spelling.closing))
+        return sequence(one_of(*functions, *customs), text(spelling.closing))
+
+    def _any_of(self, patterns: list[str], tool: Tool) -> Format:
+        def spelled(pattern: str) -> Format:
+            pieces = enumerate(self.pieces(pattern, tool.name))
+            return sequence(
+                *({"type": "regex", "pattern": piece} if index % 2 else text(piece) for index, piece in pieces)
+            )
+
+        return one_of(*map(spelled, patterns))
+
+    def _arguments(self, tool: Tool) -> Format:
+        held, spelling = held_to(tool.input), self.spelling
+        if spelling.keyed:
+            syntax = asdict(spelling.keyed) | {"sorts_keys": spelling.sorts_keys}
+            return held | {"type": "keyed_arguments", "syntax": syntax, "types": self.types[tool.name]}
+        return held | {"json_schema": with_sorted_keys(held["json_schema"])} if spelling.sorts_keys else held

@@ -1,6 +1,7 @@
 """Puts the calls and results of earlier turns into a form that the chat template takes."""
 
 import hashlib
+import itertools
 import json
 
 from strictserve.chat.tools.formats import PLAIN, CallFormat
@@ -18,7 +19,32 @@ def has_custom_calls(messages: list[Message]) -> bool:
 def in_own_format(messages: list[Message], own: CallFormat) -> list[Message]:
     if own.separator is None:
         messages = _one_call_a_turn(messages)
-    return [_with_short_ids(message) for message in messages] if own.short_ids else messages
+    ids: dict[str, str] = {}
+    count = itertools.count()
+
+    def as_wanted(call: Message) -> Message:
+        function = call["function"]
+        named = f"functions.{function['name']}:{next(count)}"
+        ids[call["id"]] = {"any": call["id"], "short": _short(call["id"]), "named": named}[own.ids]
+        if own.arguments_as_text and not isinstance(function["arguments"], str):
+            function = function | {"arguments": json.dumps(function["arguments"], ensure_ascii=False)}
+        return {**call, "id": ids[call["id"]], "function": function}
+
+    turns = []
+    for message in map(dict, messages):
+        if stated := message.get("tool_call_id"):
+            message["tool_call_id"] = ids.get(stated) or (_short(stated) if own.ids == "short" else stated)
+        if calls := [as_wanted(call) for call in message.pop("tool_calls", ())]:
+            if "reasoning" in message:
+                message["thinking"] = message["reasoning"]  # Where gpt-oss and LFM2 look for it.
+            if own.shows_calls:
+                message |= {"content": message["content"] or own.no_content, "tool_calls": calls}
+            else:
+                message["content"] += own.written(
+                    [(call["function"]["name"], call["function"]["arguments"]) for call in calls]
+                )
+        turns.append(message)
+    return turns
 
 
 def in_plain_format(messages: list[Message]) -> list[Message]:
@@ -45,9 +71,7 @@ def in_plain_format(messages: list[Message]) -> list[Message]:
 def _plain_call(call: Message) -> str:
     if call["type"] == "custom":
         return PLAIN.opening + PLAIN.head_of(call["custom"]["name"], is_custom=True) + str(call["custom"]["input"])
-    arguments = call["function"]["arguments"]
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return PLAIN.opening + PLAIN.head_of(call["function"]["name"]) + text + PLAIN.tail
+    return PLAIN.written([(call["function"]["name"], call["function"]["arguments"])])
 
 
 def _one_call_a_turn(messages: list[Message]) -> list[Message]:
@@ -64,14 +88,6 @@ def _one_call_a_turn(messages: list[Message]) -> list[Message]:
         waiting |= {call["id"]: {"role": "assistant", "content": "", "tool_calls": [call]} for call in others}
         split.append({**message, "tool_calls": [first]} if others else message)
     return [*split, *waiting.values()]
-
-
-def _with_short_ids(message: Message) -> Message:
-    if "tool_call_id" in message:
-        return {**message, "tool_call_id": _short(message["tool_call_id"])}
-    if "tool_calls" in message:
-        return {**message, "tool_calls": [{**call, "id": _short(call["id"])} for call in message["tool_calls"]]}
-    return message
 
 
 def _short(call_id: str) -> str:

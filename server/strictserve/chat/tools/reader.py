@@ -1,115 +1,154 @@
 """Splits an answer into its text and its calls as it grows. The grammar has fixed all that lies between them."""
 
+import re
 import uuid
-from collections.abc import Callable
 
 from strictserve.chat.tools.calling import Calling
+from strictserve.chat.tools.config import Tool
+from strictserve.chat.tools.cursor import Cursor, Reading
+from strictserve.chat.tools.formats import NAME
+from strictserve.chat.tools.keyed_reader import KeyedReader
 from strictserve.core.generation import Call, CallPiece
-from strictserve.core.scanning import split_at_mark
+from strictserve.core.scanning import split_at_mark, split_before_ending
+
+# A character that no tool's name holds, and that escaping leaves as it is.
+_NAME_SLOT = "\x00"
 
 
 class CallReader:
     def __init__(self, calling: Calling, text_is_free: bool) -> None:
         self._calling = calling
         self._spelling = calling.spelling
-        self._unread = ""
+        self._cursor = Cursor()
+        self._tools = {tool.name: tool for tool in calling.tool_config.callable}
+        self._head = self._head_pattern()
         self._text = ""
         self._pieces: list[CallPiece] = []
         self._calls: list[Call] = []
-        self._object = _ObjectEnd()
-        self._is_first = False
-        self._is_all = False
-        # Each step reads what it can, and says whether it has handed over to another.
-        self._step: Callable[[], bool] = self._text_or_calls
-        if calling.tool_config.required:
-            self._step = self._head
-        elif text_is_free and self._spelling.follows_text:
-            self._step = self._text_before_calls
+        self._expects_call = calling.tool_config.required
+        self._is_between_calls = False
+        self._reading = self._answer(text_is_free)
 
     def read(self, more: str, is_all: bool) -> tuple[str, list[CallPiece]]:
-        self._unread += more
-        self._text, self._pieces, self._is_all = "", [], is_all
-        while self._step():
-            pass
+        self._cursor.unread += more
+        self._text, self._pieces, self._cursor.is_all = "", [], is_all
+        next(self._reading, None)
         return self._text, self._pieces
 
     def problem(self) -> str | None:
         """What is wrong with the calls' outline, once the whole answer has been read."""
         if not self._calls:
-            return "it lacks a call" if self._step == self._head else None
+            return "it lacks a call" if self._expects_call else None
         if len(self._calls) > 1 and not self._calling.tool_config.parallel:
             return "it has more than one call"
-        is_closed = self._step == self._head and self._unread == self._spelling.tail + self._spelling.closing
+        is_closed = self._is_between_calls and self._cursor.unread == self._spelling.closing
         return None if is_closed or self._calls[-1].is_custom else "a call is malformed"
 
-    def _text_before_calls(self) -> bool:
-        before, trigger, rest = split_at_mark(self._unread, [self._spelling.trigger], self._is_all)
-        # Space that only leads up to a call is no text.
-        self._text = before if self._is_all and not trigger else before.rstrip()
-        if trigger is None:
-            self._unread = self._unread[len(self._text) :]
-            return False
-        self._unread, self._step = trigger + rest, self._head
-        return True
-
-    def _text_or_calls(self) -> bool:
-        heads = [self._spelling.opening + self._calling.head(tool) for tool in self._calling.tool_config.callable]
-        if self._unread.startswith(tuple(heads)):
-            self._step = self._head
-        elif not any(head.startswith(self._unread) for head in heads):
-            self._step = self._text_alone
-        elif self._is_all:
-            is_cut_call = self._spelling.opening and self._unread.startswith(self._spelling.trigger)
-            self._step = self._head if is_cut_call else self._text_alone
-        else:
-            return False
-        return True
-
-    def _text_alone(self) -> bool:
-        self._text, self._unread = self._unread, ""
-        return False
-
-    def _head(self) -> bool:
+    def _answer(self, text_is_free: bool) -> Reading[None]:
         spelling = self._spelling
-        if self._calls and spelling.separator is None:
-            return False
-        joint = f"{spelling.tail}{spelling.separator}" if self._calls else spelling.opening
-        for tool in self._calling.tool_config.callable:
-            if self._unread.startswith(head := joint + self._calling.head(tool)):
-                self._calls.append(Call(len(self._calls), f"call_{uuid.uuid4().hex[:24]}", tool.name, tool.is_custom))
-                self._unread, self._step, self._is_first = self._unread[len(head) :], self._input, True
-                return True
-        return False
+        before = self._opening if self._expects_call else (yield from self._text_before_calls(text_is_free))
+        self._expects_call = True
+        while True:
+            head = yield from self._cursor.expect(before + self._head)
+            self._is_between_calls = False
+            yield from self._call(self._tool_in(head.groupdict()))
+            self._is_between_calls = True
+            if spelling.separator is None:
+                return
+            before = re.escape(spelling.separator)
 
-    def _input(self) -> bool:
-        call = self._calls[-1]
-        end = None if call.is_custom else self._object.find(self._unread)
-        text = self._unread[:end]
-        if text or self._is_first:
-            self._pieces.append(CallPiece(call, text, self._is_first, is_last=end is not None))
-        self._unread, self._is_first = self._unread[len(text) :], False
-        if end is not None:
-            self._step = self._head
-        return end is not None
+    @property
+    def _opening(self) -> str:
+        return f"(?:{'|'.join(map(re.escape, self._spelling.leads))}){re.escape(self._spelling.opening)}"
 
+    def _text_before_calls(self, is_free: bool) -> Reading[str]:
+        """Gives the pattern that leads to the first call, and never returns if there is none."""
+        spelling, cursor = self._spelling, self._cursor
+        if is_free and spelling.follows_text:
+            yield from self._free_text([spelling.trigger])
+            return re.escape(spelling.opening)
+        if start := (yield from cursor.peek(self._opening + self._head)):
+            is_marked = spelling.follows_text and cursor.unread.lstrip().startswith(spelling.trigger)
+            if not start.partial or is_marked:
+                return self._opening
+        yield from cursor.expect(re.escape(spelling.wrapping.opening))
+        if is_free and spelling.after_wrapped_text:
+            yield from self._free_text(list(spelling.text_ends))
+            while cursor.unread == spelling.wrapping.closing[: len(cursor.unread)]:
+                yield
+            return re.escape(spelling.after_wrapped_text)
+        while True:
+            self._text, cursor.unread = split_before_ending(cursor.unread, spelling.wrapping.closing)
+            yield
 
-class _ObjectEnd:
-    def __init__(self) -> None:
-        self._depth = 0
-        self._in_string = False
-        self._is_escaped = False
+    def _free_text(self, ends: list[str]) -> Reading[None]:
+        cursor = self._cursor
+        while True:
+            before, end, _ = split_at_mark(cursor.unread, ends, cursor.is_all)
+            # Space that only leads up to a call is no text.
+            self._text = before if cursor.is_all and not end else before.rstrip()
+            cursor.take(len(before if end else self._text))
+            if end:
+                return
+            yield
 
-    def find(self, more: str) -> int | None:
-        """Just past the brace that closes the JSON object which earlier calls began."""
-        for place, character in enumerate(more):
-            if self._is_escaped:
-                self._is_escaped = False
-            elif character == '"':
-                self._in_string = not self._in_string
-            elif self._in_string:
-                self._is_escaped = character == "\\"
-            elif character in "{}":
-                self._depth += 1 if character == "{" else -1
-                if not self._depth:
-                    return place + 1
-        return None
+    def _call(self, tool: Tool) -> Reading[None]:
+        call = Call(len(self._calls), f"call_{uuid.uuid4().hex[:24]}", tool.name, tool.is_custom)
+        self._calls.append(call)
+        self._pieces.append(CallPiece(call, "", is_first=True, is_last=False))
+        while tool.is_custom:
+            self._emit(self._cursor.take())
+            yield
+        if syntax := self._spelling.keyed:
+            yield from KeyedReader(self._cursor, syntax, self._calling.types[tool.name], self._emit).read()
+        else:
+            yield from self._json_object()
+        self._emit("", is_last=True)
+        tails = (self._spelling.tail, *self._spelling.other_tails)
+        yield from self._cursor.expect("|".join(self._pattern(tail, tool.name) for tail in tails))
+
+    def _json_object(self) -> Reading[None]:
+        depth, in_string, is_escaped = 0, False, False
+        while True:
+            for length, character in enumerate(self._cursor.unread, 1):
+                if is_escaped:
+                    is_escaped = False
+                elif character == '"':
+                    in_string = not in_string
+                elif in_string:
+                    is_escaped = character == "\\"
+                elif character in "{}" and not (depth := depth + (1 if character == "{" else -1)):
+                    return self._emit(self._cursor.take(length))
+            self._emit(self._cursor.take())
+            yield
+
+    def _emit(self, text: str, is_last: bool = False) -> None:
+        """One reading gives one piece of each call."""
+        call, is_first = self._calls[-1], False
+        if self._pieces and self._pieces[-1].call is call:
+            earlier = self._pieces.pop()
+            text, is_first = earlier.text + text, earlier.is_first
+        if text or is_first or is_last:
+            self._pieces.append(CallPiece(call, text, is_first, is_last))
+
+    def _pattern(self, pattern: str, name: str) -> str:
+        pieces = enumerate(self._calling.pieces(pattern, name))
+        return "".join(piece if index % 2 else re.escape(piece) for index, piece in pieces)
+
+    def _head_pattern(self) -> str:
+        """Matches the head of a call to any tool, with its name in a group."""
+        names: dict[str, list[str]] = {}
+        for tool in self._tools.values():
+            for head in self._calling.heads(tool):
+                names.setdefault(head, []).append(re.escape(tool.name))
+        keyed, options = self._spelling.keyed, []
+        for head, allowed in names.items():
+            pattern = self._pattern(head, _NAME_SLOT).replace(_NAME_SLOT, f"(?P<name>{'|'.join(allowed)})")
+            if head.endswith(NAME):  # One name may be the start of another.
+                pattern += f"(?={'|'.join(map(re.escape, (keyed.first, keyed.empty) if keyed else '{'))})"
+            options.append(pattern)
+        return f"(?:{'|'.join(options)})"
+
+    def _tool_in(self, groups: dict[str, str]) -> Tool:
+        """A head with no name is that of the only tool."""
+        return self._tools[groups["name"]] if groups else next(iter(self._tools.values()))
