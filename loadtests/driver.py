@@ -91,6 +91,8 @@ def whole_request_body(model: str, case: Case) -> Json:
         # The instructions already show the fields. Other servers ignore this, and all get the same prompt.
         "schema_in_prompt": False,
     }
+    if case.cache_salt:
+        body["cache_salt"] = case.cache_salt
     if case.schema is None:
         return body | {"ignore_eos": True}
     wrapper = {"name": "answer", "strict": True, "schema": case.schema}

@@ -18,6 +18,7 @@ class Case:
     truth: Json | None = None
     earlier_turns: tuple[str, ...] = ()
     """The user's and the assistant's, in turn, before `text`."""
+    cache_salt: str | None = None
 
     def messages(self) -> list[Json]:
         turns = enumerate((*self.earlier_turns, self.text))
@@ -228,7 +229,8 @@ def call(number: int) -> Case:
 def _story(number: int, schema: Json | None) -> Case:
     dice = random.Random(number)
     text = f"Story {number}: write five hundred words about {dice.choice(_NAMES)}'s week in {dice.choice(_CITIES)}."
-    return Case("You are a novelist.", text, schema, 48)
+    # The stories are much alike. With a salt each, there is nothing to draft from.
+    return Case("You are a novelist.", text, schema, 48, cache_salt=str(number))
 
 
 def prose(number: int) -> Case:

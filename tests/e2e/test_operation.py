@@ -30,14 +30,15 @@ def test_callers_who_ask_together_share_one_compilation(http, server):
     assert server.metric("strictserve_compile_peak_memory_bytes") > 1 << 20
 
 
-def test_a_closed_field_costs_one_pass_and_one_mask(http, server):
+def test_a_closed_field_costs_one_mask_and_at_most_one_pass(http, server):
     schema = closed(**{f"is_question_number_{number}_answered": {"type": "boolean"} for number in range(6)})
-    names = ("strictserve_forward_passes_total", "strictserve_masks_total")
+    names = ("strictserve_forward_passes_total", "strictserve_masks_total", "strictserve_drafted_tokens_total")
     before = list(map(server.metric, names))
     reply = answer(http.post(CHAT, json=chat_body(schema)))
     document(reply["choices"][0], schema)
-    passes, masks = (server.metric(name) - earlier for name, earlier in zip(names, before, strict=True))
-    assert 6 <= passes == masks <= 7
+    passes, masks, drafted = (server.metric(name) - earlier for name, earlier in zip(names, before, strict=True))
+    assert passes <= 7
+    assert 6 <= masks == passes + drafted
     assert reply["usage"]["completion_tokens"] > 60
 
 

@@ -85,7 +85,7 @@ def configure(flags: list[str], settings: Settings) -> EngineSetup:
     if 0 <= config.model_config.max_logprobs < MAX_CANDIDATES:
         config.model_config.max_logprobs = MAX_CANDIDATES  # For branches. Callers keep the operator's limit.
     jumps_off_because = _why_no_jumps(config) if settings.jump_forward else "--no-jump-forward"
-    drafts_off_because = _why_no_drafts(config) if settings.drafts else "--no-drafts"
+    drafts_off_because = (_why_no_drafts(config) or jumps_off_because) if settings.drafts else "--no-drafts"
     install_hooks(config, HookSettings(not jumps_off_because, not drafts_off_because, settings.grammar_cache_bytes))
     return EngineSetup(
         arguments, config, tokenizer, vocabulary, settings.jump_forward, jumps_off_because, drafts_off_because, adapters

@@ -16,6 +16,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+from strictserve.core.admission import RequestContext, current_request
 from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Prompt, Sampling
 from strictserve.core.settings import Settings
 from strictserve.engine.environment import prepare_environment
@@ -93,7 +94,8 @@ class Bench:
         from vllm.v1.engine.llm_engine import LLMEngine
 
         from strictserve.engine.config import configure
-        from strictserve.workers.compiling import SchemaCompiler
+        from strictserve.workers.compiling import Compiled, SchemaCompiler
+        from strictserve_grammar import Compiler
 
         fixed = f"--dtype float32 --max-model-len 160 --max-num-seqs 4 --block-size {BLOCK_TOKENS}"
         fixed += f" --num-gpu-blocks-override {BLOCKS} --logprobs-mode processed_logits --gpu-memory-utilization 0.2"
@@ -101,7 +103,8 @@ class Bench:
         self.engine = LLMEngine.from_vllm_config(setup.config)
         self.scheduler = self.engine.engine_core.engine_core.scheduler
         self.compile = SchemaCompiler(setup.vocabulary)
-        self.compiled = self.compile(json.dumps(SCHEMA), closing=False)
+        # In the fixed layout, which has an opening and the longest jumps. `copying` has any layout.
+        self.compiled = Compiled.of(Compiler(setup.vocabulary).json_schema(SCHEMA), False)
         self.makes_drafts = self.scheduler.makes_drafts
         # As if a pass cost far more than its tokens, so that unlikely drafts are made and rejected too.
         self.scheduler.pass_cost = replace(self.scheduler.pass_cost, fixed=40)
@@ -239,6 +242,28 @@ def samples(bench):
     return bench.run(*[replace(plain, sampling=replace(sampling, prediction=prediction))] * 200)
 
 
+def strangers(bench):
+    """The first draft of an answer that has nothing to copy, after another has written a name."""
+    schedule, drafted = bench.scheduler.schedule, []
+
+    def watched(*args):
+        output = schedule(*args)
+        drafted.extend(output.scheduled_spec_decode_tokens.values())
+        return output
+
+    def drafts_of(prompt, api_key_number, cache_salt, max_tokens):
+        drafted.clear()
+        current_request.set(RequestContext(api_key_number=api_key_number))
+        job = replace(bench.copying(prompt, prediction=None), max_tokens=max_tokens)
+        bench.run(replace(job, prompt=Prompt(prompt, cache_salt=cache_salt)))
+        return [tokenizer().decode(tokens) for tokens in drafted]
+
+    bench.scheduler.schedule = watched
+    drafts_of(letter(name="Zebulon Quill"), 1, "a", 15)
+    callers = {"other_key": (2, "a"), "other_salt": (1, "b"), "no_salt": (1, None), "same": (1, "a")}
+    return {name: drafts_of(prompt_of("Invent someone.", 24), *caller, 13) for name, caller in callers.items()}
+
+
 def run_path(output_file, flags):
     bench = Bench(flags)
     cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
@@ -255,6 +280,7 @@ def run_path(output_file, flags):
         "branches": score(bench),
         "drafts": drafts(bench) if bench.makes_drafts else None,
         "samples": samples(bench) if is_a_cpus else None,
+        "strangers": strangers(bench) if is_a_cpus else None,
         "seeded": seeded(bench) if is_a_cpus else None,
         "scheduler": [kind.__name__ for kind in type(bench.scheduler).__mro__],
         "drafted": bench.drafted,

@@ -73,7 +73,8 @@ def largest_error(result, penalise=None):
 
 def document(result, schema=SCHEMA):
     assert result["finish_reason"] == "stop"
-    value = json.loads(tokenizer().decode(result["opening"] + result["tokens"], skip_special_tokens=True))
+    text = tokenizer().decode(result["opening"] + result["tokens"], skip_special_tokens=True)
+    value = json.loads(text.removeprefix("```json"))
     jsonschema.validate(value, schema)
     return value
 
@@ -196,6 +197,12 @@ def test_a_drafted_token_is_sampled_as_often_as_the_model_says(report):
     assert sum(result["accepted"] for result in results) == seen[likeliest[1]] > 10
     # Chi-squared with two degrees of freedom passes 14 once in a thousand times. The engine's own seed is fixed.
     assert sum((seen[token] - times) ** 2 / times for token, times in zip(likeliest, expected, strict=True)) < 14
+
+
+@pytest.mark.parametrize("report", ["v1-sync"], indirect=True)
+def test_an_answer_is_drafted_only_for_its_own_api_key_and_salt(report):
+    was_shown = {caller: any("Zeb" in draft for draft in drafts) for caller, drafts in report["strangers"].items()}
+    assert was_shown == {"same": True, "other_key": False, "other_salt": False, "no_salt": False}
 
 
 def test_every_block_is_freed(report):

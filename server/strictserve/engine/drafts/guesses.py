@@ -70,6 +70,15 @@ class Place(NamedTuple):
         return Place(settled, last_string, last_string if text.find(b":", settled) >= 0 else field)
 
 
+class Reading(NamedTuple):
+    """Places in the prompt."""
+
+    message: int
+    """The start of the last message."""
+    last_value: int
+    """The end of the last value that was copied."""
+
+
 def longest_match(source: bytes | bytearray, text: bytearray, end: int, least: int = _MIN_MATCH) -> bytes:
     """The longest end of the text that `source[:end]` holds, or nothing."""
     found, length = b"", least
@@ -80,11 +89,14 @@ def longest_match(source: bytes | bytearray, text: bytearray, end: int, least: i
     return found
 
 
-def repeat(source: bytes | bytearray, text: bytearray, name: str, end: int) -> Guess:
+def repeat(source: bytes | bytearray, text: bytearray, name: str, end: int, value: bytes | None) -> Guess:
     """What followed the last time that the source had the text's end. It is likelier the longer the match is."""
     if tail := longest_match(source, text, end):
         start = source.rfind(tail, 0, end) + len(tail)
-        yield from _continued(bytes(source[start : start + _MAX_GUESS]), len(tail), name, (0.1, 0.3, 0.55, 0.8, 0.9))
+        priors = (0.1, 0.3, 0.55, 0.8, 0.9)
+        if value is not None and len(value) < min(len(tail), 16):  # The key matched: this is another record's value.
+            name, priors = f"{name}'s example", (0.1, 0.15, 0.2, 0.25, 0.4)
+        yield from _continued(bytes(source[start : start + _MAX_GUESS]), len(tail), name, priors)
 
 
 def predicted(prediction: bytes, text: bytearray) -> Guess:
@@ -126,13 +138,12 @@ def as_before(answers: bytes, text: bytearray, prompt: bytes) -> list[Guess]:
     return [guess(*choice) for choice in choices]
 
 
-def copied(prompt: bytes, value: bytes, reading_from: int) -> Guess:
+def copied(prompt: bytes, value: bytes, reading: Reading) -> Guess:
     """The rest of a string that is being copied from the prompt, and its closing quote."""
     value = _ESCAPE.sub(lambda escape: _UNESCAPED.get(escape[1], escape[1]), value)
-    if (start := find_value(prompt, value, reading_from)) < 0:
-        return
-    is_unique = prompt.find(value) == prompt.rfind(value)
-    yield from _to_its_end(prompt, start, start + len(value), "" if is_unique else " of several")
+    if starts := find_value(prompt, value, reading):
+        followers = {prompt[start + len(value) : start + len(value) + 2] for start in starts}
+        yield from _to_its_end(prompt, starts[0], starts[0] + len(value), "" if len(followers) == 1 else " of several")
 
 
 def next_value(prompt: bytes, field: bytes, reading_from: int) -> list[Guess]:
@@ -146,14 +157,16 @@ def next_value(prompt: bytes, field: bytes, reading_from: int) -> list[Guess]:
     return guesses
 
 
-def find_value(prompt: bytes, value: bytes, reading_from: int) -> int:
-    """Fields tend to come in the prompt's order, and to start where a word does."""
-    start = prompt.find(value, reading_from)
-    for _ in range(_MAX_OCCURRENCES):
-        if start <= 0 or not prompt[start - 1 : start].isalnum():
+def find_value(prompt: bytes, value: bytes, reading: Reading) -> list[int]:
+    """Where words start with it, the likeliest first: fields tend to come in the last message's order."""
+    starts, end = [], len(prompt)
+    for _ in range(4 * _MAX_OCCURRENCES):
+        if (start := prompt.rfind(value, reading.message if starts else 0, end)) < 0:
             break
-        start = prompt.find(value, start + 1)
-    return start if start >= 0 else prompt.rfind(value)
+        if not (value[:1].isalnum() and prompt[start - 1 : start].isalnum()):
+            starts.append(start)
+        end = start + len(value) - 1
+    return sorted(starts, key=lambda start: (start < reading.last_value, start))
 
 
 def _started(prompt: bytes, start: int, rule: Rule) -> Guess:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from strictserve.engine.drafts import guesses
 from strictserve.engine.drafts.acceptance import Acceptance, Rule
-from strictserve.engine.drafts.guesses import BREAK, Guess, Piece, Place
+from strictserve.engine.drafts.guesses import BREAK, Guess, Piece, Place, Reading
 from strictserve_grammar import Vocabulary
 
 MAX_DRAFT_TOKENS = 48
@@ -64,13 +64,18 @@ class _Trial(NamedTuple):
 
 class Proposer:
     def __init__(
-        self, vocabulary: Vocabulary, prompt: Sequence[int], prediction: str | None, history: History, jumps: bool
+        self,
+        vocabulary: Vocabulary,
+        prompt: Sequence[int],
+        prediction: str | None,
+        history: History,
+        stops: Sequence[str] = (),
     ) -> None:
         self._vocabulary = vocabulary
         self._prompt_tokens = prompt
         self._prediction = BREAK + prediction.encode() if prediction else b""
         self._history, self._own = history, Acceptance()
-        self._jumps = jumps
+        self._stops = [stop.encode(errors="replace") for stop in stops]
         self._text = bytearray(BREAK)
         self._place = Place()
         self._reading_from = -1
@@ -131,12 +136,13 @@ class Proposer:
                 if grammar and not grammar.accept_tokens("", [token]):
                     return
                 # Exactly what a jump would append had the token been sampled, or drafts would change answers.
-                forced = grammar.forced_tokens() if grammar and self._jumps else []
+                forced = grammar.forced_tokens() if grammar else []
                 run, chance = [token, *forced], chance * token_chance
                 # The model is asked after a draft anyway, which is all that a guess just before the end needs.
                 if (
                     len(draft.tokens) + len(run) > max_tokens
                     or run[-1] in self._vocabulary.end_tokens
+                    or self._completes_a_stop(token)
                     or chance < least
                 ):
                     if grammar:
@@ -196,13 +202,14 @@ class Proposer:
             yield iter([Piece(likely, _SCHEMA)])
         elif grammar and place.value_start is None and (mark := self._punctuation(grammar, text)):
             yield iter([Piece(mark, _PUNCTUATION)])
-        if place.value_start == len(text):
-            yield from guesses.next_value(prompt, place.field, self._reading(reading_from))
-        elif place.value_start is not None:
-            yield guesses.copied(prompt, bytes(text[place.value_start :]), self._reading(reading_from))
+        value = None if place.value_start is None else bytes(text[place.value_start :])
+        if value:
+            yield guesses.copied(prompt, value, self._reading(reading_from))
+        elif value is not None:
+            yield from guesses.next_value(prompt, place.field, self._reading(reading_from).last_value)
         yield from guesses.as_before(self._history.text, text, prompt)
-        yield guesses.repeat(prompt, text, "prompt", len(prompt))
-        yield guesses.repeat(text, text, "answer", len(text) - 1)
+        yield guesses.repeat(prompt, text, "prompt", len(prompt), value)
+        yield guesses.repeat(text, text, "answer", len(text) - 1, value)
 
     def _tokenise(self, pieces: list[tuple[Piece, float]], grammar: Grammar | None) -> Iterator[tuple[int, float]]:
         """Each token, with the chances of the pieces that start in it. The grammar takes one before the next."""
@@ -233,6 +240,11 @@ class Proposer:
                 return mark
         return b""
 
+    def _completes_a_stop(self, token: int) -> bool:
+        """Stop strings are found in the front end, which would count and show the tokens that came with one."""
+        piece = self._vocabulary.token_bytes(token)
+        return any(stop in self._text[-len(stop) :] + piece for stop in self._stops)
+
     def _write(self, tokens: Sequence[int]) -> None:
         self._text += b"".join(map(self._vocabulary.text_bytes, tokens))
 
@@ -241,12 +253,12 @@ class Proposer:
         moved = place.after(self._text)
         if place.value_start is not None and moved.settled > place.value_start:
             value = bytes(self._text[place.value_start :]).partition(b'"')[0]
-            if value and (start := guesses.find_value(self._prompt, value, self._reading(reading_from))) >= 0:
-                reading_from = start + len(value)
+            if value and (starts := guesses.find_value(self._prompt, value, self._reading(reading_from))):
+                reading_from = starts[0] + len(value)
         return moved, reading_from
 
-    def _reading(self, reading_from: int) -> int:
-        return self._last_message if reading_from < 0 else reading_from
+    def _reading(self, reading_from: int) -> Reading:
+        return Reading(self._last_message, self._last_message if reading_from < 0 else reading_from)
 
     @cached_property
     def _last_message(self) -> int:

@@ -71,7 +71,7 @@ class DraftingScheduler(JumpingScheduler):
         opening = ending.opening if ending else ()
         history = self._history(api_key_number, request.cache_salt, ending.grammar) if ending else History()
         prompt = request.prompt_token_ids[: request.num_prompt_tokens - len(opening)]
-        proposer = Proposer(self._vocabulary, prompt, prediction, history, self.jumps_forward)
+        proposer = Proposer(self._vocabulary, prompt, prediction, history, params.stop or ())
         self._drafting[request.request_id] = _Drafting(proposer, bool(ending), len(prompt))
 
     def schedule(self, *args: Any, **kwargs: Any) -> HookedSchedulerOutput:

@@ -55,7 +55,7 @@ class VllmGrammar(StructuredOutputGrammar):
         return [token for token in self._guarded(self._matcher.forced_tokens) or () if token not in self._unforced]
 
     def likely_bytes(self) -> bytes:
-        return self._guarded(getattr(self._matcher, "likely_bytes", bytes)) or b""
+        return self._guarded(self._matcher.likely_bytes) or b""
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
         row = bitmask.numpy()[batch_index]
