@@ -4,14 +4,14 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cached_property, lru_cache
-from itertools import islice
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from strictserve_grammar.backends.llguidance import LlguidanceParser
-from strictserve_grammar.base.bitmasks import Mask, allows, mask_of, tokens_of, unpack
+from strictserve_grammar.base.bitmasks import Mask, allows, mask_of, unpack
+from strictserve_grammar.base.caches import MIB, flat_cache
 from strictserve_grammar.ir.scalars import ranges
 from strictserve_grammar.ir.scalars.terms import Term, is_run
 from strictserve_grammar.ir.schema import SchemaIR
@@ -26,7 +26,6 @@ from strictserve_grammar.matchers.spelling.text import Layout, Spelling
 
 _UNFINISHED_CHARACTER = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
 _MAX_TRIED_SINGLY = 32
-_COMPARED_CHARACTERS = 2
 
 
 class Spellings:
@@ -92,8 +91,7 @@ class SpelledDocument:
         return type(self)(self._shared, self.fixed, self.spelling._replace(fence=False))
 
     def advance(self, data: bytes) -> Self | None:
-        read = text.read_token if len(data) <= self._tables.index.longest else text.read
-        if self.spelling.is_complete or not (step := read(self.spelling, data)):
+        if self.spelling.is_complete or not (step := text.remembered_read(self.spelling, data)):
             return None
         spelling, fixed_text = step
         if spelling.held and not any(self.fixed.parses(fixed_text + start) for start in self._promised(spelling)):
@@ -167,17 +165,21 @@ class SpelledDocument:
 
     def _accepts(self, texts: Texts, mask: Mask | None = None) -> bool:
         """`mask`, the fixed text's, saves asking the parser."""
-        fixed, index = self.fixed, self._tables.index
+        fixed, index, refused = self.fixed, self._tables.index, -1
         for start in texts[1] or self._shared.escapable:
-            data = texts[0] + start
-            if mask is not None and data:
+            if not (data := texts[0] + start):
+                return True
+            if data[0] == refused:
+                continue
+            if mask is not None:
+                if data[0] not in index.byte_tokens or not allows(mask, index.byte_tokens[data[0]]):
+                    refused = data[0]
+                    continue
                 if whole := index.by_piece.get(data):
                     if allows(mask, whole[-1]):
                         return True
                     continue
-                if data[0] not in index.byte_tokens or not allows(mask, index.byte_tokens[data[0]]):
-                    continue
-            if not data or (fixed.parses(data) and (self._stays_in_free_text(data) or fixed.is_live(data))):
+            if fixed.parses(data) and (self._stays_in_free_text(data) or fixed.is_live(data)):
                 return True
         return False
 
@@ -247,6 +249,7 @@ class SpelledDocument:
         return mask | mask_of([singles, *runs], words)
 
     def _write(self, spelling: Spelling, plan: bytes) -> bytes:
+        """The cheaper of the default layout and the one without spaces, while both are open."""
         written = text.write(spelling, plan)
         if spelling.layout.space is None and not (spelling.held and spelling.closers and not spelling.in_string):
             compact = text.write(spelling._replace(layout=Layout(b"", b"")), plan)
@@ -259,8 +262,8 @@ class SpelledDocument:
         starts = (start for start in self._promised(spelling) if not data + start or fixed.parses(data + start))
         plans = ((start, fixed.plan(data + start)) for start in starts)
         written = (self._write(spelling, start + plan) for start, plan in plans if plan is not None)
-        compared = islice(written, _COMPARED_CHARACTERS if spelling.in_string else None)
-        return min(compared, key=self._tables.cost, default=None)
+        # An escape has as many digits left, whichever character it becomes.
+        return next(written, None) if spelling.in_string else min(written, key=self._tables.cost, default=None)
 
     def _singly(self, tokens: list[int]) -> Iterator[Branch]:
         for token in tokens:
@@ -275,27 +278,23 @@ class SpelledDocument:
             found, known = fixed.branches(), self._known
             if known and known.spelling == self.spelling and found and known.fixed[0] is found[0]:
                 return known.branches
-            mask = self._at(fixed)._table_mask(table._replace(lead=b"")) & ~table.alike
-        index, alike = self._tables.index, unpack(table.alike)
-        branches, plans = [], {}
-        for tokens, plan in found:
-            are_alike = alike[tokens]
-            if are_alike.any():
-                branches.append(Branch(tokens[are_alike], self._write(table.after, plan)))
-            plans.update((index.pieces[token], plan) for token in tokens[~are_alike].tolist())
-        groups: defaultdict[tuple[Spelling, bytes], list[int]] = defaultdict(list)
-        singles = []
-        for token in tokens_of(mask).tolist():
-            if index.pieces[token] and (step := text.read(self.spelling, index.pieces[token])):
-                spelling, data = step[0], step[1][len(table.lead) :]
-                data = data if spelling.in_string else data.rstrip(b" ")
-                starts = text.promised(spelling) or (escapes.BACKSLASH,)
-                if len(starts) == 1 and data + starts[0] in plans:
-                    groups[spelling, starts[0] + plans[data + starts[0]]].append(token)
-                else:
-                    singles.append(token)
-        branches += [Branch(np.array(tokens, np.intp), self._write(*key)) for key, tokens in groups.items()]
-        branches += self._singly(singles)
+            allowed = unpack(self._at(fixed)._table_mask(table._replace(lead=b"")))
+        alike, branches = unpack(table.alike), []
+        numbers = np.full(len(alike) + 1, -1, np.int32)  # Each token's branch. The last is for "no stand-in".
+        for number, (tokens, plan) in enumerate(found):
+            numbers[tokens] = number
+            if len(own := tokens[alike[tokens]]):
+                branches.append(Branch(own, self._write(table.after, plan)))
+        listed, stand_ins, outcomes = table.listed[allowed[table.listed[:, 0]]].T
+        groups: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+        for token, number, outcome in zip(listed.tolist(), numbers[stand_ins].tolist(), outcomes.tolist(), strict=True):
+            groups[number, outcome].append(token)
+        for (number, outcome), group in groups.items():
+            spelling, start = table.outcomes[outcome]
+            if number < 0:
+                branches += self._singly(group)
+            else:
+                branches.append(Branch(np.array(group, np.intp), self._write(spelling, start + found[number].plan)))
         if found and not self.spelling.held and not self.fixed.state.frame.recording:
             self._known = _Known(self.spelling, found, branches)
         return branches
@@ -340,6 +339,6 @@ def _room(document: Document) -> float:
     return room if room == math.inf or not state.frame.recording else 0
 
 
-@lru_cache(maxsize=1 << 12)
+@flat_cache(MIB)
 def _ordinary_run(term: Term) -> float:
     return term.longest if is_run(term) and not ranges.subtract(ORDINARY, term.parts[0].data) else 0

@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
+from strictserve_grammar.base.caches import MIB, byte_cache, flat_cache
 from strictserve_grammar.ir.scalars import ranges
 from strictserve_grammar.ir.scalars.lowering import spell
 from strictserve_grammar.ir.scalars.ranges import Ranges
@@ -18,6 +18,7 @@ _UNFINISHED = re.compile(rb"\\(?:u(?:[0-9a-f]{0,4}|d[89ab][0-9a-f]{2}\\(?:u[0-9a
 _CHARACTER = re.compile(rb"\\u....|\\.|[\xc0-\xff][\x80-\xbf]+|.", re.DOTALL)
 
 
+@flat_cache(2 * MIB)
 def extend(escape: bytes, byte: bytes) -> tuple[bytes, bytes] | None:
     """The escape after one more byte; or, if that ends it, nothing and the fixed spelling of its character."""
     if escape == BACKSLASH and byte != b"u":
@@ -33,7 +34,7 @@ def digits_due(escape: bytes) -> int:
     return -len(escape) % _UNIT if len(escape) % _UNIT > 1 else 0
 
 
-@lru_cache(maxsize=1 << 12)
+@byte_cache(4 * MIB)
 def starts(escape: bytes) -> tuple[bytes, ...]:
     """Texts, in the fixed spelling, that begin just the characters which the escape can become."""
     return tuple(text for low, high in _points(escape) for text in _prefixes(low, high))

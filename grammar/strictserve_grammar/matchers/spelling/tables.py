@@ -63,6 +63,10 @@ class Table(NamedTuple):
     alike: Mask
     after: Spelling
     """The state after any of the `alike` tokens, which are most of the kept ones."""
+    listed: Tokens
+    """A row for each other token: itself, its stand-in or -1, and the index of its outcome."""
+    outcomes: list[tuple[Spelling, bytes]]
+    """The state after a token, and the promised text with which its stand-in ends."""
 
 
 class HexGroup(NamedTuple):
@@ -143,18 +147,31 @@ class Tables:
         """`alike` are tokens that need not be read, since all do what the example does."""
         first = read(spelling, example)
         alike = alike if first else self._none
-        own, rewritten = list(self.index.end_tokens), []
+        own, rewritten, listed = list(self.index.end_tokens), [], []
+        outcomes: dict[tuple[Spelling, bytes], int] = {}
         for token in tokens:
-            if step := read(spelling, self._pieces[token]):
+            if not (step := read(spelling, piece := self._pieces[token])):
+                continue
+            after, text, promises = step[0], step[1][len(lead) :], promised(step[0])
+            if text == piece and promises == (b"",):
+                own.append(token)
+            else:
                 # Wherever a comma or a colon may stand, so may the space after it.
-                text = step[1][len(lead) :] if step[0].in_string else step[1][len(lead) :].rstrip(b" ")
-                if (texts := (text, promised(step[0]))) == (self._pieces[token], (b"",)):
-                    own.append(token)
-                else:
-                    rewritten.append((token, texts))
-        kept = alike | self._mask(own)
-        after = first[0] if first else spelling
-        return Table(lead, kept, self._rewritten(rewritten) if rewritten else None, alike, after)
+                text = text if after.in_string else text.rstrip(b" ")
+                rewritten.append((token, (text, promises)))
+            start = BACKSLASH if promises is None else promises[0]
+            stand_in = None if promises and len(promises) > 1 else self.token_of(text + start)
+            outcome = outcomes.setdefault((after, start), len(outcomes))
+            listed.append((token, -1 if stand_in is None else stand_in, outcome))
+        return Table(
+            lead,
+            alike | self._mask(own),
+            self._rewritten(rewritten) if rewritten else None,
+            alike,
+            first[0] if first else spelling,
+            np.array(listed, np.intp).reshape(-1, 3),
+            list(outcomes),
+        )
 
     def _rewritten(self, entries: list[tuple[int, Texts]]) -> Rewritten:
         def rows() -> Iterator[tuple[int | None, ...]]:

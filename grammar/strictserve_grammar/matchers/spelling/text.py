@@ -5,7 +5,6 @@ It knows no schema. The first place where layouts differ chooses one, and all la
 
 import re
 from enum import IntEnum, auto
-from functools import lru_cache
 from typing import NamedTuple
 
 from strictserve_grammar.base.caches import MIB, byte_cache
@@ -74,11 +73,6 @@ class _Gap(NamedTuple):
     layout: Layout
 
 
-@lru_cache(maxsize=1 << 12)
-def read_token(spelling: Spelling, piece: bytes) -> tuple[Spelling, bytes] | None:
-    return read(spelling, piece)
-
-
 def read(spelling: Spelling, data: bytes) -> tuple[Spelling, bytes] | None:
     """The state after the data, and its fixed text. None if no layout has such text."""
     fence, layout, closers, phase, held = spelling
@@ -109,12 +103,18 @@ def read(spelling: Spelling, data: bytes) -> tuple[Spelling, bytes] | None:
         gaps = _gaps(fence or bool(held), layout, closers[-1:], len(closers), phase)
         if gap := next((gap for gap in gaps if gap.text == held and byte in gap.starts), None):
             closers, phase = _after_start(closers, phase, byte)
-            layout, held, fixed = gap.layout, b"", fixed + byte + b" " * (byte in b",:")
+            layout, held, fixed = gap.layout, b"", fixed + byte
         elif any(gap.text.startswith(held + byte) for gap in gaps):
             held, phase = held + byte, AFTER_VALUE if phase is IN_BARE else phase
         else:
             return None
+        # The fixed space comes as the shortest gap ends, so that the token after it is mostly its own fixed text.
+        if phase is AFTER_COMMA or phase is AFTER_COLON:
+            fixed += b" " * (held == _gaps(False, layout, closers[-1:], len(closers), phase)[-1].text)
     return Spelling(fence, layout, closers, phase, held), fixed
+
+
+remembered_read = byte_cache(8 * MIB)(read)
 
 
 def promised(spelling: Spelling) -> tuple[bytes, ...] | None:
@@ -129,7 +129,7 @@ def promised(spelling: Spelling) -> tuple[bytes, ...] | None:
 
 def write(spelling: Spelling, fixed: bytes) -> bytes:
     """What writes the fixed text from here on. Where the layout is still open, it is `json.dumps`' default."""
-    return _write(spelling, fixed, True, True)
+    return _remembered_write(spelling, fixed, True, True)
 
 
 def write_certain(spelling: Spelling, fixed: bytes) -> bytes:
@@ -172,9 +172,9 @@ def _gaps_before(spelling: Spelling, start: bytes) -> list[bytes]:
     return [gap.text[len(held) :] for gap in gaps if gap.text.startswith(held) and start in gap.starts]
 
 
-@lru_cache(maxsize=1 << 10)
+@byte_cache(4 * MIB)
 def _gaps(fence: bool, layout: Layout, closer: bytes, depth: int, phase: Phase) -> tuple[_Gap, ...]:
-    """Of those that one lexeme may follow, the default's comes first."""
+    """Of those that one lexeme may follow, the default's comes first. After a separator the shortest comes last."""
     indent, space = layout
     member = b'"' if closer == b"}" else _VALUE_STARTS
     if phase is AT_START:
