@@ -259,7 +259,7 @@ class ChatCompletionRequest(ConversationRequest):
         if not self.prediction:
             return None
         content = self.prediction.get("content")
-        parts = content if isinstance(content, list) else [{"text": content}]
+        parts: list[Any] = content if isinstance(content, list) else [{"text": content}]
         if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
             message = "prediction.content must be a string, or a list of text parts."
             raise ApiError(message, param="prediction.content", code="invalid_value")

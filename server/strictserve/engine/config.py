@@ -42,7 +42,7 @@ _JUMPING_HYBRIDS = {
     "qwen3_5_text",
     "qwen3_5_moe_text",
 }
-_JUMPING_DRAFTERS = {None, "ngram", "ngram_gpu", "eagle", "mtp", "draft_model"}
+_JUMPING_DRAFTERS = {None, "ngram", "ngram_gpu", "eagle", "eagle3", "mtp", "draft_model"}
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,16 @@ import json
 import sys
 from pathlib import Path
 
-from tests.e2e.engine.scenarios import ASYNC, SYNC, Bench, choose_runner, in_forks
-from tests.support.models import tokenizer
+from tests.e2e.engine.scenarios import ASYNC, SCHEMA, SYNC, Bench, choose_runner, in_forks
 
 _SIZES = {
-    **{"vocab_size": 49152, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "eos_token_id": 2},
+    **{"vocab_size": 320, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "eos_token_id": 2},
     **{"num_attention_heads": 2, "num_key_value_heads": 2, "max_position_embeddings": 512, "initializer_range": 0.15},
 }
 _DELTA_NET = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32}
 _DELTA_NET |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
 ARCHITECTURES = {
-    "llama": {},
+    "llama": {"num_hidden_layers": 6},  # EAGLE-3 reads three different layers.
     "mistral": {"sliding_window": 16},
     "qwen2": {"num_nextn_predict_layers": 1},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
@@ -40,6 +39,7 @@ def _drafter(method, **more):
     return ["--speculative-config", json.dumps({"method": method, "num_speculative_tokens": 2, **more})]
 
 
+_DRAFT_MODELS = {"eagle": "EagleLlamaForCausalLM", "eagle3": "Eagle3LlamaForCausalLM", "mtp": "MiMoMTPModel"}
 _RANDOM = {"draft_load_config": {"load_format": "dummy"}}
 _CONNECTOR = {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}
 _CONNECTOR |= {"kv_connector_extra_config": {"shared_storage_path": "FOLDER/kv"}}
@@ -55,9 +55,19 @@ DEPLOYMENTS = {
     "v1-draft-model": ("llama", [SYNC, *_drafter("draft_model", model="FOLDER")]),
     "v1-connector": ("llama", [SYNC, "--no-enable-prefix-caching", "--kv-transfer-config", json.dumps(_CONNECTOR)]),
     "v2-granite": ("granitemoehybrid", [ASYNC]),
-    "v2-eagle": ("llama", [ASYNC, *_drafter("eagle", model="FOLDER", **_RANDOM)]),
+    "v2-eagle3": ("llama", [ASYNC, *_drafter("eagle3", model="FOLDER", **_RANDOM)]),
     "v2-ngram-gpu": ("llama", [ASYNC, *_drafter("ngram_gpu", prompt_lookup_min=1, prompt_lookup_max=2)]),
 }
+
+
+def small_tokenizer():
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    bytes_and_words = ByteLevelBPETokenizer()
+    texts, special = [json.dumps(SCHEMA)], ["<pad>", "<s>", "</s>"]
+    bytes_and_words.train_from_iterator(texts, _SIZES["vocab_size"], 1, show_progress=False, special_tokens=special)
+    return PreTrainedTokenizerFast(tokenizer_object=bytes_and_words._tokenizer, eos_token="</s>")
 
 
 def save_model(model_type, folder):
@@ -68,7 +78,7 @@ def save_model(model_type, folder):
     config = AutoConfig.for_model(model_type, **_SIZES | ARCHITECTURES[model_type])
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
     model.save_pretrained(folder)
-    tokenizer().save_pretrained(folder)
+    small_tokenizer().save_pretrained(folder)
     if model_type == "qwen2":  # MiMo is Qwen2 with a layer for multi-token prediction.
         file = folder / "config.json"
         file.write_text(json.dumps(json.loads(file.read_text()) | {"architectures": ["MiMoForCausalLM"]}))
@@ -77,20 +87,26 @@ def save_model(model_type, folder):
 
 def run_deployment(output_file, model_type, flags):
     import torch
+    from vllm import ModelRegistry
 
     folder = output_file.with_name(f"{output_file.name}-model")
     model = save_model(model_type, folder)
+    # vLLM would start a process to look at each class that it has not loaded.
+    drafters = [name for method, name in _DRAFT_MODELS.items() if f'"{method}"' in " ".join(flags)]
+    for name in [*json.loads((folder / "config.json").read_text())["architectures"], *drafters]:
+        ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())
     room = ["--num-gpu-blocks-override", "64", "--max-model-len", "256", "--kv-cache-memory-bytes", str(1 << 27)]
     bench = Bench([*room, *(flag.replace("FOLDER", str(folder)) for flag in flags)], str(folder))
     bench.scheduler.make_spec_decoding_stats = lambda *args, **kwargs: setattr(bench, "drafted", True)
     # The answers cross the ends of blocks, and the second run finds the first's prompt cached.
-    prompts = [list(range(1000, 1110)), list(range(5000, 5020))]
+    prompts = [list(range(100, 210)), list(range(250, 270))]
     runs = [
-        bench.run(*map(bench.constrained, prompts)),
-        bench.run(bench.constrained(prompts[0]), preempt_after_tokens=12),
+        bench.run(*(bench.constrained(prompt, max_tokens=100) for prompt in prompts)),
+        bench.run(bench.constrained(prompts[0], max_tokens=100), preempt_after_tokens=12),
     ]
     for result in (result for run in runs for result in run["requests"]):
         prompt = result["prompt"] + result["opening"]
+        result["text"] = bench.engine.tokenizer.decode(result["opening"] + result["tokens"], skip_special_tokens=True)
         with torch.inference_mode():
             logits = model(torch.tensor([prompt + result["tokens"]]), use_cache=False).logits[0, len(prompt) - 1 : -1]
         rows = zip(logits, result["logits"], strict=True)

@@ -309,6 +309,8 @@ def in_forks(jobs):
     """Each is a function and its arguments. One that fails leaves no report, and the others still run."""
     for module in ("strictserve.engine.client", "strictserve.engine.scheduler.schedulers", "vllm.v1.engine.llm_engine"):
         importlib.import_module(module)
+    for module in ("vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu_worker", "strictserve_kernels.cpu"):
+        importlib.import_module(module)
     for target, *args in jobs:
         process = multiprocessing.get_context("fork").Process(target=target, args=args)
         process.start()

@@ -3,11 +3,12 @@
 import json
 import math
 
+import jsonschema
 import pytest
 
 from tests.e2e.engine.deployments import DEPLOYMENTS
-from tests.e2e.engine.scenarios import run_by_runner
-from tests.e2e.engine.test_jumps import TOLERANCE, document, was_forced
+from tests.e2e.engine.scenarios import SCHEMA, run_by_runner
+from tests.e2e.engine.test_jumps import TOLERANCE, was_forced
 
 # The logits spread over about five, and a stale token moves them by as much.
 BFLOAT16_TOLERANCE = 0.25
@@ -26,7 +27,7 @@ def test_logits_after_jumps_match_transformers(name, folder):
     together, preempted = report["runs"]
     assert preempted["preemptions"] == 1
     for result in together["requests"] + preempted["requests"]:
-        document(result)
+        jsonschema.validate(json.loads(result["text"]), SCHEMA)
         assert result["forced_tokens"] > 10
         errors = [
             abs(logit - expected)

@@ -16,7 +16,7 @@ _MAX_GUESS = 256
 _MAX_OCCURRENCES = 16
 _WORD = re.compile(rb"[^\w\x80-\xff\0]*[\w\x80-\xff]+|[^\0]")
 _PIECE = re.compile(rb" ?[\w\x80-\xff]+| ?[^\w\x80-\xff\0 ]+| ")
-_STRING = re.compile(rb'"((?:[^"\\\n]|\\.)*)("|\n|\\?\Z)')
+_STRING = re.compile(rb'"((?:[^"\\\n]+|\\.)*+)("|\n|\\?\Z)')
 _ESCAPE = re.compile(rb'\\(["\\nt])')
 _UNESCAPED = {b"n": b"\n", b"t": b"\t"}
 # What a copied value could end before, and the text up to the next such place.
@@ -140,7 +140,7 @@ def as_before(answers: bytes, text: bytearray, prompt: bytes) -> list[Guess]:
 
 def copied(prompt: bytes, value: bytes, reading: Reading) -> Guess:
     """The rest of a string that is being copied from the prompt, and its closing quote."""
-    value = _ESCAPE.sub(lambda escape: _UNESCAPED.get(escape[1], escape[1]), value)
+    value = searchable(value)
     if starts := find_value(prompt, value, reading):
         followers = {prompt[start + len(value) : start + len(value) + 2] for start in starts}
         yield from _to_its_end(prompt, starts[0], starts[0] + len(value), "" if len(followers) == 1 else " of several")
@@ -157,13 +157,19 @@ def next_value(prompt: bytes, field: bytes, reading_from: int) -> list[Guess]:
     return guesses
 
 
+def searchable(value: bytes) -> bytes:
+    """A string's end as the prompt would have it. It is short, since a search can take time in proportion to it."""
+    return _ESCAPE.sub(lambda escape: _UNESCAPED.get(escape[1], escape[1]), value[-2 * _MAX_MATCH :])[-_MAX_MATCH:]
+
+
 def find_value(prompt: bytes, value: bytes, reading: Reading) -> list[int]:
     """Where words start with it, the likeliest first: fields tend to come in the last message's order."""
-    starts, end = [], len(prompt)
+    starts: list[int] = []
+    end, may_start_anywhere = len(prompt), len(value) >= _MAX_MATCH or not value[:1].isalnum()
     for _ in range(4 * _MAX_OCCURRENCES):
         if (start := prompt.rfind(value, reading.message if starts else 0, end)) < 0:
             break
-        if not (value[:1].isalnum() and prompt[start - 1 : start].isalnum()):
+        if may_start_anywhere or not prompt[start - 1 : start].isalnum():
             starts.append(start)
         end = start + len(value) - 1
     return sorted(starts, key=lambda start: (start < reading.last_value, start))

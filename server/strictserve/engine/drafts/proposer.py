@@ -177,7 +177,7 @@ class Proposer:
             return (*other, True) if other[1] > usual[1] else (*usual, False)
 
         sources = self._sources(grammar, place, reading_from)
-        firsts = [(likelier(first), guess) for guess in sources if (first := next(guess, None))]
+        firsts = [(likelier(head), guess) for guess in sources if (head := next(guess, None))]
         for first, guess in sorted(firsts, key=lambda each: -each[0][1]):
             if first[1] < least:
                 break
@@ -252,7 +252,7 @@ class Proposer:
         """The place at the text's end, and the end in the prompt of the last value that was copied."""
         moved = place.after(self._text)
         if place.value_start is not None and moved.settled > place.value_start:
-            value = bytes(self._text[place.value_start :]).partition(b'"')[0]
+            value = guesses.searchable(bytes(self._text[place.value_start :]).partition(b'"')[0])
             if value and (starts := guesses.find_value(self._prompt, value, self._reading(reading_from))):
                 reading_from = starts[0] + len(value)
         return moved, reading_from
