@@ -37,7 +37,7 @@ class RiskyTokenFilter:
         self._endless: dict[int, bool] = {}
 
     def suspects(self, state: State, mask: Mask) -> list[int] | None:
-        """None if any token could."""
+        """None if any token could. It may take tokens that surely do out of the mask."""
         suspects = self.outside_items(state)
         if suspects is not None and self._nodes.sources:
             suspects = None if state.is_sourced else suspects + self._opening_strings(state, mask)
@@ -84,8 +84,19 @@ class RiskyTokenFilter:
 
     def _opening_strings(self, state: State, mask: Mask) -> list[int]:
         """They may start a verbatim string that no source fits."""
-        tables, closing_quotes = token_tables(self._index), state.phase is IN_STRING or state.phase is IN_KEY
-        return tables.quoted[unpack(mask)[tables.quoted] & (tables.quotes[tables.quoted] > closing_quotes)].tolist()
+        tables, phase = token_tables(self._index), state.phase
+        quotes = (
+            2 if phase is IN_STRING or phase is IN_KEY else 3 if phase is BEFORE_KEY and not state.just_opened else 1
+        )
+        tokens = tables.quoted[unpack(mask)[tables.quoted] & (tables.quotes[tables.quoted] >= quotes)].tolist()
+        if phase is not BEFORE_VALUE or not tokens:
+            return tokens
+        openings = [self._nodes[node] for node in state.frame.nodes]
+        if any(opening.is_sourced for opening in openings):
+            if len(openings) > 1 or not (cursor := openings[0].source) or openings[0].strings != [cursor]:
+                return tokens
+            mask &= ~cursor.unfit_openers
+        return [token for token in tokens if token not in tables.openers]
 
     def _can_differ_later(self, container: ContainerState) -> bool:
         if isinstance(container, ArrayState) or container.rules.shape.max_properties is not None:

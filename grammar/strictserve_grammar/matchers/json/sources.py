@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from strictserve_grammar.base.bitmasks import Tokens
+from strictserve_grammar.base.bitmasks import Mask, Tokens, mask_of
 from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.ir.scalars.derivatives import derive
 from strictserve_grammar.ir.scalars.terms import ANY_CHAR, ANYTHING, NOTHING, Kind, Term, both, is_run
@@ -183,8 +183,16 @@ class SourceCursor:
         return [(token, self._ending(which, self.length + len(pieces[token]))) for token, which in found]
 
     @cached_property
+    def unfit_openers(self) -> Mask:
+        """At a string's start: the tokens that would open it with text that no part starts with."""
+        token_index = self.parts.index.token_index
+        openers = token_tables(token_index).openers.items()
+        unfit = [token for token, text in openers if text and not (text[0] in self.next_bytes and self.advance(text))]
+        return mask_of([unfit], token_index.words)
+
+    @cached_property
     def next_bytes(self) -> set[int]:
-        return set(np.unique(np.frombuffer(self.parts.index.text, np.uint8)[self._offsets]).tolist())
+        return set(np.frombuffer(self.parts.index.text, np.uint8)[self._offsets].tobytes())
 
     @cached_property
     def near_misses(self) -> list[int]:
@@ -256,6 +264,8 @@ class TokenTables(NamedTuple):
     """How many each token holds."""
     quoted: Tokens
     """The tokens that hold any."""
+    openers: dict[int, bytes]
+    """The tokens that only open a string, each with the text that it starts the string with."""
 
 
 @lru_cache(maxsize=4)
@@ -263,7 +273,9 @@ def token_tables(token_index: TokenIndex) -> TokenTables:
     trie = token_index.trie
     edges = np.repeat(np.arange(trie.size), trie.child_counts) * 256 + trie.last_bytes[1:]
     quotes = np.array([piece.count(b'"') for piece in token_index.pieces])
-    return TokenTables(np.append(edges, trie.size * 256), quotes, np.flatnonzero(quotes))
+    pieces = {token: token_index.pieces[token].removeprefix(b" ") for token in np.flatnonzero(quotes == 1).tolist()}
+    openers = {token: piece[1:] for token, piece in pieces.items() if piece.startswith(b'"')}
+    return TokenTables(np.append(edges, trie.size * 256), quotes, np.flatnonzero(quotes), openers)
 
 
 def _spell(text: str) -> bytes:
