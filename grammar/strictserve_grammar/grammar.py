@@ -25,6 +25,7 @@ from strictserve_grammar.matchers.json.document import Document
 from strictserve_grammar.matchers.json.sources import SourceIndex, token_tables
 from strictserve_grammar.matchers.memo import StateGraph
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
+from strictserve_grammar.matchers.source_filter import SourceFilter, has_lone_strings
 from strictserve_grammar.matchers.spelling.document import Spellings
 from strictserve_grammar.matchers.spelling.matcher import SpelledMatcher
 from strictserve_grammar.matchers.spelling.tables import Tables
@@ -97,8 +98,9 @@ class Grammar(ABC):
                 return self._graph.matcher(lambda: self._start(MatcherInputs()), inputs)
             return self._start(inputs)
         grammar = self.with_sources(inputs.sources, has_budget=inputs.max_tokens is not None)
-        inner = grammar._start(replace(inputs, max_rollback=inputs.max_rollback + 1))
-        return VerbatimMatcher(inner, self._engines.forcing, inputs)
+        return VerbatimMatcher(
+            grammar._start_with_sources(replace(inputs, max_rollback=0)), self._engines.forcing, inputs
+        )
 
     def with_sources(self, sources: tuple[str, ...], has_budget: bool) -> "Grammar":
         """For the `min_tokens` and the openings that hold for one request. Raises SourceError if no answer fits."""
@@ -147,13 +149,19 @@ class Grammar(ABC):
     def _start_without_xgrammar(self, inputs: MatcherInputs) -> Matcher:
         return self._start(inputs)
 
+    def _start_with_sources(self, inputs: MatcherInputs) -> Matcher:
+        return self._start(inputs)
+
 
 class SchemaGrammar(Grammar):
     _program: Program
+    _sourced: "tuple[SchemaGrammar, SourceIndex]"
+    """In what `with_sources` gives: the grammar that it came from, and the sources."""
 
     def __init__(self, program: Program, engines: Engines) -> None:
         super().__init__(program, engines, estimate_bytes(program.lark))
         self._checks = JsonChecks(program.ir, engines.forcing)
+        self._has_lone_strings = self._checks.has_verbatim and has_lone_strings(program.ir)
         self._spellings = engines.spellings(program)
         # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
         self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
@@ -170,8 +178,15 @@ class SchemaGrammar(Grammar):
 
     def _with_sources(self, sources: SourceIndex, has_budget: bool) -> Grammar:
         twin = copy.copy(self)
-        twin._checks = self._checks.with_sources(sources)
+        twin._checks, twin._sourced = self._checks.with_sources(sources), (self, sources)
         return twin
+
+    def _start_with_sources(self, inputs: MatcherInputs) -> Matcher:
+        shared, sources = self._sourced
+        if not (self._graph and inputs.max_tokens is None and self._has_lone_strings) or self._checks.needs_whole_plans:
+            return self._start(inputs)
+        inner = self._graph.matcher(lambda: shared._start(MatcherInputs()), MatcherInputs())
+        return SourceFilter(inner, self._program.ir, sources)
 
     def _start(self, inputs: MatcherInputs) -> Matcher:
         if self._llguidance:

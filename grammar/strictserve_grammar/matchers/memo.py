@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 
 class _State:
-    __slots__ = ("can_end", "classes", "edges", "forced", "likely", "mask", "matcher")
+    __slots__ = ("can_end", "classes", "edges", "forced", "likely", "mask", "matcher", "notes")
 
     def __init__(self, matcher: Matcher) -> None:
         self.matcher = matcher
@@ -40,6 +40,7 @@ class _State:
         self.forced: list[int] | None = None
         self.likely: bytes | None = None
         self.can_end: bool | None = None
+        self.notes: dict[Any, Any] | None = None
 
 
 class StateGraph:
@@ -56,7 +57,7 @@ class StateGraph:
         self._bytes = 0
         holds_shared(self)
 
-    def matcher(self, start: Callable[[], Matcher], inputs: MatcherInputs) -> Matcher:
+    def matcher(self, start: Callable[[], Matcher], inputs: MatcherInputs) -> "MemoizedMatcher":
         """`start` gives a matcher with no budget."""
         if state := self._start:
             return MemoizedMatcher(self, state, None, inputs)
@@ -119,6 +120,20 @@ class MemoizedMatcher(Matcher):
             if not (state := edges[edge]):
                 return count
         return len(tokens)
+
+    @property
+    def json_state(self) -> Any:
+        return self._state.matcher.json_state if self._state else self._ask(lambda inner: inner.json_state)
+
+    @property
+    def notes(self) -> dict[Any, Any]:
+        """Where a matcher in front of this one keeps the little that it knows about the state for all answers."""
+        if not (state := self._state):
+            return {}
+        if state.notes is None:
+            state.notes = {}
+            self._graph.count(_STATE_BYTES)
+        return state.notes
 
     def likely_bytes(self) -> bytes:
         if not (state := self._state):

@@ -170,3 +170,33 @@ class Matcher(ABC):
 
     def _detach(self) -> None:  # noqa: B027
         """Copy whatever a shallow copy must not share."""
+
+
+class FrontMatcher(Matcher):
+    """Stands in front of another matcher, which it takes back with itself."""
+
+    def __init__(self, inner: Matcher, inputs: MatcherInputs) -> None:
+        super().__init__(inner._vocabulary, inputs)
+        self._inner, self._inner_checkpoint = inner, vars(inner).copy()
+
+    def likely_bytes(self) -> bytes:
+        return self._inner.likely_bytes()
+
+    def _step(self, token: int) -> bool:
+        if accepted := self._inner._accept(token):
+            self._inner_checkpoint, self.closed_early = vars(self._inner).copy(), self._inner.closed_early
+        return accepted
+
+    def _end(self, token: int) -> bool:
+        return self._step(token)
+
+    def _forced_tokens(self) -> list[int]:
+        return self._inner.forced_tokens()
+
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
+        self.__dict__ = checkpoint
+        self._inner._restore(self._inner_checkpoint.copy())
+
+    def _detach(self) -> None:
+        self._inner = self._inner.copy()
+        self._inner_checkpoint = vars(self._inner).copy()

@@ -1,22 +1,22 @@
 """What `x-verbatim` adds to masks: the rest of a word is forced, and a value that is not in the source becomes null."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from strictserve_grammar.base.bitmasks import Mask, allow, allows, forbid, mask_of
 from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.matchers.forcing import Forcing
 from strictserve_grammar.matchers.json.reader import State
 from strictserve_grammar.matchers.json.sources import SourceCursor, token_tables
-from strictserve_grammar.matchers.protocol import MAX_RETRACTED, Matcher, MatcherInputs, Retraction
+from strictserve_grammar.matchers.protocol import MAX_RETRACTED, FrontMatcher, Matcher, MatcherInputs, Retraction
+from strictserve_grammar.matchers.source_filter import SourceFilter
 from strictserve_grammar.vocab.token_classes import without_limit
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 
-class VerbatimMatcher(Matcher):
-    """Stands in front of the matcher that keeps to the sources, which must be able to roll back one token more.
+class VerbatimMatcher(FrontMatcher):
+    """Stands in front of the matcher that keeps to the sources.
 
     A model opens a string before it shows what it means to write. If that is in no source, a mask could only push it
     into some other part. So, with `may_retract`, a string that could have been null may leave the source in its
@@ -24,16 +24,9 @@ class VerbatimMatcher(Matcher):
     """
 
     def __init__(self, inner: Matcher, forcing: Forcing, inputs: MatcherInputs) -> None:
-        super().__init__(forcing.vocabulary, inputs)
-        self._inner, self._forcing, self._may_retract = inner, forcing, inputs.may_retract
-        self._inner_steps = 0
+        super().__init__(inner, inputs)
+        self._forcing, self._may_retract = forcing, inputs.may_retract
         self._null: Retraction | None = None
-
-    def validate(self, tokens: Iterable[int]) -> int:
-        tokens = list(tokens)
-        if not self.retraction and self._inner.validate(tokens) == len(tokens):
-            return len(tokens)
-        return len(list(takewhile(self.copy().advance, tokens)))
 
     def likely_bytes(self) -> bytes:
         return b"" if self.retraction else self._inner.likely_bytes()
@@ -50,7 +43,7 @@ class VerbatimMatcher(Matcher):
     def _advance(self, token: int) -> bool:
         if self.retraction:
             return False
-        inner, piece = self._inner, self._vocabulary.token_bytes(token)
+        inner, piece, before = self._inner, self._vocabulary.token_bytes(token), self._inner_checkpoint
         may_open = self._may_retract and b'"' in piece and not self._null
         if not self._step(token):
             self.retraction = self._null if self._null and piece and allows(self._leaving(), token) else None
@@ -62,9 +55,9 @@ class VerbatimMatcher(Matcher):
             self._null = self._null if self._length + 2 - self._null.kept <= MAX_RETRACTED else None
         elif cursors[0].length == len(piece) - 1 - (quote := piece.rindex(b'"')):
             null = self._vocabulary.encode(piece[:quote] + b"null")
-            inner.rollback(1)
+            inner._restore(before.copy())
             self._null = Retraction(self._length, tuple(null)) if inner.validate(null) == len(null) else None
-            inner.advance(token)
+            self._step(token)
         return True
 
     def _end(self, token: int) -> bool:
@@ -80,17 +73,13 @@ class VerbatimMatcher(Matcher):
         return self._inner.forced_tokens()
 
     def _cursors(self) -> list[Cursor | SourceCursor]:
+        if isinstance(self._inner, SourceFilter):
+            return [self._inner.cursor] if self._inner.cursor else []
         state: State | None = self._inner.json_state
         return [cursor for _, cursor in state.current_cursors()] if state and state.is_sourced else []
 
     def _source_cursors(self) -> list[SourceCursor]:
         return [cursor for cursor in self._cursors() if isinstance(cursor, SourceCursor)]
-
-    def _step(self, token: int) -> bool:
-        accepted = self._inner.advance(token)
-        self._inner_steps += accepted
-        self.closed_early = self._inner.closed_early
-        return accepted
 
     def _leaving(self) -> Mask:
         """The tokens that only the source forbids, unless their letter case is all that is wrong."""
@@ -100,13 +89,6 @@ class VerbatimMatcher(Matcher):
         for cursor in cursors:
             mask = mask & ~mask_of([cursor.tokens, cursor.near_misses], self._words)
         return mask
-
-    def _restore(self, checkpoint: dict[str, Any]) -> None:
-        self._inner.rollback(self._inner_steps - checkpoint["_inner_steps"])
-        self.__dict__ = checkpoint
-
-    def _detach(self) -> None:
-        self._inner = self._inner.copy()
 
 
 class _Forced(NamedTuple):

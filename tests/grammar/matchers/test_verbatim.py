@@ -19,6 +19,7 @@ SCHEMAS = [
     record(a=MAYBE, b=PART | {"minLength": 4, "maxLength": 6}, c={"type": "string", "maxLength": 3}),
     record(a=PART | {"pattern": r"\d", "maxLength": 7}, b=MAYBE | {"pattern": "^z"}),
     {"type": "array", "items": PART | {"maxLength": 2}, "uniqueItems": True, "minItems": 3},
+    {"type": "array", "items": record(a=MAYBE, b={"type": "array", "items": PART}), "maxItems": 2},
     {"type": "array", "items": DIGITS, "uniqueItems": True},
     {"type": "array", "items": record(a=DIGITS, b={"type": "boolean"}), "uniqueItems": True, "minItems": 2},
     {"properties": {"a": PART | {"minLength": 99}, "ab": {"items": PART | {"format": "date"}}, "b": DIGITS}}
@@ -80,9 +81,10 @@ def test_random_answers_are_valid_and_never_stuck(schema, is_embedded, spelling)
 @pytest.mark.parametrize(
     "keywords", [{}, {"minLength": 3, "maxLength": 8}, {"pattern": "a.*a"}, {"pattern": "^[a-z]+$"}]
 )
-def test_the_masks_take_just_what_the_last_check_takes(keywords):
+@pytest.mark.parametrize("spelling", ["fixed", "any"])
+def test_the_masks_take_just_what_the_last_check_takes(keywords, spelling):
     schema, joined = PART | keywords, "".join(SOURCES)
-    fresh = walking.compiler().json_schema(schema).matcher(inputs=MatcherInputs(sources=SOURCES))
+    fresh = walking.compiler().json_schema(schema, spelling=spelling).matcher(inputs=MatcherInputs(sources=SOURCES))
     vocabulary, taken = walking.compiler().vocabulary, 0
     for value in {joined[first:last] for last in range(len(joined) + 1) for first in range(last + 1)}:
         tokens = [*vocabulary.encode(text_of(value)), vocabulary.end_tokens[0]]
@@ -129,6 +131,16 @@ def test_a_source_that_fits_no_document_is_refused(schema, pointer):
 def test_verbatim_keys_are_refused():
     with pytest.raises(ConstraintError, match="keys"):
         default_compiler().json_schema({"propertyNames": PART})
+
+
+def test_a_mask_over_many_starts_is_the_union_of_their_own():
+    words = [f"{stem}{number}" for stem in ("the", "thé", '"th', "晴") for number in range(8)]
+    schema = PART | {"maxLength": 4}
+    for text in ('"', '"th'):
+        alone = [start(schema, word) for word in words]
+        together = start(schema, *words)
+        assert write(together, text)
+        assert allowed(together) == set().union(*(allowed(each) for each in alone if write(each, text)))
 
 
 def test_the_rest_of_a_word_is_forced():

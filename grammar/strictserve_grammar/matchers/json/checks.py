@@ -54,7 +54,7 @@ class JsonChecks:
         starving = any(map(self._can_starve, unique))
         self.needs_whole_plans = starving or any(shape.min_properties > 1 for shape in limited)
         """Whether a choice can use up what a later member needs, so that every step must be planned to the end."""
-        if sources and not all(map(self._enumerator.smallest, verbatim)):
+        if sources and not all(self._nodes[node].source or self._enumerator.smallest(node) for node in verbatim):
             self.needs_whole_plans = True  # Some keys and items lead to a value that no source fits.
         if self.needs_whole_plans and self.plan(State(StackFrame.root()), whole=True, effort=Effort()) is None:
             if sources:

@@ -237,7 +237,21 @@ class SourceCursor:
         return child
 
     def _walk(self, text: bytes) -> dict[int, int]:
-        """Runs down the token trie from all offsets together. Gives each token with a start that it follows."""
+        """Each token that follows the text from some start, with one such start."""
+        if len(self._which) > _FEW_STARTS:
+            return self._walk_together(text)
+        parts, token_index, found = self.parts, self.parts.index.token_index, {}
+        for which in self._nearest_first[::-1].tolist():
+            rest = text[
+                (offset := parts.starts[which] + self.length) : min(offset + token_index.longest, parts.last[which])
+            ]
+            for length in range(1, len(rest) + 1):
+                for token in token_index.by_piece.get(rest[:length], ()):
+                    found[token] = which
+        return found
+
+    def _walk_together(self, text: bytes) -> dict[int, int]:
+        """Runs down the token trie from all starts at once."""
         parts, token_index = self.parts, self.parts.index.token_index
         edges, data, which = token_tables(token_index).edges, np.frombuffer(text, np.uint8), self._nearest_first
         offsets, nodes = parts.starts[which] + self.length, np.zeros(len(which), np.intp)

@@ -32,7 +32,8 @@ class SpelledMatcher(Matcher):
 
     @property
     def json_state(self) -> State | None:
-        return self._document.json_state
+        """None in the middle of an escape, and only there."""
+        return self._document.json_state if self._document.spelling.in_string else self._document.fixed.state
 
     def likely_bytes(self) -> bytes:
         return self._document.likely_bytes()
