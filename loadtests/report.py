@@ -139,6 +139,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def plot(tallies: dict[Key, Tally], path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
 
     workloads, concurrencies, servers = (list(dict.fromkeys(column)) for column in zip(*tallies, strict=True))
     figure = Figure(figsize=(max(6, 2.6 * len(workloads)), 3.6), layout="constrained")
@@ -150,8 +151,9 @@ def plot(tallies: dict[Key, Tally], path: Path) -> None:
             groups = [index for index, each in enumerate(concurrencies) if (workload, each, server) in tallies]
             heights = [measure(tallies[workload, concurrencies[index], server]) for index in groups]
             centres = np.array(groups) + (place + 0.5) * width - 0.4
-            axes.bar_label(axes.bar(centres, heights, width, label=server, color=f"C{place}"), fmt="%.3g", fontsize=7)
+            axes.bar_label(axes.bar(centres, heights, width, color=f"C{place}"), fmt="%.3g", fontsize=7)
         axes.set_xticks(range(len(concurrencies)), [f"{each} at a time" for each in concurrencies])
         axes.set(title=workload, ylabel="valid documents/s" if has_documents else "tokens/s")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(servers))
+    keys = [Patch(color=f"C{place}", label=server) for place, server in enumerate(servers)]
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(servers))
     figure.savefig(path, dpi=110)
