@@ -1,7 +1,7 @@
 """What the strictserve server needs beyond the top-level names. Not a stable API: it changes with the server."""
 
 from strictserve_grammar.base.bitmasks import Mask, allow, mask_words, unpack
-from strictserve_grammar.base.deadline import working_seconds
+from strictserve_grammar.base.deadline import set_pace, working_seconds
 from strictserve_grammar.base.errors import below
 from strictserve_grammar.frontends.rules.keyed import BARE_KEY, JSON_TYPES, NESTED_KEY, KeyedSyntax
 from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS
@@ -61,7 +61,7 @@ __all__ = [
     "narrows_pattern",
     "policy_to_gbnf",
     "prune",
-    "satisfiable",
+    "satisfiable", "set_pace",
     "unpack",
     "working_seconds",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """What the front end asks of the engine and gets back, free of vLLM's types."""
 
+import uuid
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal
@@ -130,6 +131,8 @@ class GrammarEnding:
     """If set, the workers keep the answer's hidden states under it, and no jump skips the last pass."""
     sources: tuple[str, ...] = field(default=(), repr=False)
     """Empty unless the grammar needs them."""
+    request_key: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+    """The sequences that have the same one share a budget for the time of their masks."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from strictserve.engine.config import EngineSetup
 from strictserve.engine.images import ImageProcessor, engine_input
 from strictserve.engine.messages import KeptStates, Outcome, as_branch_args, as_draft_hints, as_extra_args
 from strictserve.engine.outputs import OutputReader, raise_if_failed
+from strictserve.engine.watchdog import Watchdog, cause_of_death, workers_of
 
 _SCRAPE_WAIT_SECONDS = 0.5
 _SHUTDOWN_SECONDS = 15
@@ -57,12 +58,19 @@ class Engine:
             )
         except RuntimeError as error:
             raise StartError(f"the engine did not start: {error}") from None
+        # Ray's actors are no processes of ours.
+        self._cores = list(getattr(self._llm.engine_core.resources.engine_manager, "processes", ()))
+        is_on_cpu = setup.config.device_config.device_type == "cpu"
+        self.watchdog = Watchdog(self._llm.is_sleeping, workers_of(self._cores) if is_on_cpu else ())
         self.images = ImageProcessor(self._llm.renderer)
         self.media_domains: list[str] = model.allowed_media_domains or []
 
     @property
     def is_dead(self) -> bool:
         return bool(self._llm.errored)
+
+    def cause_of_death(self) -> str:
+        return cause_of_death(self._cores)
 
     def spelling(self, token: int) -> bytes:
         """A token's bytes, or its name if it adds none to the text."""

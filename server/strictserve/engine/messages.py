@@ -108,15 +108,16 @@ class TimedGrammarOutput(GrammarOutput):
 
 
 def as_extra_args(ending: GrammarEnding) -> dict[str, Any]:
-    return {_KEY: [ending.grammar, list(ending.opening), ending.budget, ending.states_key, list(ending.sources)]}
+    fields = [ending.grammar, list(ending.opening), ending.budget, ending.states_key, list(ending.sources)]
+    return {_KEY: [*fields, ending.request_key]}
 
 
 def take_ending(params: SamplingParams | None) -> GrammarEnding | None:
     """Removes the grammar as well, or it would travel on to every worker."""
     if params is None or _KEY not in (params.extra_args or ()):
         return None
-    grammar, opening, budget, states_key, sources = params.extra_args.pop(_KEY)
-    return GrammarEnding(grammar, tuple(opening), budget, states_key=states_key, sources=tuple(sources))
+    grammar, opening, budget, states_key, sources, request_key = params.extra_args.pop(_KEY)
+    return GrammarEnding(grammar, tuple(opening), budget, states_key, tuple(sources), request_key)
 
 
 def as_draft_hints(api_key_number: int | None, prediction: str | None) -> dict[str, Any]:

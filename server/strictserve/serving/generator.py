@@ -1,6 +1,7 @@
 """Takes a request from its prompts to its checked answers, whichever route it came by."""
 
 import asyncio
+import uuid
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -129,7 +130,7 @@ class Generator:
         free_ending = (
             replace(request.free_ending, stop=None) if request.output_format.has_parts else request.free_ending
         )
-        sequences = []
+        sequences, request_key = [], uuid.uuid4().hex
         for prompt in request.prompts:
             room = self.room_after(prompt)
             limit = min(room, request.max_tokens or self.engine.default_max_tokens or room)
@@ -140,7 +141,7 @@ class Generator:
                 if prefill := request.output_format.prefill:
                     count = len(prefill.tokens)
                     prompt, room, limit = replace(prompt, tokens=prompt.tokens[:-count]), room + count, limit + count
-                ending = self._grammar_ending(fitted, limit, room)
+                ending = replace(self._grammar_ending(fitted, limit, room), request_key=request_key)
                 ending = replace(ending, sources=prompt.source_texts) if constraint.may_need_sources else ending
             for choice in range(request.n):
                 seed = None if request.sampling.seed is None else request.sampling.seed + choice

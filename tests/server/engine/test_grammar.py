@@ -1,10 +1,13 @@
 """A matcher's failure stays with its request, and drafts can be taken back."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
 
 from strictserve.core.generation import GrammarEnding
+from strictserve.engine.scheduler import mask_budget
 from strictserve_grammar import Compiler, ConstraintError, Vocabulary
 from strictserve_grammar.analysis import unpack
 from tests.support.models import MODEL, tokenizer
@@ -42,11 +45,21 @@ def test_drafts_are_checked_and_rolled_back(grammar):
     assert np.array_equal(mask_of(grammar), start)
 
 
-def test_a_mask_that_overruns_fails_the_request(grammar, module, monkeypatch):
-    monkeypatch.setattr(module, "MASK_SECONDS", -1)
-    assert mask_of(grammar).all()
-    assert not grammar.accept_tokens("id", tokenizer().encode("1"))
-    assert grammar.outcome.too_costly_because.startswith("one token's mask")
+@pytest.mark.parametrize(("limit", "cause"), [("TOKEN_SECONDS", "one token's masks"), ("REQUEST_SECONDS", "in all")])
+def test_the_choices_of_a_request_share_one_budget(module, monkeypatch, limit, cause):
+    def fill(matcher, out):
+        until = time.thread_time() + 0.011
+        while time.thread_time() < until:
+            out[:] = 0
+
+    monkeypatch.setattr(mask_budget, limit, 0.025)
+    monkeypatch.setattr("strictserve_grammar.Matcher.fill", fill)
+    grammar, budget = Compiler.from_pretrained(MODEL).regex("1+"), mask_budget.MaskBudget()
+    choices = [module.VllmGrammar(grammar.matcher(), budget) for _ in range(4)]
+    assert [mask_of(choice).all() for choice in choices] == [False, False, True, True]
+    for choice in choices:
+        assert not choice.accept_tokens("id", tokenizer().encode("1"))
+        assert cause in choice.outcome.too_costly_because
 
 
 @pytest.mark.parametrize(

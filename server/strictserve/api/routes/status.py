@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from strictserve.api.replies import Json
 from strictserve.api.services import Services
 from strictserve.core.admission import engine_dead
+from strictserve.core.errors import ApiError
 
 
 def routes(services: Services) -> APIRouter:
@@ -37,6 +38,8 @@ def routes(services: Services) -> APIRouter:
     async def check_engine() -> Json:
         if engine.is_dead:
             raise engine_dead()
+        if engine.watchdog.is_stalled:
+            raise ApiError("The engine has stopped making steps.", code="engine_stalled", status=503)
         return {"status": "ok"}
 
     @router.get("/metrics")

@@ -1,5 +1,6 @@
 """Starts the engine and the HTTP server, and stops both."""
 
+import asyncio
 import contextlib
 import ipaddress
 import logging
@@ -75,9 +76,11 @@ async def _run(engine: "Engine", settings: Settings, claimed: socket.socket, pro
         claimed.listen(listener.config.backlog)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         progress.say(f"ready at http://{host}:{claimed.getsockname()[1]}/v1")
+        watching = asyncio.create_task(engine.watchdog.run())
         await listener.serve([claimed])
+        watching.cancel()
         if not listener.stop_requests:
-            logger.error("The engine died. Its last words are above.")
+            logger.error("The engine died: %s.", engine.cause_of_death())
             sys.exit(1)
     finally:
         await services.close()

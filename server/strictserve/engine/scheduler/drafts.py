@@ -6,7 +6,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
+import numpy as np
 from vllm.platforms import current_platform
 from vllm.v1.core.sched.output import GrammarOutput, SchedulerOutput
 from vllm.v1.engine import EngineCoreOutput
@@ -59,7 +59,7 @@ class DraftingScheduler(JumpingScheduler):
         managers = self.kv_cache_manager.coordinator.single_type_managers
         self.makes_drafts = all(type(manager.kv_cache_spec) in _REWINDABLE for manager in managers)
         self._vocabulary = vocabulary
-        self._draft_masks = torch.zeros((self._max_rows, mask_words(vocabulary.size)), dtype=torch.int32)
+        self._draft_masks = np.zeros((self._max_rows, mask_words(vocabulary.size)), np.int32)
 
     def start_drafting(self, request: Request, ending: GrammarEnding | None) -> None:
         api_key_number, prediction = take_draft_hints(request.sampling_params)
@@ -93,12 +93,13 @@ class DraftingScheduler(JumpingScheduler):
             for place in output.sampled_places.get(request_id, (0,)):
                 if place:
                     grammar.accept_tokens(request_id, tokens[taken:place])
-                grammar.fill_bitmask(self._draft_masks, row)
+                grammar.fill(self._draft_masks[row])
                 taken, row = place, row + 1
-            grammar.rollback(taken)
+            if taken:
+                grammar.rollback(taken)
             masked.append(request_id)
             drafted.append(taken)
-        return GrammarOutput(masked, self._draft_masks.numpy()[:row], drafted) if masked else None
+        return GrammarOutput(masked, self._draft_masks[:row], drafted) if masked else None
 
     def make_spec_decoding_stats(self, *args: Any, **kwargs: Any) -> Any:
         return None if self.makes_drafts else super().make_spec_decoding_stats(*args, **kwargs)
@@ -195,6 +196,11 @@ class DraftingScheduler(JumpingScheduler):
             self._catch_up(request, drafting)
             drafting.proposer.finish()
         return super()._free_request(request, *args, **kwargs)
+
+    def _preempt_request(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super()._preempt_request(request, *args, **kwargs)
+        if request.drop_stale_output and (drafting := self._drafting.get(request.request_id)):
+            drafting.draft = None
 
     def _forget(self, request_ids: set[str]) -> None:
         super()._forget(request_ids)

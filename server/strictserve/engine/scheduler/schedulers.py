@@ -20,21 +20,24 @@ from strictserve.engine.scheduler.drafts import DraftingScheduler
 from strictserve.engine.scheduler.grammar import VllmGrammar
 from strictserve.engine.scheduler.jumps import grammar_of
 from strictserve.engine.scheduler.kept_states import StateKeepingScheduler
+from strictserve.engine.scheduler.slow_masks import SlowMaskScheduler
 from strictserve.engine.scheduler.tails import TailSharingScheduler
 from strictserve.engine.vocabulary import load_vocabulary
+from strictserve.engine.watchdog import report_worker_deaths
 from strictserve_grammar import Compiler
 from strictserve_grammar.analysis import mask_words
 
 _LOADING_THREADS = 4
 
 
-class MaskingScheduler(DraftingScheduler, StateKeepingScheduler, TailSharingScheduler):
+class MaskingScheduler(DraftingScheduler, StateKeepingScheduler, TailSharingScheduler, SlowMaskScheduler):
     """Gives each constrained request a matcher. vLLM's core then asks for masks while the forward pass runs."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if current_platform.is_cpu():
             sleep_while_waiting()
+        report_worker_deaths()
         config = self.vllm_config
         settings = HookSettings.read_from(config.additional_config)
         self.jumps_forward = settings.jump_forward
@@ -43,6 +46,8 @@ class MaskingScheduler(DraftingScheduler, StateKeepingScheduler, TailSharingSche
         # The manager would allocate this through a backend of its own, and has none.
         rows = config.scheduler_config.max_num_seqs * (1 + config.num_speculative_tokens)
         words = mask_words(self._compiler.vocabulary.size)
+        # Past 128 requests it would share our masks out among threads, which only fight over the GIL.
+        self.structured_output_manager.fill_bitmask_parallel_threshold = rows
         self.structured_output_manager._grammar_bitmask = torch.zeros((rows, words), dtype=torch.int32)
         if settings.drafts:
             self.enable_drafts(self._compiler.vocabulary)
@@ -50,7 +55,8 @@ class MaskingScheduler(DraftingScheduler, StateKeepingScheduler, TailSharingSche
     def add_request(self, request: Request) -> None:
         max_drafts = MAX_DRAFT_TOKENS + 1 if self.makes_drafts else self.vllm_config.num_speculative_tokens
         if ending := take_ending(request.sampling_params):
-            _constrain(request, self._loader.submit(VllmGrammar.start, self._compiler, ending, max_drafts))
+            pacing = self.mask_pacing(request, ending)
+            _constrain(request, self._loader.submit(VllmGrammar.start, self._compiler, ending, max_drafts, **pacing))
             request.status = RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
         elif tokens := take_branch(request.sampling_params):
             _constrain(request, VllmGrammar(BranchMatcher(tokens, self._compiler.vocabulary, max_drafts)))
@@ -59,9 +65,9 @@ class MaskingScheduler(DraftingScheduler, StateKeepingScheduler, TailSharingSche
 
     def get_grammar_bitmask(self, scheduler_output: SchedulerOutput) -> TimedGrammarOutput | None:
         started = time.monotonic()
-        has_drafts = self.makes_drafts and scheduler_output.scheduled_spec_decode_tokens
-        masks = (self.masks_with_drafts if has_drafts else super().get_grammar_bitmask)(scheduler_output)
+        masks = (self.masks_with_drafts if self.makes_drafts else super().get_grammar_bitmask)(scheduler_output)
         ready_at = time.monotonic()
+        self.after_masks()
         return masks and TimedGrammarOutput(**vars(masks), ready_at=ready_at, seconds=ready_at - started)
 
     def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:

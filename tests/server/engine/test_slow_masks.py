@@ -1,0 +1,72 @@
+"""The real scheduler with no model: a costly request holds the loop up only briefly, and fails alone."""
+
+import json
+from random import Random
+
+import numpy as np
+import pytest
+
+from strictserve.core.generation import EngineRequest, GrammarEnding, Prompt, Sampling
+from strictserve_grammar.analysis import unpack, working_seconds
+from tests.support.models import MODEL, tokenizer
+
+
+@pytest.fixture(scope="module")
+def rig():
+    tokenizer()
+    from loadtests.scheduler_rig import OurRig
+
+    rig = OurRig(MODEL, 130, 8)
+    rig.scheduler.makes_drafts = False
+    yield rig
+    rig.scheduler.shutdown()
+
+
+def run(rig, *jobs):
+    """Each job is a regex, its choices and their length. Gives each one's last outputs, and the loop's longest mask."""
+    from strictserve.engine.client import sampling_params
+
+    scheduler, dice, groups = rig.scheduler, Random(0), []
+    for pattern, n, max_tokens in jobs:
+        ending = GrammarEnding(rig._compile(json.dumps(pattern), False, "regex").grammar)
+        job = EngineRequest(Prompt([]), max_tokens, Sampling(), ending)
+        groups.append([rig._request(sampling_params(job, {}), ()) for _ in range(n)])
+    for request in (request for group in groups for request in group):
+        scheduler.add_request(request)
+        request.structured_output_request._grammar.result()
+    last, longest = {}, 0
+    while scheduler.has_unfinished_requests():
+        step, started = scheduler.schedule(), working_seconds()
+        masks = scheduler.get_grammar_bitmask(step)
+        longest = max(longest, working_seconds() - started)
+        tokens = {request_id: [] for request_id in step.num_scheduled_tokens}
+        for request_id, mask in zip(masks.structured_output_request_ids, masks.grammar_bitmask) if masks else ():  # noqa: B905
+            allowed = np.flatnonzero(unpack(mask))
+            tokens[request_id] = [int(dice.choice(allowed[allowed > 100]))]
+        for outputs in scheduler.update_from_output(step, rig.runner_output(tokens)).values():
+            last |= {output.request_id: output for output in outputs.outputs}
+    return [[(request, last[request.request_id]) for request in group] for group in groups], longest
+
+
+def test_an_exploding_regex_fails_alone_and_soon(rig):
+    from strictserve.engine.messages import Outcome
+
+    (honest, costly), longest = run(rig, ("[a-z ]+", 1, 40), (".*[aeiou].{16}", 128, 20))
+    assert [(str(output.finish_reason), request.num_output_tokens) for request, output in honest] == [("length", 40)]
+    for request, output in costly:
+        assert str(output.finish_reason) == "error" and request.num_output_tokens <= 2
+        assert Outcome.of(output.stop_reason).too_costly_because
+    assert longest < 0.3  # One of its masks alone takes longer.
+    assert not rig.scheduler._slow
+
+
+def test_slow_choices_get_only_tokens_that_their_masks_allow(rig, monkeypatch):
+    from strictserve.engine.scheduler import mask_budget
+
+    monkeypatch.setattr(mask_budget, "HOLD_UP_SECONDS", 0.002)
+    (choices,), _ = run(rig, ("[a-m]{3}[n-z ]{1,90}e[a-f]{50}", 4, 6))
+    assert any(request.num_preemptions for request, _ in choices)
+    for request, output in choices:
+        assert str(output.finish_reason) == "length"
+        text = tokenizer().decode(request.output_token_ids)
+        assert set(text[:3]) <= set("abcdefghijklm") and set(text) <= set("abcdefghijklmnopqrstuvwxyz ")
