@@ -18,8 +18,8 @@ from tests.support.calls import (
     all_at_once,
     answer,
     chat_body,
-    choices,
     closed,
+    events,
     named,
     refusal,
     response_format,
@@ -76,7 +76,10 @@ def replies(server):
         "cut": asking(PLACE, max_tokens=3),
     }
     responses = all_at_once(server, bodies) | all_at_once(server, {"cached": forced})
-    return {name: choices(response) for name, response in responses.items()}
+    # The SDK's stream helper would drop our fields.
+    streamed = [each for chunk in events(responses.pop("streamed")) for each in chunk["choices"]]
+    ends = [each for each in streamed if each["finish_reason"]]
+    return {name: answer(response)["choices"] for name, response in responses.items()} | {"streamed": ends}
 
 
 def expected(choice, *values):
