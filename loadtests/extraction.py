@@ -35,7 +35,7 @@ def schema(task: Task, verbatim: bool) -> Json:
 def extract(server: servers.Server, task: Task, verbatim: bool) -> tuple[list[Json], Counter[str]]:
     """The answers, and what they hold and cost."""
     examples = [{"input": each["text"], "value": dict.fromkeys(task.fields) | each["gold"]} for each in task.examples]
-    body = {"schema": schema(task, verbatim), "instructions": task.instructions, "examples": examples}
+    body: Json = {"schema": schema(task, verbatim), "instructions": task.instructions, "examples": examples}
     body |= {"max_tokens": 256}
     _post(server, "/v1/extractions", body | {"inputs": ["Hello.", "Good morning."]})  # Compiles, and fills the cache.
     seconds, passes = _processor_seconds(server), server.metric(_PASSES)

@@ -2,8 +2,10 @@
 
 import json
 from random import Random
+from typing import Annotated
 
 import pytest
+from pydantic import BaseModel, Field
 
 from strictserve.validation import AnswerValidator, verbatim
 from strictserve_grammar import MAX_RETRACTED, ConstraintError, MatcherInputs, SourceError
@@ -174,3 +176,11 @@ def test_a_retraction_reaches_back_no_further_than_its_limit():
         matcher = start(MAYBE, "1" * 20, may_retract=True)
         assert write(matcher, '"' + "1" * length)
         assert write(matcher, "2") == (length + 2 <= MAX_RETRACTED)
+
+
+def test_pydantic_s_line_marks_a_field():
+    class Booking(BaseModel):
+        city: Annotated[str, Field(json_schema_extra={"x-verbatim": True})] | None
+
+    assert write(start(Booking.model_json_schema(), "in Oslo"), '{"city": "Oslo"}')
+    assert not write(start(Booking.model_json_schema(), "in Oslo"), '{"city": "Rome"}')

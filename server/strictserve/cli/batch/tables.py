@@ -114,7 +114,7 @@ def _sheet_grid(data: bytes, column: str, wanted: str | None) -> Grid:
     if wanted:
         if not (name := find_column(book.sheetnames, wanted)):
             raise ValueError(f"it has no sheet {wanted!r}, only {', '.join(map(repr, book.sheetnames))}.")
-        sheets = [book[name]]
+        sheets: list[Any] = [book[name]]
     else:
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     grids = {sheet.title: [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()] for sheet in sheets}
