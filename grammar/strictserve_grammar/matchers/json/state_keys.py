@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.ir.scalars.terms import ANY_CHAR, is_run
 from strictserve_grammar.matchers.json.containers import ArrayState, ContainerState, ObjectState
-from strictserve_grammar.matchers.json.reader import IN_BARE, IN_KEY, IN_STRING, StackFrame, State
+from strictserve_grammar.matchers.json.reader import IN_BARE, IN_KEY, IN_STRING, StackFrame, State, free
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 # Past these, states would hardly come again.
@@ -16,9 +16,9 @@ _MAX_STEPPED_TERM = 2000
 
 
 def state_key(state: State) -> Hashable | None:
-    """None where the text itself matters: in unique items, and among keys that the model makes up."""
+    """None where the text itself matters: in unique items, in a source, and among keys that the model makes up."""
     frame: StackFrame | None = state.frame
-    if state.frame.recording or state.frame.depth > _MAX_DEPTH or state.diverged:
+    if state.frame.recording or state.frame.depth > _MAX_DEPTH or state.diverged or state.is_sourced:
         return None
     frames = []
     while frame:
@@ -31,9 +31,11 @@ def state_key(state: State) -> Hashable | None:
     phase, text, cursors = state.phase, state.text, state.cursors
     if phase is IN_KEY and not all(map(_lists_its_keys, state.frame.containers)):
         return None
-    if (phase is IN_STRING or phase is IN_BARE) and all(cursor.term.size < _MAX_STEPPED_TERM for _, cursor in cursors):
+    if (phase is IN_STRING or phase is IN_BARE) and all(
+        cursor.term.size < _MAX_STEPPED_TERM for cursor in free(cursors)
+    ):
         text, cursors = b"", state.current_cursors()
-        if any(_MAX_COUNTED_CHARACTERS < cursor.term.longest < math.inf for _, cursor in cursors):
+        if any(_MAX_COUNTED_CHARACTERS < cursor.term.longest < math.inf for cursor in free(cursors)):
             return None
     return tuple(frames), phase, text, cursors, state.escaped
 
@@ -42,7 +44,7 @@ def token_classes(state: State, index: TokenIndex) -> Sequence[int] | None:
     """In a string that takes any characters, a token's length is all that counts, if anything."""
     if state.phase is not IN_STRING or state.escaped:
         return None
-    cursors = [cursor for _, cursor in state.current_cursors()]
+    cursors = free(state.current_cursors())
     if not cursors or not all(map(_takes_any_character, cursors)):
         return None
     return index.is_plain if all(cursor.term.data == (0, math.inf) for cursor in cursors) else index.plain_lengths
