@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,7 +51,7 @@ class DraftingScheduler(JumpingScheduler):
         self.pass_cost = CPU_PASS if current_platform.is_cpu() else GPU_PASS
         self.makes_drafts = False
         self._drafting: dict[str, _Drafting] = {}
-        self._histories: OrderedDict[tuple[Any, ...], History] = OrderedDict()
+        self._histories: dict[tuple[int | None, bytes], History] = {}  # The least recently used comes first.
         self._max_rows = max(self.scheduler_config.max_num_seqs, _MIN_ROWS)
 
     def enable_drafts(self, vocabulary: Vocabulary) -> None:
@@ -216,7 +215,7 @@ class DraftingScheduler(JumpingScheduler):
         key = (api_key_number, hashlib.sha256(b"%a%b" % (cache_salt, grammar)).digest())
         history = self._histories[key] = self._histories.pop(key, None) or History()
         if len(self._histories) > _MAX_HISTORIES:
-            self._histories.popitem(last=False)
+            del self._histories[next(iter(self._histories))]
         return history
 
 
