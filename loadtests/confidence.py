@@ -134,6 +134,7 @@ def fit(entries: Sequence[Json], labels: Sequence[Json | None], precision: float
 def on_splits(sets: Sequence[tuple[Dataset, list[Json]]], splits: int, precision: float) -> list[list[str]]:
     """Half of each set makes the calibrations, and the other half judges them."""
     figures: defaultdict[str, list[float]] = defaultdict(list)
+    pooled: defaultdict[str, list[Judged]] = defaultdict(list)
     for split in range(splits):
         judged: defaultdict[str, list[Judged]] = defaultdict(list)
         for data, entries in sets:
@@ -153,6 +154,9 @@ def on_splits(sets: Sequence[tuple[Dataset, list[Json]]], splits: int, precision
         for name, values in judged.items():
             figures[f"Accuracy, calibration: {name}"].append(accuracy(values))
             figures[f"Calibration error, calibration: {name}"].append(calibration_error(values))
+            pooled[name] += values
+    # Chance alone gives a small half a large error, so the halves are also binned together.
+    figures |= {f"Calibration error pooled, calibration: {name}": [calibration_error(pooled[name])] for name in pooled}
     return [[name, f"{fmean(values):.3f}"] for name, values in sorted(figures.items())]
 
 
@@ -204,7 +208,7 @@ def main() -> None:
     parser.add_argument("--intents", type=int, default=77, help="the first so many")
     parser.add_argument("--cases", type=int, default=100, help="of each slot task")
     parser.add_argument("--splits", type=int, default=200)
-    parser.add_argument("--precision", type=float, default=0.5)
+    parser.add_argument("--precision", type=float, default=0.4)
     parser.add_argument("--rounds", type=int, default=2, help=f"of {_TIMED_ROWS} timed rows")
     options = parser.parse_args()
     options.scores.mkdir(parents=True, exist_ok=True)

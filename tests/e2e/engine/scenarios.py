@@ -20,6 +20,7 @@ from strictserve.core.admission import RequestContext, current_request
 from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Prompt, Sampling
 from strictserve.core.settings import Settings
 from strictserve.engine.environment import prepare_environment
+from tests.e2e.engine.kept_states import kept_states
 from tests.support.models import MODEL, chat_tokens, tokenizer
 
 SCHEMA = {
@@ -278,6 +279,7 @@ def run_path(output_file, flags):
         "preempted": bench.run(*map(bench.constrained, rivals)),
         "cut_in_a_jump": bench.run(bench.constrained(cat, max_tokens=len(bench.compiled.opening) + 4)),
         "branches": score(bench),
+        "kept_states": kept_states(bench, bench.constrained(cat), bench.copying(letter(56, "Bo Li"))),
         "drafts": drafts(bench) if bench.makes_drafts else None,
         "samples": samples(bench) if is_a_cpus else None,
         "strangers": strangers(bench) if is_a_cpus else None,

@@ -6,6 +6,7 @@ from collections import Counter
 import jsonschema
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 
 from tests.e2e.engine.scenarios import (
     BLOCK_TOKENS,
@@ -122,6 +123,13 @@ def test_logits_match_after_preemption(report):
     for result in report["preempted"]["requests"]:
         document(result)
         assert largest_error(result) < TOLERANCE
+
+
+def test_kept_states_give_every_tokens_logprob_before_the_mask(report):
+    for result in report["kept_states"]["requests"]:
+        tokens = result["opening"] + result["tokens"]
+        expected = log_softmax(reference_logits(result["prompt"], tokens), axis=1)[range(len(tokens)), tokens]
+        assert result["unmasked"] == pytest.approx(expected.tolist(), abs=TOLERANCE)
 
 
 def test_the_token_limit_cuts_a_jump_short(report):

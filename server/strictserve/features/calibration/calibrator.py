@@ -1,6 +1,7 @@
 """The steps of a calibration. The server and `strictserve calibrate` differ only in how they get the answers."""
 
 import copy
+import json
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -155,7 +156,7 @@ def _corrected(entry: Entry, calibration: Calibration, may_be_tied: bool) -> Ent
     for pointer, scores in fields.items():
         logprobs = calibration.logprobs(pointer, _logprobs(scores))
         text = max(logprobs, key=logprobs.__getitem__)
-        (best,) = (each["value"] for each in scores if as_text(each["value"]) == text)
+        best = json.loads(text)
         if (
             pointer not in confidence
             or isinstance(best, dict | list)

@@ -7,11 +7,12 @@ from strictserve.core.limits import MAX_RANGE
 from strictserve_grammar.analysis import ArrayShape, Kind, Node, NumberSet, ObjectShape, Property, SchemaIR, StringSet
 
 _MAX_DEPTH = 64
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 def as_text(value: Any) -> str:
     """Values are told apart by their text, since Python takes 1 for true."""
-    return json.dumps(value, ensure_ascii=False)
+    return _ENCODER.encode(value)
 
 
 def comparable(value: Any) -> str:
