@@ -94,9 +94,7 @@ class Grammar(ABC):
             raise ValueError("pass max_tokens inside inputs, not beside them")
         inputs = inputs or MatcherInputs(max_tokens)
         if not self.needs_sources:
-            if self._graph and inputs.max_tokens is None:
-                return self._graph.matcher(lambda: self._start(MatcherInputs()), inputs)
-            return self._start(inputs)
+            return self._graph.matcher(self._start, inputs) if self._graph else self._start(inputs)
         grammar = self.with_sources(inputs.sources, has_budget=inputs.max_tokens is not None)
         return VerbatimMatcher(
             grammar._start_with_sources(replace(inputs, max_rollback=0)), self._engines.forcing, inputs
@@ -185,7 +183,7 @@ class SchemaGrammar(Grammar):
         shared, sources = self._sourced
         if not (self._graph and inputs.max_tokens is None and self._has_lone_strings) or self._checks.needs_whole_plans:
             return self._start(inputs)
-        inner = self._graph.matcher(lambda: shared._start(MatcherInputs()), MatcherInputs())
+        inner = self._graph.matcher(shared._start, MatcherInputs())
         return SourceFilter(inner, self._program.ir, sources)
 
     def _start(self, inputs: MatcherInputs) -> Matcher:

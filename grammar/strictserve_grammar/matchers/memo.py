@@ -1,9 +1,10 @@
 """Answers to one grammar pass through the same states again and again, so each state is worked out once.
 
 The states and the tokens between them form a graph, which all of the grammar's matchers share and extend. On known
-ground a token is one lookup, and a mask one copy.
+ground a token is one lookup, and a mask one copy. A matcher with a budget is off the graph while its limit is near.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import index
 from typing import Any, ClassVar, TypeVar
@@ -28,7 +29,7 @@ Result = TypeVar("Result")
 
 
 class _State:
-    __slots__ = ("can_end", "classes", "edges", "forced", "likely", "mask", "matcher", "notes")
+    __slots__ = ("can_end", "classes", "edges", "forced", "likely", "mask", "matcher", "needed", "notes")
 
     def __init__(self, matcher: Matcher) -> None:
         self.matcher = matcher
@@ -40,6 +41,7 @@ class _State:
         self.forced: list[int] | None = None
         self.likely: bytes | None = None
         self.can_end: bool | None = None
+        self.needed: float | None = None
         self.notes: dict[Any, Any] | None = None
 
 
@@ -57,11 +59,12 @@ class StateGraph:
         self._bytes = 0
         holds_shared(self)
 
-    def matcher(self, start: Callable[[], Matcher], inputs: MatcherInputs) -> "MemoizedMatcher":
-        """`start` gives a matcher with no budget."""
+    def matcher(self, start: Callable[[MatcherInputs], Matcher], inputs: MatcherInputs) -> "MemoizedMatcher":
+        if inputs.max_tokens is not None:  # It comes onto the graph at its first mask.
+            return MemoizedMatcher(self, None, start(MatcherInputs(inputs.max_tokens)), inputs)
         if state := self._start:
             return MemoizedMatcher(self, state, None, inputs)
-        inner = start()
+        inner = start(MatcherInputs())
         state = self._start = self.state_of(inner)
         return MemoizedMatcher(self, state, inner, inputs)
 
@@ -110,12 +113,18 @@ class MemoizedMatcher(Matcher):
     def __init__(self, graph: StateGraph, state: _State | None, inner: Matcher | None, inputs: MatcherInputs) -> None:
         super().__init__(graph.vocabulary, inputs)
         self._graph = graph
+        self._is_limited = inputs.max_tokens is not None
+        """The inner matcher keeps the budget."""
+        self._watches_limit = False
+        """There is a budget, but the inner matcher knows of none."""
         self._move(state, inner)
 
     def validate(self, tokens: Iterable[int]) -> int:
         tokens, state = list(tokens), None if self.finished else self._state
         for count, token in enumerate(tokens):
-            if not state or (edge := self._edge(state, index(token))) not in (edges := state.edges):
+            if not state or (self._watches_limit and (state.needed is None or self._left - count <= state.needed)):
+                return super().validate(tokens)
+            if (edge := self._edge(state, index(token))) not in (edges := state.edges):
                 return super().validate(tokens)
             if not (state := edges[edge]):
                 return count
@@ -144,16 +153,19 @@ class MemoizedMatcher(Matcher):
         return state.likely
 
     def _fill(self, out: Mask) -> None:
-        state = self._state
+        if self._is_limited:
+            self._ask(self._join_if_far)
+        state = self._shared_state()
         if state and state.mask is not None:
             out[:] = state.mask
             return
         self._ask(Matcher.fill, out)
+        self._move(state, self._inner)  # So that a rollback to here finds the mask again.
         if state:
             state.mask = self._graph.kept(out)
 
     def _advance(self, token: int) -> bool:
-        if state := self._state:
+        if state := self._shared_state():
             edges, edge = state.edges, self._edge(state, token)
             if edge in edges:
                 if target := edges[edge]:
@@ -167,27 +179,29 @@ class MemoizedMatcher(Matcher):
         accepted, target = self._ask(self._advance_inner, token)
         if accepted:
             self._move(target, self._inner)
+            self.closed_early |= self._inner_checkpoint["closed_early"]
         if state and (target or not accepted):
             self._graph.count(_EDGE_BYTES)
             state.edges[edge] = target
         return accepted
 
     def _end(self, token: int) -> bool:
-        state = self._state
+        state = self._shared_state()
         if state and state.can_end is not None:
             return state.can_end
-        can_end = self._ask(lambda inner: inner._end(token))
+        can_end, closed_early = self._ask(lambda inner: (inner._end(token), inner.closed_early))
+        self.closed_early |= closed_early
         if state:
             state.can_end = can_end
         return can_end
 
     def _forced_tokens(self) -> list[int]:
-        if not (state := self._state):
+        if not (state := self._shared_state()):
             return self._ask(Matcher.forced_tokens)
         if state.forced is None:
             state.forced = self._ask(Matcher.forced_tokens)
             self._graph.count(8 * len(state.forced))
-        return state.forced.copy()
+        return state.forced[: self.validate(state.forced) if self._watches_limit else None]
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:
         self.__dict__ = checkpoint
@@ -196,6 +210,26 @@ class MemoizedMatcher(Matcher):
 
     def _detach(self) -> None:
         self._move(self._state, None if self._state or not self._inner else self._inner.copy())
+
+    def _is_far_from_limit(self) -> bool:
+        if not (state := self._state):
+            return False
+        if state.needed is None:
+            state.needed = self._ask(lambda inner: inner._needed_tokens())
+        return self._left > state.needed
+
+    def _join_if_far(self, inner: Matcher) -> None:
+        if inner._state_key() is not None and self._left > inner._needed_tokens():
+            inner._limit(math.inf)
+            self._watches_limit, self._is_limited = True, False
+            self._move(self._graph.state_of(inner), inner)
+
+    def _shared_state(self) -> _State | None:
+        if self._watches_limit and not self._is_far_from_limit():
+            self._ask(lambda inner: inner._limit(self._left))
+            self._watches_limit, self._is_limited = False, True
+            self._move(None, self._inner)
+        return self._state
 
     def _edge(self, state: _State, token: int) -> int:
         if not 0 <= token < self._vocabulary.size:
@@ -208,7 +242,8 @@ class MemoizedMatcher(Matcher):
 
     def _advance_inner(self, inner: Matcher, token: int) -> tuple[bool, _State | None]:
         try:
-            return (True, self._graph.state_of(inner)) if inner._accept(token) else (False, None)
+            accepted = inner._accept(token)
+            return accepted, self._graph.state_of(inner) if accepted and not self._is_limited else None
         except BaseException:
             inner._restore(self._inner_checkpoint.copy())
             raise

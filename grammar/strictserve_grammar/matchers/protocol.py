@@ -165,6 +165,14 @@ class Matcher(ABC):
         """A number for each token. Those that share one, other than 0, lead to the same key, or are all refused."""
         return None
 
+    def _needed_tokens(self) -> float:
+        """While more than these are left, a budget changes nothing about the next token."""
+        return math.inf
+
+    def _limit(self, left: float) -> None:
+        """Starts a new budget. More are left than it needs, or were before the last token."""
+        self._budget, self.closed_early = self._length + left, False
+
     def _rewind(self, count: int) -> None:  # noqa: B027
         """Undo what the latest calls of `_advance` changed in place."""
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import takewhile
 from random import Random
 
 import numpy as np
@@ -12,8 +13,8 @@ from strictserve_grammar.analysis import unpack
 from strictserve_grammar.matchers import memo
 from strictserve_grammar.matchers.spelling.document import SpelledDocument
 from tests.grammar.frontends import driving
-from tests.grammar.matchers.test_spelling import generated
-from tests.grammar.matchers.walking import allowed, compiler
+from tests.grammar.matchers.test_spelling import check_walk, generated
+from tests.grammar.matchers.walking import allowed, compiler, walk
 from tests.grammar.support import record
 from tests.support.large_vocabulary import write_model
 
@@ -63,6 +64,28 @@ def test_thinking_with_calls(limits, most_bytes, monkeypatch):
     for seed in range(8):
         walk_both(grammar, using.vocabulary, Random(seed), 60)
     assert 0 < grammar._graph._bytes < most_bytes + 20_000
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_a_matcher_that_leaves_the_graph_near_its_limit_ends_in_time(embedded):
+    schema, left = record(a={"type": "array", "items": {"type": "string"}}, b={"type": "integer"}), 0
+    slots = {"x": {"json": schema}}
+    grammar = (
+        compiler().template("a{x},\n", slots, spelling="any")
+        if embedded
+        else compiler().json_schema(schema, spelling="any")
+    )
+    opening = compiler().vocabulary.encode(b"a" * embedded + b'{"a": ["')
+    (letter,) = compiler().vocabulary.encode(b"x")
+    for seed in range(4):
+        matcher = grammar.matcher(budget := 400 + seed)
+        assert all(map(matcher.advance, opening)) and allowed(matcher) and not matcher._is_limited
+        tokens = opening + list(takewhile(matcher.advance, [letter] * (budget - 40 + 8 * seed)))
+        tokens += walk(matcher, Random(seed), budget, jump=seed % 2)
+        assert len(tokens) <= budget
+        check_walk(schema, tokens, embedded)
+        left += matcher._is_limited and matcher.closed_early
+    assert left
 
 
 def test_other_text_under_a_known_schema_needs_no_parser(monkeypatch):

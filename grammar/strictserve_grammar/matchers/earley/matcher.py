@@ -103,6 +103,14 @@ class EarleyMatcher(Matcher):
         with bounded_work():
             return self._position.token_classes()
 
+    def _needed_tokens(self) -> float:
+        with bounded_work():
+            return self._position.heaviest()
+
+    def _limit(self, left: float) -> None:
+        super()._limit(left)
+        self._move(self._position, None)
+
     def _restore(self, checkpoint: dict[str, Any]) -> None:
         super()._restore(checkpoint)
         self._position.restore()

@@ -82,6 +82,13 @@ class SpelledMatcher(Matcher):
     def _token_classes(self) -> Sequence[int] | None:
         return self._document.token_classes()
 
+    def _needed_tokens(self) -> float:
+        return math.inf if self._checks.needs_whole_plans else self._document.completion_bound()
+
+    def _limit(self, left: float) -> None:
+        super()._limit(left)
+        self._plan, self._step = (), None
+
     def _rewind(self, count: int) -> None:
         """The parser has taken another number of tokens: `_restore` sees to it."""
 
