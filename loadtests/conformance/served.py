@@ -1,4 +1,7 @@
-"""Prints how well real schemas are enforced as the server compiles them, in four layouts."""
+"""Prints how well real schemas are enforced as the server compiles them, in four layouts.
+
+The server keeps one layout for a schema whose values are all closed. Here those take any too, with the same values.
+"""
 
 import argparse
 import gc
@@ -38,8 +41,9 @@ def main() -> None:
     for number, case in enumerate(files):
         print(f"\r{number + 1} of {len(files)} ", end="", file=sys.stderr)
         outcome: Outcome | None = None
-        for name, layout in LAYOUTS.items():
-            instances = case.tokenize(vocabulary, layout)
+        names = [list(LAYOUTS)[number % len(LAYOUTS)]] if options.in_turn else list(LAYOUTS)
+        for name in names:
+            instances = case.tokenize(vocabulary, LAYOUTS[name])
             if outcome is None or outcome.failure:
                 outcome = replayer.replay(case.schema, instances)
             else:
@@ -47,12 +51,13 @@ def main() -> None:
             outcomes[name].append(outcome)
         ending = replayer.walk(case.name) if case.name in walked and outcome and not outcome.failure else "skipped"
         walks[ending] += 1
-        failed = {own[-1].summary: name for name, own in outcomes.items() if not own[-1].passed}
+        failed = {name: outcomes[name][-1].summary for name in names if not outcomes[name][-1].passed}
         if options.verbose and (failed or ending not in ("valid", "skipped")):
             print(f"\r{case.name}: {failed}; walk {ending}", file=sys.stderr)
     replayer.close()
     print(file=sys.stderr)
-    print(report.table(list(LAYOUTS), [*report.file_rows(outcomes), *report.layout_rows(outcomes)]), end="\n\n")
+    outcomes["All"] = [outcome for own in outcomes.values() for outcome in own]
+    print(report.table(list(outcomes), [*report.file_rows(outcomes), *report.layout_rows(outcomes)]), end="\n\n")
     print(report.table(["Any layout"], list(report.walk_rows({"strictserve": walks}))))
 
 
@@ -61,6 +66,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("bench", type=Path, help="MaskBench files as gzipped JSON lines of {name, schema, tests}")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="whose tokenizer to use")
     parser.add_argument("--sample", type=int, help="take only this many files, evenly spread")
+    parser.add_argument("--in-turn", action="store_true", help="give each file only one layout: a quarter of the time")
     parser.add_argument("--walks", type=int, default=300, help="how many of the files get a random walk")
     parser.add_argument("--timeout", type=float, default=10, help="seconds that one compilation may take")
     parser.add_argument("--verbose", action="store_true", help="name each file that does not pass")
