@@ -23,7 +23,8 @@ class Case(NamedTuple):
 
     def tokenize(self, vocabulary: Vocabulary, layout: dict[str, Any]) -> list[tuple[list[int], bool]]:
         """`layout` holds arguments of `json.dumps`."""
-        texts = ((json.dumps(value, **{"ensure_ascii": False} | layout), valid) for value, valid in self.instances)
+        layout = {"ensure_ascii": False, **layout}
+        texts = ((json.dumps(value, **layout), valid) for value, valid in self.instances)
         end = vocabulary.end_tokens[0]
         return [([*vocabulary.encode(text.encode(errors="surrogatepass")), end], valid) for text, valid in texts]
 

@@ -9,7 +9,7 @@ Text is laid out as `json.dumps(value, ensure_ascii=False)` lays it out.
 from typing import NamedTuple
 
 from strictserve_grammar.ir.scalars import NumberSet, StringSet
-from strictserve_grammar.ir.scalars.terms import Kind
+from strictserve_grammar.ir.scalars.terms import Kind, Term
 
 ROOT = 0
 
@@ -78,12 +78,16 @@ SchemaIR = tuple[Node, ...]
 def is_closed(ir: SchemaIR) -> bool:
     """Whether a model only picks scalars: numbers, literals and listed strings, under keys that are all required.
 
-    Then no bracket is followed by a choice, which a model that meant a newline would make badly in the fixed layout.
+    Then the fixed spelling does no harm: where a model could mean a newline or an escape, it has no choice to make.
     """
     return all(map(_is_closed, ir))
 
 
 def _is_closed(node: Node) -> bool:
-    if node.arrays or len(node.objects) > 1 or (node.strings and node.strings.inner.kind is not Kind.WORDS):
+    if node.arrays or len(node.objects) > 1 or (node.strings and not _is_listed(node.strings.inner)):
         return False
     return all(not shape.extras and all(member.required for member in shape.properties) for shape in node.objects)
+
+
+def _is_listed(strings: Term) -> bool:
+    return strings.kind is Kind.WORDS and (len(strings.data) == 1 or all(map(str.isascii, strings.data)))

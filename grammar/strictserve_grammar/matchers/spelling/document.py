@@ -11,17 +11,13 @@ import numpy as np
 
 from strictserve_grammar.backends.llguidance import LlguidanceParser
 from strictserve_grammar.base.bitmasks import Mask, allows, mask_of, unpack
-from strictserve_grammar.base.caches import MIB, flat_cache
-from strictserve_grammar.ir.scalars import ranges
-from strictserve_grammar.ir.scalars.terms import Term, is_run
 from strictserve_grammar.ir.schema import SchemaIR
-from strictserve_grammar.matchers.json.containers import ObjectState
 from strictserve_grammar.matchers.json.document import Document
 from strictserve_grammar.matchers.json.likely import likely_bytes
 from strictserve_grammar.matchers.json.lookahead import Branch
-from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING, State, free
-from strictserve_grammar.matchers.spelling import escapes, text
-from strictserve_grammar.matchers.spelling.tables import ORDINARY, HexGroup, Rewritten, Table, Tables, Texts
+from strictserve_grammar.matchers.json.reader import IN_STRING, State
+from strictserve_grammar.matchers.spelling import escapes, runs, text
+from strictserve_grammar.matchers.spelling.tables import HexGroup, Rewritten, Table, Tables, Texts
 from strictserve_grammar.matchers.spelling.text import Layout, Spelling
 
 _UNFINISHED_CHARACTER = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
@@ -49,7 +45,7 @@ class _Known(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """A string that repeats one class of characters, may end, and is far from its limit. Its mask stays the same."""
+    """The mask that holds for as long as `runs.key` stays the same."""
 
     key: object = None
     mask: Mask | None = None
@@ -97,7 +93,7 @@ class SpelledDocument:
         if spelling.held and not any(self.fixed.parses(fixed_text + start) for start in self._promised(spelling)):
             return None
         fixed = self.fixed.advance(fixed_text)
-        return fixed and type(self)(self._shared, fixed, spelling, self)
+        return type(self)(self._shared, fixed, spelling, self) if fixed else None
 
     def restore(self) -> None:
         self.fixed.restore()
@@ -112,7 +108,7 @@ class SpelledDocument:
     def mask(self) -> Mask:
         if self.spelling.in_string and (due := escapes.digits_due(self.spelling.held)):
             return self._hex_mask(due)
-        key = None if self.spelling.held else _run_key(self.fixed, self._tables.index.longest)
+        key = None if self.spelling.held else runs.key(self.fixed, self._tables.index.longest)
         if key == self._run.key and self._run.mask is not None:
             return self._run.mask.copy()
         first, *others = self._tables.at(self.spelling)
@@ -188,7 +184,7 @@ class SpelledDocument:
 
     @cached_property
     def _room(self) -> float:
-        return _room(self.fixed)
+        return runs.room(self.fixed)
 
     def _table_mask(self, table: Table) -> Mask:
         if not table.lead:
@@ -228,13 +224,13 @@ class SpelledDocument:
     def _hex_mask(self, due: int) -> Mask:
         """A token may end the escape and go on, as `fcber` does."""
         pieces, words = self._tables.index.pieces, self._tables.index.words
-        mask, singles, runs = np.zeros(words, np.int32), [], []
+        mask, singles, fitted = np.zeros(words, np.int32), [], []
         for digits, group, _, character in self._hex_steps(due):
             singles += group.exact + [token for token in group.others if self._takes(pieces[token])]
             if not character or not len(group.ordinary):
                 continue
             if self._room > group.lengths[-1]:
-                runs.append(group.ordinary)
+                fitted.append(group.ordinary)
             elif len(group.ordinary) <= _MAX_TRIED_SINGLY:
                 tokens = group.ordinary.tolist()
                 singles += [token for token in tokens if self._accepts((character + pieces[token][due:], (b"",)))]
@@ -243,10 +239,10 @@ class SpelledDocument:
                     assert fixed
                     rests, fixed_mask, after = self._tables.hex_rests(due, digits), fixed.mask(), self._at(fixed)
                     fitting = int(np.count_nonzero(group.lengths <= after._room))
-                    runs.append(group.ordinary[:fitting])
+                    fitted.append(group.ordinary[:fitting])
                     tried = (index for index in rests.sort(fixed_mask, mask) if index >= fitting)
                     singles += [int(rests.tokens[index]) for index in tried if after._accepts(rests.texts[index])]
-        return mask | mask_of([singles, *runs], words)
+        return mask | mask_of([singles, *fitted], words)
 
     def _write(self, spelling: Spelling, plan: bytes) -> bytes:
         """The cheaper of the default layout and the one without spaces, while both are open."""
@@ -311,34 +307,3 @@ class SpelledDocument:
             fitting = int(np.count_nonzero(group.lengths < self._room)) if is_done else 0
             yield Branch(group.ordinary[:fitting], plan)
             yield from self._singly(group.ordinary[fitting : fitting + _MAX_TRIED_SINGLY].tolist())
-
-
-def _run_key(document: Document, longest_token: int) -> object:
-    """Equal at two points only if they are in the same `_Run`."""
-    state = document.state
-    if state.phase is not IN_STRING or state.frame.recording or state.is_sourced or document.checks.needs_whole_plans:
-        return None
-    state = document.state = state.settled()
-    cursors = free(state.cursors)
-    if all(cursor.can_end and is_run(cursor.term) and cursor.term.longest > longest_token for cursor in cursors):
-        return state.frame, [node for node, _ in state.cursors], [cursor.term.parts for cursor in cursors]
-    return None
-
-
-def _room(document: Document) -> float:
-    """How many ordinary characters may surely follow, whichever they are."""
-    state = document.state
-    if document.checks.needs_whole_plans or state.is_sourced:
-        return 0
-    if state.phase is IN_KEY:
-        objects = [container for container in state.frame.containers if isinstance(container, ObjectState)]
-        return math.inf if all(one.rules.takes_any_key and one.takes_extras for one in objects) else 0
-    cursors = free(state.current_cursors()) if state.phase is IN_STRING else []
-    rooms = [_ordinary_run(cursor.term) if not cursor.pending else 0 for cursor in cursors]
-    room = min(rooms, default=0)
-    return room if room == math.inf or not state.frame.recording else 0
-
-
-@flat_cache(MIB)
-def _ordinary_run(term: Term) -> float:
-    return term.longest if is_run(term) and not ranges.subtract(ORDINARY, term.parts[0].data) else 0

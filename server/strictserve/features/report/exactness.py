@@ -1,4 +1,4 @@
-"""Where the masks leave out valid values, beyond what the fixed layout leaves out everywhere."""
+"""Where the masks leave out valid values, beyond what they leave out of every schema."""
 
 from collections.abc import Iterator
 from typing import Any

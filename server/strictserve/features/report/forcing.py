@@ -39,8 +39,8 @@ def forced_share(grammar: Grammar, vocabulary: Vocabulary) -> float:
 
 @lru_cache(maxsize=1)
 def _kinds(vocabulary: Vocabulary) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """The tokens of plain text, and those that end a value."""
+    """The tokens of plain text, with no escape, fence or indentation, and those that end a value."""
     pieces = vocabulary.pieces
-    printable = np.array([piece.isascii() and b"\\" not in piece for piece in pieces])
+    printable = np.array([piece.isascii() and set(piece).isdisjoint(b"\\`\n\t") for piece in pieces])
     closing = np.array([piece in (b"", b'"', b'",', b'"}', b'"]', b'":') for piece in pieces])
     return printable, closing

@@ -1,4 +1,7 @@
-"""Draws a schema's states and transitions as a Mermaid state diagram. Commas between members are left out."""
+"""Draws a schema's states and transitions as a Mermaid state diagram.
+
+Commas between members are left out, and optional keys are drawn in the schema's order.
+"""
 
 import json
 import math

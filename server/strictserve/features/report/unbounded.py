@@ -51,7 +51,7 @@ def _bounds(schema: dict[str, Any], kind: str) -> bool:
         return (
             "maxItems" in schema or is_closed or (schema.get("uniqueItems") is True and _is_listed(schema.get("items")))
         )
-    others = schema.get("additionalProperties", schema.get("unevaluatedProperties", "properties" not in schema))
+    others = schema.get("additionalProperties", schema.get("unevaluatedProperties", not schema.get("properties")))
     is_closed = others is False and not schema.get("patternProperties")
     return "maxProperties" in schema or is_closed or _is_listed(schema.get("propertyNames"))
 

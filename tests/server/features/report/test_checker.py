@@ -57,6 +57,7 @@ def test_shapes_multiply(check):
         (TYPO, "exact", [("typo", "/requierd", "`required`"), ("unbounded_string", "/properties/näme", "maxLength")]),
         ({**closed(name=FLAG), "required": ["nmae"]}, "refused",
          [("refused", "", ""), ("typo", "/required/0", "`name`")]),
+        (optional(), "exact", [("unbounded_object", "", "maxProperties")]),
         (closed(requierd={"type": "integer", "max": 3, "x-a": 1}), "exact",
          [("typo", "/properties/requierd/max", "maximum")]),
         ({"type": "array", "items": FLAG, "maxLength": 3}, "exact",
