@@ -103,7 +103,7 @@ def banking(folder: Path, intents: int) -> Dataset:
 def slots(folder: Path, cases: int) -> Iterator[Dataset]:
     for task in read_tasks(folder / "slots.jsonl", cases):
         examples = [{"input": each["text"], "value": each["gold"]} for each in task.examples]
-        fields = {"schema": task.schema(), "instructions": task.instructions, "examples": examples}
+        fields: Json = {"schema": task.schema(), "instructions": task.instructions, "examples": examples}
         fields |= {"confidence": True, "max_tokens": 80, "close_on_limit": True}
         yield Dataset(task.name, fields, [each["text"] for each in task.cases], [each["gold"] for each in task.cases])
 
@@ -183,7 +183,7 @@ def time_ratios(client: Client, intents: Dataset, open_fields: Dataset, rounds: 
                 extract(intents, [text], salt)
 
     calibration = client.post("/calibrations", **intents.fields, inputs=intents.inputs[-2:])["calibration"]
-    pairs = {
+    pairs: dict[str, Any] = {
         "With a calibration": (intents, partial(extract, intents), "calibration", None, calibration),
         "With confidence": (open_fields, partial(extract, open_fields), "confidence", False, True),
         "Decisions over score_fields": (intents, one_by_one, "as_decisions", False, True),

@@ -35,8 +35,8 @@ def routes(services: Services) -> APIRouter:
         model, usages = services.require_model(body.model), []
 
         async def ask(indexes: Sequence[int], calibration: Calibration) -> list[dict[str, Any]]:
-            fields = {"inputs": [body.inputs[index] for index in indexes], "calibration": calibration.model_dump()}
-            fields |= {"confidence": True, "score_fields": False, "top_candidates": None}
+            fields: dict[str, Any] = {"confidence": True, "score_fields": False, "top_candidates": None}
+            fields |= {"inputs": [body.inputs[index] for index in indexes], "calibration": calibration.model_dump()}
             entries, usage = await extract(services, body.model_copy(update=fields))
             usages.append(usage)
             return entries

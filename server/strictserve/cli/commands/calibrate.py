@@ -108,7 +108,8 @@ def _calibrate(
     async def ask(indexes: Sequence[int], calibration: "Calibration") -> list[dict[str, Any]]:
         sender = Sender(options.url, key, task | {"confidence": True, "calibration": calibration.model_dump()})
         entries = []
-        progress.total += len(done.intersection(indexes))  # A row is asked again where a correction changes it.
+        # A row is asked again where a correction changes it.
+        progress.total = (progress.total or 0) + len(done.intersection(indexes))
         for batch in batches([lines[index] for index in indexes], options.batch_size):
             try:
                 entries += sender.send(batch)

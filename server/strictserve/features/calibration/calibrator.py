@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,15 @@ from strictserve.core.limits import DEFAULT_RISK, MAX_CALIBRATION_SCORES
 from strictserve.core.pointers import is_within, scalars, value_at
 from strictserve.features.calibration import fitting
 from strictserve.features.calibration.fitting import FOLDS, NO_LABEL, Fit
-from strictserve.features.calibration.labels import Entry, Judged, judge, left_out, require_possible, unlabelled_fields
+from strictserve.features.calibration.labels import (
+    Entry,
+    Judged,
+    judge,
+    left_out,
+    require_possible,
+    scores_by_field,
+    unlabelled_fields,
+)
 from strictserve.features.calibration.report import Rows, build_report
 from strictserve.features.calibration.threshold import find_threshold
 from strictserve.features.scoring.values import as_text, comparable
@@ -52,7 +61,12 @@ async def calibrate(sample: Sample, ask: Ask, compute: Compute = in_place) -> tu
         message = "A precision needs labels: only they can tell how often accepted rows are right."
         raise ApiError(message, param="labels", code="invalid_value")
     plain, results = await _first_answers(sample, ask, compute)
-    failures = {index: each["error"]["message"] for index, each in enumerate(results) if "error" in each}
+    # A message names its input by its place in one batch, which is not the caller's.
+    failures = {
+        index: re.sub(r"inputs\[\d+]", "The input", each["error"]["message"])
+        for index, each in enumerate(results)
+        if "error" in each
+    }
     inputs = [index for index in range(len(results)) if index not in failures]
     if len(inputs) < 2:
         cause = f" The first failure: {next(iter(failures.values()))}" if failures else ""
@@ -123,17 +137,16 @@ def _fit_corrections(
     plain: Calibration, entries: Sequence[Entry], labels: Sequence[Any], folds: Sequence[int]
 ) -> dict[str, Fit[Correction]]:
     fits = {}
-    for pointer, scores in entries[0].get("field_scores", {}).items():
-        values = sorted((each["value"] for each in scores), key=as_text)
+    for pointer, by_row in scores_by_field(entries).items():
+        values = sorted((each["value"] for each in next(iter(by_row.values()))), key=as_text)
         candidates, places = list(map(as_text, values)), {comparable(each): at for at, each in enumerate(values)}
-        rows = (_logprobs(entry["field_scores"][pointer]) for entry in entries)
-        logprobs = np.array([[row[text] for text in candidates] for row in rows])
+        logprobs = np.array([[row[text] for text in candidates] for row in map(_logprobs, by_row.values())])
         if all(label is None for label in labels):
             fits[pointer] = fitting.remove_bias(candidates, logprobs)
         elif plain.covers(pointer):
-            wanted = [None if label is None else comparable(value_at(label, pointer)) for label in labels]
+            wanted = [None if labels[row] is None else comparable(value_at(labels[row], pointer)) for row in by_row]
             right = np.array([places.get(text, NO_LABEL) if text else NO_LABEL for text in wanted])
-            fits[pointer] = fitting.fit_correction(candidates, logprobs, right, np.array(folds))
+            fits[pointer] = fitting.fit_correction(candidates, logprobs, right, np.array(folds)[list(by_row)])
     return fits
 
 

@@ -26,6 +26,15 @@ class Judged:
     is_scored: bool
 
 
+def scores_by_field(entries: Sequence[Entry]) -> dict[str, dict[int, list[dict[str, Any]]]]:
+    """Each scored field's candidates, by row. An answer that was merged from parts may lack a field."""
+    fields: dict[str, dict[int, list[dict[str, Any]]]] = {}
+    for row, entry in enumerate(entries):
+        for pointer, scores in entry.get("field_scores", {}).items():
+            fields.setdefault(pointer, {})[row] = scores
+    return fields
+
+
 def require_possible(labels: Sequence[Any], entry: Entry) -> None:
     """Refuses labels that no answer like this one could match. Their errors would pass for the model's."""
     for index, label in enumerate(labels):
@@ -64,7 +73,7 @@ def judge(entry: Entry, label: Any) -> Iterator[Judged]:
     for pointer, value in scalars(entry["value"]):
         is_scored = any(is_within(pointer, field) for field in scored)
         is_right = _holds(label, pointer, value)
-        yield Judged(pointer, value, value_at(label, pointer), is_right, entry["confidence"][pointer], is_scored)
+        yield Judged(pointer, value, value_at(label, pointer), is_right, entry["confidence"].get(pointer, 0), is_scored)
 
 
 def left_out(entry: Entry, label: Any) -> list[tuple[str, Any]]:

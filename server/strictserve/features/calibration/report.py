@@ -9,7 +9,7 @@ import numpy as np
 
 from strictserve.core.calibration import Calibration
 from strictserve.core.pointers import field_of
-from strictserve.features.calibration.labels import Entry, Judged
+from strictserve.features.calibration.labels import Entry, Judged, scores_by_field
 from strictserve.features.calibration.threshold import fewest_rows, rows_needed, sweep
 from strictserve.features.scoring.values import as_text
 
@@ -181,8 +181,9 @@ def _warnings(report: Json, calibration: Calibration, entries: Sequence[Entry]) 
         "Without labels, each field's values are taken to be about equally common. With very uneven classes, such as "
         "1 fraud in 100, this misleads: it moves answers to the rare values. Label some rows there."
     )
-    for pointer, scores in entries[0].get("field_scores", {}).items():
-        favourites = Counter(as_text(entry["field_scores"][pointer][0]["value"]) for entry in entries)
+    for pointer, by_row in scores_by_field(entries).items():
+        scores = next(iter(by_row.values()))
+        favourites = Counter(as_text(each[0]["value"]) for each in by_row.values())
         ((favourite, count),) = favourites.most_common(1)
         name = pointer or "The answer"
         if len(scores) > 1 and count >= _LOPSIDED_SHARE * len(entries):
