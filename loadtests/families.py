@@ -269,12 +269,12 @@ def _written(prompt: str, turn: str, shape: OutputFormat, thinks: bool) -> str:
         if thinks:
             return turn[turn.index(_THOUGHT) :]
         # An earlier turn without its thought is not what the model wrote, so it gets an empty one.
-        answer = _after_shared(prompt, turn).rpartition(thinking.tags.end)[2]
-        return thinking.tags.end + thinking.tags.gap + answer.lstrip() * bool(answer)
+        before, end, after = _after_shared(prompt, turn).partition(thinking.tags.end)
+        return thinking.tags.end + thinking.tags.gap + (after if end else before).lstrip()
     if turn.startswith(prompt):
         return turn.removeprefix(prompt)
     if thinks:
-        return _after_shared(prompt, turn) if thinking else ""
+        return _after_shared(prompt, turn) if thinking and thinking.tags.start not in prompt else ""
     last_mark = "".join(_MARK.findall(prompt)[-1:])  # It closes an empty thought, which a turn may write otherwise.
     rest = _after_shared(prompt, turn)
     return rest.partition(last_mark)[2].lstrip() if last_mark and last_mark in rest[:40] else rest

@@ -6,8 +6,8 @@ from strictserve.chat.renderer import Renderer
 from tests.support.calls import TEMPLATE
 from tests.support.models import tokenizer
 
-JSON_STYLES = ("hermes", "llama", "mistral_list", "mistral", "kimi", "harmony")
-KEYED_STYLES = ("xml", "key_value", "typed_xml", "pythonic", "llama4", "gemma")
+JSON_STYLES = ("hermes", "llama", "llama4", "mistral_list", "mistral", "kimi", "harmony")
+KEYED_STYLES = ("xml", "key_value", "typed_xml", "pythonic", "pythonic_unmarked", "gemma")
 STYLES = JSON_STYLES + KEYED_STYLES
 
 

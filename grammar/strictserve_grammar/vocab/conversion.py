@@ -1,6 +1,7 @@
 """Rebuilds tiktoken and SentencePiece tokenizers in the tokenizers library, with the same ids."""
 
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any, AnyStr
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
@@ -62,16 +63,15 @@ def _from_tiktoken(encoding: Any, holder: Any) -> Tokenizer:
 
 
 def _from_sentencepiece(processor: Any, holder: Any) -> Tokenizer:
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # Whoever made the processor has it.
-
-    proto = ModelProto.FromString(processor.serialized_model_proto())
+    model_proto = import_module("sentencepiece.sentencepiece_model_pb2").ModelProto  # The processor's own package.
+    proto = model_proto.FromString(processor.serialized_model_proto())
     added = {token.content: index for index, token in getattr(holder, "added_tokens_decoder", {}).items()}
     vocab = {entry.piece: token for token, entry in enumerate(proto.pieces)}
     if any(
         vocab.get(name, token) != token or (name not in vocab and token < len(vocab)) for name, token in added.items()
     ):
         raise TokenizerError(f"{type(holder).__name__} numbers its tokens otherwise than its SentencePiece model")
-    has_bytes, kinds = proto.trainer_spec.byte_fallback, ModelProto.SentencePiece
+    has_bytes, kinds = proto.trainer_spec.byte_fallback, model_proto.SentencePiece
     if proto.trainer_spec.model_type == proto.trainer_spec.UNIGRAM:
         scored = [(entry.piece, entry.score) for entry in proto.pieces]
         backend = Tokenizer(models.Unigram(scored, processor.unk_id(), has_bytes))

@@ -50,6 +50,8 @@ class Probe:
         messages = [ASKED, {"role": "assistant", "content": "", **fields}]
         tools = TOOLS if "tool_calls" in fields else None
         _, found, turn = self.render(messages, options | {"add_generation_prompt": False}, tools).rpartition(QUESTION)
+        if not found and "reasoning_content" not in fields:  # A few templates insist on it.
+            return self.turn(fields | {"reasoning_content": ""}, **options)
         return turn if found else ""
 
     def shared_start(self, first: str, second: str) -> str:

@@ -240,7 +240,7 @@ class Renderer:
         if tags.is_closed_in(prompt) or not (is_open or conversation.starts_a_turn):
             return None
         is_special = not self._tokenizer.decode(self.encoded(tags.end, "messages"), skip_special_tokens=True)
-        return Thinking(tags, is_open, conversation.thinking_budget, is_special or bool(wrapping.opening), wrapping)
+        return Thinking(tags, is_open, conversation.thinking_budget, is_special or bool(wrapping), wrapping)
 
 
 def _why_not(own: CallFormat, conversation: Conversation) -> str | None:
@@ -250,9 +250,9 @@ def _why_not(own: CallFormat, conversation: Conversation) -> str | None:
         return "a request has custom tools"
     if tools is None:
         return None
-    if own.wrapping.opening and not conversation.starts_a_turn:
+    if own.wrapping and not conversation.starts_a_turn:
         return "a request continues a turn"
-    if content and not (own.follows_text or own.wrapping.opening) and '"properties"' not in content.schema:
+    if content and not (own.follows_text or own.wrapping) and '"properties"' not in content.schema:
         return "a constraint's text could pass for a call"
     reasons = (why_unwritable(tool.input.schema, own.keyed) for tool in tools.callable if tool.input and own.keyed)
     return next(filter(None, reasons), None)

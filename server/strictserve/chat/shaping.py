@@ -60,7 +60,8 @@ def shapes(messages: list[Message]) -> Iterator[tuple[tuple[Step, ...], list[Mes
     """The messages as they are and then ever more changed, each time with the steps that lead there."""
     yield (), messages
     taken: tuple[Step, ...] = ()
-    for step in (_one_system_turn, _alternating, _user_first, _without_thoughts, _text_before_calls, _no_system_turn):
+    thoughts = (_with_empty_thoughts, _without_thoughts)
+    for step in (_one_system_turn, _alternating, _user_first, *thoughts, _text_before_calls, _no_system_turn):
         if (changed := step(messages)) != messages:
             messages, taken = changed, (*taken, step)
             yield taken, messages
@@ -89,6 +90,10 @@ def _user_first(messages: list[Message]) -> list[Message]:
     if messages[start:] and messages[start]["role"] == "user":
         return messages
     return [*messages[:start], {"role": "user", "content": ""}, *messages[start:]]
+
+
+def _with_empty_thoughts(messages: list[Message]) -> list[Message]:
+    return [{"reasoning_content": "", **message} if message["role"] == "assistant" else message for message in messages]
 
 
 def _without_thoughts(messages: list[Message]) -> list[Message]:

@@ -59,14 +59,14 @@ class _Twin(TokenizersBackend):
         twin.original = original
         return twin
 
-    def apply_chat_template(self, messages: list[Message], **options: Any) -> Any:  # type: ignore[override]
+    def apply_chat_template(self, messages: list[Message], **options: Any) -> Any:
         return self.original.apply_chat_template(messages, **options)
 
 
 class _MistralTwin(_Twin):
     """mistral-common writes tokens, and only for a conversation that awaits an answer."""
 
-    def apply_chat_template(self, messages: list[Message], **options: Any) -> Any:  # type: ignore[override]
+    def apply_chat_template(self, messages: list[Message], **options: Any) -> Any:
         last = messages[-1]
         is_answered = last["role"] == "assistant" and not options.get("continue_final_message")
         if is_answered and not options.get("add_generation_prompt"):

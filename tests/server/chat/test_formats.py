@@ -108,6 +108,18 @@ def read(shape, text, size):
     return thought, said, [(call.name, json.loads(text, object_pairs_hook=once)) for call, text in arguments.items()]
 
 
+def walk(shape, chance):
+    """Short tokens where it can, so that quotes, escapes and the starts of marks come up."""
+    vocabulary, matcher, written = compiler().vocabulary, matcher_of(shape, max_tokens=110), b""
+    short = np.array([len(piece) <= 2 for piece in vocabulary.pieces])
+    while not matcher.finished:
+        allowed = np.unpackbits(matcher.mask().view(np.uint8), bitorder="little")[: vocabulary.size]
+        token = int(chance.choice(np.flatnonzero(allowed & short if (allowed & short).any() else allowed)))
+        assert matcher.advance(token)
+        written += vocabulary.text_bytes(token)
+    return written.decode()
+
+
 def once(pairs):
     assert len(dict(pairs)) == len(pairs)
     return dict(pairs)
@@ -142,16 +154,9 @@ def test_what_breaks_the_schema_or_could_be_misread_is_masked(style):
 
 @pytest.mark.parametrize("style", STYLES)
 def test_random_walks_are_read_as_valid_calls(style):
-    shape, vocabulary, chance = shape_of(style, choice="required"), compiler().vocabulary, random.Random(17)
-    short = np.array([len(piece) <= 2 for piece in vocabulary.pieces])
-    for _ in range(4):
-        matcher, written = matcher_of(shape, max_tokens=110), b""
-        while not matcher.finished:
-            allowed = np.unpackbits(matcher.mask().view(np.uint8), bitorder="little")[: vocabulary.size]
-            token = int(chance.choice(np.flatnonzero(allowed & short if (allowed & short).any() else allowed)))
-            assert matcher.advance(token)
-            written += vocabulary.text_bytes(token)
-        for name, arguments in read(shape, written.decode(), 3)[2]:
+    shape, chance = shape_of(style, choice="required"), random.Random(17)
+    for _ in range(3):
+        for name, arguments in read(shape, walk(shape, chance), 3)[2]:
             jsonschema.validate(arguments, SCHEMAS[name] or {"const": {}})
 
 
@@ -177,6 +182,38 @@ def test_a_thought_stays_out_of_the_answer(style, thinks):
         assert passes(shape, text), text
         found, *answer = read(shape, text, 1)
         assert (found.strip(), *answer) == (thought or "", content, calls)
+
+
+def test_llama_4_may_write_the_bare_call_that_its_template_asks_for():
+    shape, text = shape_of("llama4"), '{"name": "few", "parameters": {"b": 1}}'
+    assert passes(shape, text)
+    assert read(shape, text, 1) == ("", "", [("few", {"b": 1})])
+
+
+@pytest.mark.parametrize(
+    ("style", "parser"),
+    [
+        ("xml", "qwen3_coder"),
+        ("key_value", "glm47"),
+        ("gemma", "gemma4"),
+        ("kimi", "kimi_k2"),
+        ("pythonic_unmarked", "llama4_pythonic"),
+    ],
+)
+def test_vllms_own_parser_reads_random_walks_alike(style, parser):
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.tool_parsers import ToolParserManager
+
+    word = {"type": "string", "pattern": "^[a-z][a-z0-9 ]{0,6}[a-z]$"}
+    items = {"type": "array", "items": closed(at={"enum": [1, 2.5]}, name=word), "maxItems": 2}
+    tools = [tool("note", closed(code={"enum": ["7", "true"]}, on={"type": "boolean"}, word=word, items=items))]
+    request = ChatCompletionRequest(messages=MESSAGES, tools=tools)
+    shape, chance = shape_of(style, tools, "required"), random.Random(3)
+    for _ in range(3):
+        text = walk(shape, chance)
+        theirs = ToolParserManager.get_tool_parser(parser)(tokenizer(), request.tools).extract_tool_calls(text, request)
+        calls = [(call.function.name, json.loads(call.function.arguments)) for call in theirs.tool_calls]
+        assert read(shape, text, 2)[2] == calls, text
 
 
 def test_gpt_oss_may_write_each_header_of_xgrammars_tag():

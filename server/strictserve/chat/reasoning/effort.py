@@ -6,6 +6,7 @@ from typing import Any
 
 _LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
 _USUAL_LEVELS = ("low", "medium", "high")
+_OTHER_NAMES = ("reasoning_strength", "thinking_effort")
 # Seed-OSS takes a count of tokens.
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 4096, "high": 16384, "xhigh": -1, "max": -1}
 
@@ -27,9 +28,9 @@ def effort_options(effort: str, source: str, accepts: Callable[[dict[str, Any]],
     place = _LEVELS.index(effort) if thinks else -1
     nearest = sorted(named, key=lambda level: (abs(_LEVELS.index(level) - place), -_LEVELS.index(level)))
     off = [word for word in ("no_think", "none") if not thinks and (_names(source, word) or not source)][::-1]
+    other_names = [name for name in _OTHER_NAMES if name in source and not off]
     for level in (*off, *nearest):
-        stated = options | {"reasoning_effort": level}
-        stated |= {"reasoning_strength": level} if "reasoning_strength" in source else {}
+        stated = options | {"reasoning_effort": level} | dict.fromkeys(other_names, level)
         if accepts(stated):
             return stated
     return options

@@ -33,6 +33,9 @@ class Wrapping:
     opening: str = ""
     closing: str = ""
 
+    def __bool__(self) -> bool:
+        return bool(self.opening or self.closing)
+
 
 THINK = ReasoningTags("<think>", "</think>", "\n\n")
 _MISTRAL = ReasoningTags("[THINK]", "[/THINK]")
@@ -51,7 +54,7 @@ PARSERS: dict[str, ReasoningTags | None] = {
 }
 """By the names that vLLM's --reasoning-parser takes."""
 
-_SWITCHED_ON = {"enable_thinking": True, "thinking": True}
+_SWITCHED_ON: dict[str, Any] = {"enable_thinking": True, "thinking": True}
 _NAMES_THINKING = re.compile("think|thought|reason", re.IGNORECASE)
 
 
@@ -67,10 +70,12 @@ def answer_marks(probe: Probe) -> tuple[ReasoningTags | None, Wrapping]:
         opening = opening.rpartition(tags.end)[2].lstrip()
     # Where earlier turns start otherwise than the prompt does, they say nothing of what the model writes.
     is_telling = not unwritten.strip() or (tags and (tags.start in unwritten or tags.end in unwritten))
-    if not (found and is_telling and opening.strip()):
+    # With thinking off, the prompt itself may open the answer's channel.
+    if not (found and is_telling and (opening.strip() or (tags and tags.ends_any_turn))):
         return tags, Wrapping()
     marks = list(probe.mark.finditer(after))
-    closing = probe.before_turn_end(after, after[marks[-1].start() :] if marks else after)
+    is_foreign = not (marks and probe.is_control(marks[-1][0]))
+    closing = probe.before_turn_end(after, (after[marks[-1].start() :] if marks else after) * is_foreign)
     return tags and replace(tags, gap=tags.gap.removesuffix(opening)), Wrapping(opening, closing)
 
 
@@ -79,8 +84,10 @@ def written_after(probe: Probe, prompt: str, turn: str, tags: ReasoningTags | No
     rest = turn.removeprefix(probe.shared_start(prompt, turn))
     if tags is None:
         return rest
-    _, end, rest = rest.rpartition(tags.end) if THOUGHT in rest or not tags.ends_any_turn else ("", "", rest)
-    return rest.removeprefix(probe.shared_start(rest, tags.gap if end else tags.gap_after(prompt)))
+    gap = tags.gap_after(prompt)
+    if tags.end in rest and (THOUGHT in rest or prompt.rstrip().endswith(tags.start) or not tags.ends_any_turn):
+        rest, gap = rest.partition(tags.end)[2], tags.gap
+    return rest.removeprefix(probe.shared_start(rest, gap))
 
 
 def _shown(probe: Probe, options: dict[str, Any]) -> ReasoningTags | None:

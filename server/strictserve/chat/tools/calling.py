@@ -50,7 +50,7 @@ class Calling:
         if content:
             answer = sequence(text(wrapping.opening), held_to(content, fence=True), text(wrapping.closing))
             return one_of(answer, sequence(opening, self._calls))
-        if wrapping.opening:
+        if wrapping:
             answer = sequence(text(wrapping.opening), any_text(excludes=list(spelling.text_ends)))
             if spelling.after_wrapped_text:
                 opening = one_of(opening, sequence(answer, text(spelling.after_wrapped_text)))
@@ -89,7 +89,7 @@ class Calling:
             run = {"type": "tags_with_separator", "tags": [call], "separator": spelling.separator}
             last = optional(sequence(text(spelling.separator or ""), one_of(*customs))) if customs else text("")
             functions = [sequence({**run, "at_least_one": True}, last)]
-        return sequence(one_of(*functions, *customs), text(spelling.closing))
+        return sequence(one_of(*functions, *customs), one_of(*map(text, spelling.closings)))
 
     def _any_of(self, patterns: list[str], tool: Tool) -> Format:
         def spelled(pattern: str) -> Format:

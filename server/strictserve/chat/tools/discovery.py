@@ -20,6 +20,8 @@ from strictserve_grammar.analysis import JSON_TYPES, KeyedSyntax
 
 _KEY, _TEXT, _NUMBER = KEYS[0], "sampletext", 4711
 _TWO_TEXTS = dict.fromkeys(KEYS, _TEXT)
+# A template that escapes these has taught its model a spelling that we would misread.
+_MARKUP = dict.fromkeys(KEYS, "1 < 2 & 3")
 _OTHER_VALUES = {"boolean": True, "null": None, "array": [_TEXT], "object": {KEYS[1]: _TEXT}}
 _IDS: tuple[Literal["any", "named"], ...] = ("any", "named")
 _NO_CONTENTS: tuple[Literal[""] | None, ...] = ("", None)
@@ -61,7 +63,7 @@ class _Discovery:
         if any(mark in spelling.opening + (spelling.separator or "") for mark in self.probe.end_marks):
             raise _NotDerived
         spelling = _with_makers_habits(self._beside_text(spelling))
-        _require_read_back(spelling, self._calls(_TWO_TEXTS, placeholders=False))
+        _require_read_back(spelling, self._calls(_MARKUP, placeholders=False))
         is_sorted = text.index(KEYS[1]) < text.index(KEYS[0])
         return replace(spelling, sorts_keys=is_sorted, arguments_as_text=self.as_text, no_content=self.no_content)
 
@@ -92,7 +94,11 @@ class _Discovery:
         (start, end), *_ = _json_spans(text, _TWO_TEXTS)
         two = self._two_calls(_TWO_TEXTS)
         spans = _json_spans(two, _TWO_TEXTS)
-        return self._frame(text[:start], two[spans[0][1] : spans[1][0]] if len(spans) == 2 else None, text[end:])
+        if len(spans) != 2:
+            return self._frame(text[:start], None, text[end:])
+        frame = self._frame(text[:start], two[spans[0][1] : spans[1][0]], two[spans[1][1] :])
+        # DeepSeek R1's template closes its calls only if there are several.
+        return replace(frame, other_closings=tuple({text[end:].removeprefix(frame.tail)} - {frame.closing}))
 
     def _frame(self, before: str, between: str | None, after: str) -> CallFormat:
         """From the texts before, between and after the arguments of calls."""
@@ -159,7 +165,7 @@ class _Discovery:
     def _beside_text(self, spelling: CallFormat) -> CallFormat:
         """Adds what tells calls from text."""
         mark_at = self.probe.mark.match
-        if self.wrapping.opening:
+        if self.wrapping:
             before, _, after = self._calls(_TWO_TEXTS, content=ANSWER).partition(ANSWER)
             resumed = _PLACEHOLDER.split(_LONE_DIGIT.sub(INDEX, after))[0] if before == self.wrapping.opening else ""
             resumed = resumed if mark_at(resumed) else ""
@@ -182,6 +188,11 @@ def _with_makers_habits(spelling: CallFormat) -> CallFormat:
         separator = spelling.separator and spelling.separator.removesuffix(spelling.opening)
         head = spelling.opening + spelling.head
         return replace(spelling, opening="", head=head, separator=separator, other_heads=tuple(heads))
+    if spelling.opening.startswith(empty_code := "<|python_start|><|python_end|>"):
+        # Llama 4's template asks for bare JSON, and writes earlier calls after an empty block of code.
+        spelling = replace(spelling, opening=spelling.opening.removeprefix(empty_code), follows_text=False)
+        leads = ("", "<|python_start|>", empty_code)
+        return replace(spelling, leads=leads, other_closings=("<|python_end|>",), trigger='{"name":')
     if spelling.trigger != "[TOOL_CALLS]":
         return spelling
     # Mistral's models may leave the id out.
@@ -194,7 +205,7 @@ def _require_read_back(spelling: CallFormat, text: str) -> None:
     tool = Tool(NAMES[0], None, as_constraint("json_schema", samples.PARAMETERS, "tools"))
     reader = CallReader(Calling(ToolConfig((tool,), (tool,), required=True, parallel=False), spelling), False)
     arguments = "".join(piece.text for piece in reader.read(text, is_all=True)[1])
-    if reader.problem() or json.loads(arguments) != _TWO_TEXTS:
+    if reader.problem() or json.loads(arguments) != _MARKUP:
         raise _NotDerived
 
 

@@ -24,8 +24,9 @@ class CallFormat:
     closing: str = ""
     other_heads: tuple[str, ...] = ()
     other_tails: tuple[str, ...] = ()
+    other_closings: tuple[str, ...] = ()
     leads: tuple[str, ...] = ()
-    """Space that may come before `opening`."""
+    """What may come before `opening`, mostly space."""
     keyed: KeyedSyntax | None = None
     """How arguments are written, if not as JSON."""
     sorts_keys: bool = False
@@ -50,6 +51,10 @@ class CallFormat:
     arguments_as_text: bool = False
     no_content: Literal[""] | None = ""
     """What the template wants of an earlier call."""
+
+    @property
+    def closings(self) -> tuple[str, ...]:
+        return (self.closing, *self.other_closings)
 
     @property
     def style(self) -> str:

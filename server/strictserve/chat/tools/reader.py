@@ -41,7 +41,7 @@ class CallReader:
             return "it lacks a call" if self._expects_call else None
         if len(self._calls) > 1 and not self._calling.tool_config.parallel:
             return "it has more than one call"
-        is_closed = self._is_between_calls and self._cursor.unread == self._spelling.closing
+        is_closed = self._is_between_calls and self._cursor.unread in self._spelling.closings
         return None if is_closed or self._calls[-1].is_custom else "a call is malformed"
 
     def _answer(self, text_is_free: bool) -> Reading[None]:
