@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import Any
@@ -149,6 +150,14 @@ class ChatFormatter(_ChoicesFormatter):
         self._has_functions = bool(body.functions)
         if body.return_token_ids:
             self._said_once = {"prompt_token_ids": prompts[0].tokens}
+
+    def events(self, index: int, delta: Delta) -> Iterator[bytes]:
+        # OpenAI never puts two calls in one chunk, and LlamaIndex reads only the first.
+        while len(delta.calls) > 1:
+            first = Delta(delta.text, reasoning=delta.reasoning, calls=delta.calls[:1], changes=delta.changes)
+            yield from super().events(index, replace(first, usage=delta.usage))
+            delta = replace(delta, text="", reasoning="", calls=delta.calls[1:])
+        yield from super().events(index, delta)
 
     def _whole_choice(self, index: int, delta: Delta) -> Json:
         message: Json = {"role": "assistant", "content": delta.text, "refusal": None, **self._asides(delta)}
