@@ -153,8 +153,6 @@ class TokenLogprob:
     likeliest: list[tuple[int, float]]
     text: bytes | None = None
     """What the token became in the reply, if a change of layout touched it."""
-    pointers: tuple[str, ...] = ()
-    """The strings, numbers, booleans and nulls that it writes a part of."""
 
     @classmethod
     def certain(cls, token: int, max_listed: int) -> "TokenLogprob":

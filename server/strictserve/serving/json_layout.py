@@ -5,11 +5,10 @@ Text in that layout passes unchanged, and nothing is held back but an unfinished
 
 import json
 import re
-from functools import reduce
 from typing import Protocol
 
 from strictserve_grammar import ConstraintError
-from strictserve_grammar.analysis import Outline, OutlineState, below
+from strictserve_grammar.analysis import Outline, OutlineState
 
 _SPACE = " \t\r\n"
 _SCALAR = frozenset("0123456789+-.Eeaflnrstu")
@@ -18,9 +17,6 @@ _MAX_OPEN_DOCUMENTS = 64
 
 
 class Rewriter(Protocol):
-    pointers: list[str]
-    """The strings, numbers, booleans and nulls that the latest text was a part of. A string's quotes count."""
-
     @property
     def is_in_json(self) -> bool: ...
 
@@ -28,18 +24,14 @@ class Rewriter(Protocol):
 
 
 class JsonRewriter:
-    """For one document, which may stand in a code fence. `root` is the pointer of the whole."""
+    """For one document, which may stand in a code fence. `is_broken` is set by some text that is no JSON, not all."""
 
-    def __init__(self, root: str = "") -> None:
-        self.pointers: list[str] = []
+    def __init__(self) -> None:
         self.has_ended = self.is_broken = False
         self.escape = ""
         """The escape that is being read."""
-        self._root = root
-        self._path: list[int | str | None] = []  # None stands for a key that is still to come.
-        self._key: list[str] | None = None
-        self._value: str | None = None  # The pointer of the scalar that is being read.
-        self._in_string = self._in_fence = self._owes_space = False
+        self._depth = 0
+        self._in_string = self._in_scalar = self._in_fence = self._owes_space = False
 
     @property
     def is_in_json(self) -> bool:
@@ -47,53 +39,33 @@ class JsonRewriter:
 
     @property
     def may_end(self) -> bool:
-        return self.has_ended or (self._value is not None and not self._path and not self._in_string)
+        return self.has_ended or (self._in_scalar and not self._depth)
 
     def rewrite(self, more: str) -> str:
-        self.pointers = []
         return "".join([self._inside_string(each) if self._in_string else self._outside(each) for each in more])
 
     def _outside(self, character: str) -> str:
         if self._in_fence or character == "`":
-            self.is_broken |= bool(self._path) or self._value is not None
+            self.is_broken |= bool(self._depth) or self._in_scalar
             self._in_fence = character != "\n"
             return ""
         space, self._owes_space = " " * self._owes_space, character in ",:"
-        if character in _SCALAR:
-            self._note_value()
+        follows_scalar, self._in_scalar = self._in_scalar, character in _SCALAR
+        if self._in_scalar:
             return space + character
-        self.is_broken |= not self._path and (self._value is not None or character not in '{["')
-        self._value = None
+        self.is_broken |= character not in (_SPACE + '{}[]",:' if self._depth else "" if follows_scalar else '{["')
         if character in _SPACE:
             return space
-        if character == '"':
-            self._in_string = True
-            if self._path and self._path[-1] is None:
-                self._key = []
-            else:
-                self._note_value()
-        elif character in "{[":
-            self._path.append(None if character == "{" else 0)
-        elif character in "}]" and self._path:
-            self._path.pop()
-            self.has_ended = not self._path
-        elif character == "," and self._path:
-            self._path[-1] = self._path[-1] + 1 if isinstance(self._path[-1], int) else None
-        elif character != ":":
-            self.is_broken = True
+        self._in_string = character == '"'
+        self._depth += (character in "{[") - (character in "}]")
+        self.has_ended |= character in "}]" and not self._depth
         return space + character
 
     def _inside_string(self, character: str) -> str:
-        if self._key is None:
-            self._note_value()
         if self.escape or character == "\\":
             return self._inside_escape(character)
         if character == '"':
-            if self._key is not None:
-                self._path[-1] = "".join(self._key)
-            self._in_string, self._key, self._value, self.has_ended = False, None, None, not self._path
-        elif self._key is not None:
-            self._key.append(character)
+            self._in_string, self.has_ended = False, not self._depth
         return character
 
     def _inside_escape(self, character: str) -> str:
@@ -106,15 +78,7 @@ class JsonRewriter:
             spelled.encode()
         except ValueError:  # No grammar of ours allows it, so it is left for the last check.
             return escape[:-1] + self._inside_string(character)
-        if self._key is not None:
-            self._key.append(spelled)
         return json.dumps(spelled, ensure_ascii=False)[1:-1]
-
-    def _note_value(self) -> None:
-        if self._value is None:
-            self._value = reduce(below, map(str, self._path), self._root)
-        if self._value not in self.pointers[-1:]:
-            self.pointers.append(self._value)
 
 
 class EmbeddedRewriter:
@@ -125,7 +89,6 @@ class EmbeddedRewriter:
     """
 
     def __init__(self, outline: Outline) -> None:
-        self.pointers: list[str] = []
         self._outline = outline
         self._documents: list[tuple[JsonRewriter, OutlineState]] = []
         self._rewriting: JsonRewriter | None = None

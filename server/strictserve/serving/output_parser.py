@@ -58,9 +58,7 @@ class OutputParser:
             self._content = JsonRewriter()
         self._arguments: JsonRewriter | None = None
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        # Of the text that was read last: what changed in it, and the values that it is a part of.
-        self._changes: list[tuple[str, str]] = []
-        self._pointers: list[str] = []
+        self._changes: list[tuple[str, str]] = []  # In the text that was read last
 
     @property
     def is_in_json(self) -> bool:
@@ -87,7 +85,7 @@ class OutputParser:
         return delta
 
     def _read(self, text: str, is_all: bool) -> Delta:
-        read, self._changes, self._pointers = Delta(text), [], []
+        read, self._changes = Delta(text), []
         if self._thinking:
             read.reasoning, read.text = self._thinking.read(text, is_all)
         if self._calls and (self._thinking is None or self._thinking.is_over):
@@ -118,18 +116,17 @@ class OutputParser:
             # What a reader held back from earlier tokens is at the start, and is never changed.
             same = len(commonprefix([written[:-1], rewritten]))  # noqa: RUF071
             text = rewritten[same:].encode().join(text.rsplit(written[same:].encode(), 1))
-        return replace(row, text=text if self._changes else None, pointers=tuple(self._pointers))
+        return replace(row, text=text) if self._changes else row
 
     def _laid_out(self, piece: CallPiece) -> CallPiece:
         if piece.call.is_custom:
             return piece
         if piece.is_first or self._arguments is None:
-            self._arguments = JsonRewriter(f"/tool_calls/{piece.call.index}")
+            self._arguments = JsonRewriter()
         return replace(piece, text=self._rewritten(self._arguments, piece.text))
 
     def _rewritten(self, rewriter: Rewriter, written: str) -> str:
         rewritten = rewriter.rewrite(written)
-        self._pointers += rewriter.pointers
         if rewritten != written:
             self._changes.append((written, rewritten))
         return rewritten

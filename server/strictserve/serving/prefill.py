@@ -51,6 +51,8 @@ async def prefill_apart(prefill: Prefill, outputs: AsyncGenerator[Delta]) -> Asy
     count = len(prefill.tokens)
     async with aclosing(outputs):
         first = await anext(outputs)
+        while len(first.tokens) < count:  # An answer that may be taken back is held, its opening too.
+            first = Delta.joined([first, await anext(outputs)])
         yield Delta(prefill.text, first.tokens[:count], first.logprobs[:count])
         text = first.text.removeprefix(prefill.text)
         yield replace(first, text=text, tokens=first.tokens[count:], logprobs=first.logprobs[count:])

@@ -34,6 +34,7 @@ _DATE_OR_TIME = rb'(?<=")(?:\d{4}-\d\d-\d\d(?:T[\d:.Z+-]{5,32})?|\d\d:\d\d[\d:.Z
 _NUMBER = rb'(?<=(?:^|[^\\]": ?)-?)\d{1,20}(?:\.\d{1,20})?(?=[^\d.eE])'
 _AMOUNT = regex.compile(r"(?<![\d.,])\d{1,15}(?:[.,]\d{1,15}|[ '’\u00a0\u202f]\d{3}){1,8}(?!\d)")
 _PLAIN_NUMBER = regex.compile(r"\d+\.\d+")
+_OFFSET = regex.compile(r"[+-]\d\d:\d\d$")
 _FREE_TOKENS = 32
 # Each costs a few passes, so a model that writes the type's form by itself is not asked about every row of a table.
 _MAX_IDLE_PROBES = 4
@@ -67,7 +68,9 @@ class TypedValues:
         converter: "_Converter",
         is_in_json: Callable[[], bool],
     ) -> AsyncGenerator[Delta]:
-        answer, seen = HeldAnswer(self._engine.vocabulary), 0
+        assert isinstance(request.ending, GrammarEnding)
+        answer, ending = HeldAnswer(self._engine.vocabulary), request.ending
+        seen = answer.start_again(list(ending.opening))  # An opening is the grammar's text, or the caller's.
         while True:
             opening = None
             async with aclosing(generate_retracting(self._engine, request)) as deltas:
@@ -88,8 +91,7 @@ class TypedValues:
             if not opening:
                 return
             metrics.converted_values.inc()
-            assert isinstance(request.ending, GrammarEnding)
-            request = replace(request, ending=replace(request.ending, opening=tuple(opening)))
+            request = replace(request, ending=replace(ending, opening=tuple(opening)))
             seen = answer.start_again(opening)
 
 
@@ -122,23 +124,18 @@ class _Converter:
         if written in self._prompt:
             return []
         value_type: ValueType = "time" if written[2] == ":" else "date-time" if "T" in written else "date"
-        # Once it has begun in the type's own form, the mask has nothing to bend.
-        own_form = {"date": r"\d{4}-", "date-time": r'\d{4}-\d\d-\d\d[T"]', "time": r"\d\d:\d\d:\d\d[Z+-]"}[value_type]
-        text = await self._free_string(answer.with_text_at(start, b""), own_form)
+        text = await self._free_string(answer.with_text_at(start, b""), _own_form(value_type, written))
         if text is None or text == written:
             return []
-        meant: list[str] = await self._pool.call("readings", value_type, text)
-        if len(written) == len("15:30"):
-            meant = [each[: len(written)] for each in meant]
+        meant = [_as_full_as(written, each) for each in await self._pool.call("readings", value_type, text)]
         if meant and meant[0].startswith(NO_YEAR):  # The schema wants one, so it is for the model to say.
             year = "20" + (await self._free_text(answer.with_text_at(start, b"20"), r"\d\d|\D"))[:2]
             meant = [each.replace(NO_YEAR, year) for each in meant]
         return [] if any(map(written.startswith, meant)) else meant
 
     async def _amounts(self, answer: HeldAnswer, start: int, written: str) -> list[str]:
-        """A mask makes 1250 or 12 of 12,50, so only an amount that begins with the written digits is in question."""
-        digits = _digits(written).rstrip("0")
-        if not (amounts := {amount for amount in self.amounts if _digits(amount).startswith(digits)}):
+        """A mask makes 1250 or 12 of 12,50, so an amount is in question if the two agree up to its first separator."""
+        if not (amounts := {amount for amount in self.amounts if written.startswith(regex.split(r"\D", amount)[0])}):
             return []
         start -= answer.text[start - 1 : start] == b"-"
         text = await self._free_string(answer.with_text_at(start, b'"')) or ""
@@ -182,6 +179,26 @@ class _Converter:
         prompt = self._request.prompt.extended(openings[0][:shared])
         weights = await self._engine.weigh(prompt, [opening[shared] for opening in openings])
         return openings[weights.index(max(weights))]
+
+
+def _own_form(value_type: ValueType, written: str) -> str:
+    """How a free string starts if the mask has nothing to bend. An offset may be all that it bent."""
+    if value_type == "date":
+        return r"\d{4}-"
+    if value_type == "date-time" and not _OFFSET.search(written):
+        return r'\d{4}-\d\d-\d\d[T"]'
+    return r"(\d{4}-\d\d-\d\dT)?\d\d:\d\d:[\d.]+[Z+-]"
+
+
+def _as_full_as(written: str, reading: str) -> str:
+    """Midnight and UTC stand in for what the type needs and the model did not say. Else it would write noise."""
+    if "T" in written and len(reading) == len("2019-07-14"):
+        reading += "T00:00:00"
+    if ":" not in reading:
+        return reading
+    if written.endswith("Z") or _OFFSET.search(written):
+        return reading if _OFFSET.search(reading) else f"{reading}Z"
+    return _OFFSET.sub("", reading)[: len(written)]
 
 
 def _digits(text: str) -> str:

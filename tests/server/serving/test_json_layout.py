@@ -103,13 +103,6 @@ def test_nothing_but_an_escape_is_held_back():
     assert list(map(rewriter.rewrite, written)) == list(written)
 
 
-def test_each_token_names_its_values():
-    answer, _ = parse(OutputFormat(ANY), vocabulary().encode(json.dumps(VALUE, indent=1).encode()), 2)
-    pointers = dict.fromkeys(pointer for row in answer.logprobs for pointer in row.pointers)
-    assert list(pointers) == ["/name", "/a~1b/0", "/a~1b/1", "/a~1b/2/on", "/empty"]
-    assert spelled([row for row in answer.logprobs if "/a~1b/2/on" in row.pointers]) == " true"
-
-
 @pytest.mark.parametrize("size", [1, 4, 1000])
 @pytest.mark.parametrize("spell", SPELLINGS[:3])
 @pytest.mark.parametrize("style", ["hermes", "llama"])
@@ -122,7 +115,6 @@ def test_arguments_are_laid_out_and_thinking_is_left_alone(style, spell, size):
     answer, checked = parse(OutputFormat(None, calling, Thinking(THINK, is_open=True)), tokens, size)
     assert (answer.reasoning, "".join(piece.text for piece in answer.calls), checked) == (thought, wanted, [wanted])
     assert spelled(answer.logprobs) == whole % wanted
-    assert any("/tool_calls/0/name" in row.pointers for row in answer.logprobs)
 
 
 def template(text, **slots):

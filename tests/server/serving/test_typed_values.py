@@ -13,6 +13,7 @@ from tests.support.calls import closed
 from tests.support.models import MODEL
 
 DATE, NUMBER = {"type": "string", "format": "date"}, {"type": "number"}
+MOMENT = {"type": "string", "format": "date-time"}
 
 
 class Script:
@@ -43,9 +44,9 @@ class Script:
 def answer():
     script = Script()
 
-    async def run(schema, prompt, answers, free, size=1, budget=None, is_in_json=True):
+    async def run(schema, prompt, answers, free, size=1, budget=None, is_in_json=True, opening=b""):
         script.answers, script.free, script.size, script.probes = answers, free, size, 0
-        ending = GrammarEnding(script.compiler.json_schema(schema).dump(), budget=budget)
+        ending = GrammarEnding(script.compiler.json_schema(schema).dump(), script.vocabulary.encode(opening), budget)
         request = EngineRequest(Prompt(script.vocabulary.encode(prompt.encode())), 150, Sampling(), ending)
         outputs = values.generate(request, as_constraint("json_schema", schema, "schema"), lambda: is_in_json)
         deltas = [delta async for delta in outputs]
@@ -69,6 +70,10 @@ def answer():
         ({"type": "string", "format": "time"}, "3:30 PM", '"03:30:00Z"', '"15:30:00Z"'),
         ({"type": "string", "pattern": r"^\d\d:\d\d$"}, "3:30 PM", '"33:00"', '"15:30"'),
         (NUMBER, "12,50 EUR", "1250", "12.5"),
+        (NUMBER, "2.399,90 €", "2.39999", "2399.9"),
+        (MOMENT, "2019-07-04T15:30:00", '"2019-07-04T15:30:00.000-08:15"', '"2019-07-04T15:30:00Z"'),
+        (MOMENT, "4 July 2019", '"4000-07-04T20:19:00Z"', '"2019-07-04T00:00:00Z"'),
+        (MOMENT, "4 July 2019 9:00 CET", '"4000-07-04T20:19:00Z"', '"2019-07-04T09:00:00+01:00"'),
         (NUMBER, "-12,50 EUR", "-12", "-12.5"),
         ({"type": "integer"}, "$1,250", "1", "1250"),
     ],
@@ -90,6 +95,7 @@ def test_so_is_one_that_is_the_whole_answer(answer):
         (DATE, '"2019-07-21"', '2020-01-01"', {}),  # The model writes the type's form by itself.
         (DATE, '"1479-07-14"', 'soon"', {}),
         (DATE, '"1479-07-14"', '14 July 2019"', {"is_in_json": False}),
+        (DATE, '"1479-07-14"', '14 July 2019"', {"opening": b'{"value": "14'}),  # The caller has begun it.
         (DATE | {"pattern": "^1"}, '"1479-07-14"', '14 July 2019"', {}),
         ({"type": "integer"}, "1250", '12,50 EUR"', {}),  # Cents
         (NUMBER | {"minimum": 100}, "1250", '12,50 EUR"', {}),
