@@ -283,3 +283,18 @@ def test_likely_text_keeps_the_layout_and_the_order_of_keys(written, likely, emb
 )
 def test_the_fixed_spelling_stays_only_where_it_cannot_mislead(value, closed):
     assert is_closed(compiler().schema_ir(record(value=value), spelling="any")) == closed
+
+
+SHORT = record(a=STRING | {"maxLength": 3}, b={"enum": ["é", "a/b", 1]})
+
+
+@pytest.mark.parametrize(("schema", "layout"), [(True, LAYOUTS[1]), (SHORT, LAYOUTS[0]), (SHORT, LAYOUTS[3])])
+def test_a_mask_holds_just_the_tokens_whose_bytes_pass(schema, layout):
+    byte_tokens = compiler().vocabulary.index.byte_tokens
+    matcher = compiler().json_schema(schema, spelling="any").matcher()
+    for byte in json.dumps({"a": "é\n😀", "b": "é"}, **layout).encode():
+        spelt = ((token, [byte_tokens[one] for one in piece]) for token, piece in enumerate(pieces()) if piece)
+        passing = [token for token, singles in spelt if matcher.validate(singles) == len(singles)]
+        # One token may hold the whole escape of a right character, even where a lone backslash is closed.
+        assert [token for token in allowed(matcher) if token in passing or b"\\u0" not in pieces()[token]] == passing
+        assert matcher.advance(byte_tokens[byte])
