@@ -83,11 +83,13 @@ def byte_cache(max_bytes: int) -> "Callable[[Callable[..., Result]], _lru_cache_
 
 def size_of(value: object) -> int:
     """Its bytes, without the shared objects in it."""
-    if isinstance(value, tuple | list):
+    if type(value) is int:
+        return getsizeof(value)
+    if isinstance(value, (tuple, list)):
         if len(value) > 8 and _is_numbers(value[0]) and _is_numbers(value[-1]):
             return getsizeof(value) + len(value) * size_of(value[0])  # Tokens, or ranges: all are alike.
         return getsizeof(value) + sum(map(size_of, value))
-    if isinstance(value, frozenset | set):
+    if isinstance(value, (frozenset, set)):
         return getsizeof(value) + _MEMBER_BYTES * len(value)
     if isinstance(value, dict):
         return getsizeof(value) + sum(map(size_of, value.items()))

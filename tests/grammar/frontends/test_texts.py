@@ -149,12 +149,13 @@ def test_a_mask_that_takes_too_long_is_an_error(monkeypatch):
     assert takes(default_compiler().regex("x+y"), "xxy", default_compiler())
 
 
-def test_work_that_its_pace_stops_leaves_the_matcher_as_it_was():
+def test_work_that_its_pace_stops_leaves_the_matcher_as_it_was(monkeypatch):
+    monkeypatch.setattr(deadline, "_TICK_SECONDS", 0)
     using = Compiler(default_compiler().vocabulary)
     text, stops = "a quiet evening", count(1)
 
     def stop_at_times():
-        if next(stops) % 3:
+        if next(stops).bit_count() <= 2:  # Ever more seldom, so that the work gets done.
             raise InterruptedError
 
     def retried(step, *arguments):

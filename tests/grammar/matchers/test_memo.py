@@ -105,12 +105,14 @@ def test_other_text_under_a_known_schema_needs_no_parser(monkeypatch):
 def test_a_vocabulary_of_200k(tmp_path):
     write_model(tmp_path, 200_000)
     using = Compiler.from_pretrained(str(tmp_path))
-    vocabulary, line = using.vocabulary, using.regex(r"[^\n]{1,12}").matcher()
-    assert all(map(line.advance, vocabulary.encode(b"abc")))
+    vocabulary = using.vocabulary
     texts = [piece.decode(errors="replace") for piece in vocabulary.pieces]
     whole = np.array([bool(text) and "\ufffd" not in text for text in texts])
-    expected = np.array([bool(re.fullmatch(r"[^\n]{1,9}", text)) for text in texts])
-    assert (unpack(line.mask())[: vocabulary.size] == expected)[whole].all()
+    for room in (9, 20, 37, 500):  # Below, among and above the lengths of the long tokens.
+        line, rest = using.regex(rf"[^\n]{{1,{room + 3}}}\n*").matcher(), re.compile(rf"[^\n]{{0,{room}}}\n*")
+        assert all(map(line.advance, vocabulary.encode(b"abc")))
+        expected = np.array([bool(rest.fullmatch(text)) for text in texts])
+        assert (unpack(line.mask())[: vocabulary.size] == expected)[whole].all()
 
     grammar = using.structural_tag(thinking_with_calls(), spelling="any")
     for words in ("one two three four five six", 'Шесть 一二三 "seven"'):

@@ -1,5 +1,6 @@
 """What is left of a terminal, to the byte. Every lexeme that a move leads to can be finished."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -182,6 +183,17 @@ def merged(term: Term) -> Term:
         else:
             kept.append(parts)
     return terms.either(*(terms.concat(*parts) for kept in alike.values() for parts in kept))
+
+
+def without_far_limits(term: Term, length: int) -> Term:
+    """It has the same texts and starts of texts, up to this length: a leading run with room for them has no limit."""
+    if terms.is_run(term) and length <= term.longest < math.inf:
+        return terms.repeat(term.parts[0], term.data[0])
+    if term.kind is Kind.CONCAT:
+        return terms.concat(without_far_limits(term.parts[0], length), *term.parts[1:])
+    if term.kind is Kind.EITHER:
+        return terms.either(*(without_far_limits(part, length) for part in term.parts))
+    return term
 
 
 def _options(parts: Parts) -> Iterator[Parts]:

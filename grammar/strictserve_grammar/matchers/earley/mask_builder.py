@@ -9,18 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from strictserve_grammar.base import deadline
-from strictserve_grammar.base.bitmasks import Mask, Tokens, pack, tokens_of
+from strictserve_grammar.base.bitmasks import Mask, Tokens, allows, mask_of, pack, tokens_of
 from strictserve_grammar.base.caches import MIB, byte_cache, count_shared, holds_shared
 from strictserve_grammar.matchers.earley import states
 from strictserve_grammar.matchers.earley.network import Slot
 from strictserve_grammar.matchers.earley.spelling import Speller
 from strictserve_grammar.matchers.earley.states import DEAD, PROBE, Item, State
-from strictserve_grammar.vocab.token_index import TokenIndex, json_exits
+from strictserve_grammar.vocab.token_index import TokenIndex, Trie, json_exits
 
 # Past either, the automaton starts afresh. A state's moves take 1 KiB, and an item about 100 bytes.
 _MAX_STATES = 30_000
 _MAX_ITEMS = 500_000
 _UNKNOWN = -1
+# Few tokens have more bytes.
+_SHORT_TOKEN = 20
 
 
 class Plan(NamedTuple):
@@ -55,6 +57,7 @@ class MaskCacheEntry(NamedTuple):
     entering: list[int]
     """Other tokens, which fit if a JSON document can start with their last bytes."""
     targets: list[State]
+    """Where the tokens lead, or states that are as costly to finish."""
     metered: set[Slot]
     """The texts with a limit of their own that some token leads into."""
 
@@ -97,6 +100,9 @@ class MaskBuilder:
         self.token_index = token_index
         self.speller = Speller(token_index)
         self._trie = token_index.trie
+        self._long = np.flatnonzero([len(piece) > _SHORT_TOKEN for piece in token_index.pieces])
+        self._long_trie = Trie([token_index.pieces[token] for token in self._long.tolist()])
+        self._short_mask = ~mask_of([self._long], token_index.words)
         self._exits = json_exits(token_index.pieces)
         self._automaton = _Automaton()
         self.entry = byte_cache(64 * MIB)(self._entry)
@@ -135,40 +141,52 @@ class MaskBuilder:
         return found
 
     def _entry(self, state: State) -> MaskCacheEntry:
-        reached, targets = self._scan(state)
+        if (loose := states.without_far_limits(state, self.token_index.longest)) != state:
+            return self.entry(loose)
+        if (loose := states.without_far_limits(state, _SHORT_TOKEN)) == state:
+            return self._scanned_entry(state, self._trie, slice(len(self.token_index.pieces)))
+        short, long = self.entry(loose), self._scanned_entry(state, self._long_trie, self._long)
+        entering = [token for token in short.entering if allows(self._short_mask, token)] + long.entering
+        mask = short.mask & self._short_mask | long.mask
+        return MaskCacheEntry(mask, entering, short.targets + long.targets, short.metered | long.metered)
+
+    def _scanned_entry(self, state: State, trie: Trie, tokens: Tokens | slice) -> MaskCacheEntry:
+        """For the tokens that the trie holds."""
+        reached, targets = self._scan(state, trie)
         real = {row: target for row, target in targets.items() if _is_real(target)}
         bits = np.zeros(32 * self.token_index.words, np.bool_)
-        np.not_equal(reached, 0, out=bits[: len(reached)])
-        probing = list(targets.keys() - real)
-        entering: list[int] = np.flatnonzero(np.isin(reached, probing)).tolist() if probing else []
-        bits[entering] = False
+        entering: list[int] = []
+        if probing := list(targets.keys() - real):
+            bits[tokens] = enters = np.isin(reached, probing)
+            entering, reached = np.flatnonzero(bits).tolist(), reached * ~enters
+        bits[tokens] = reached != 0
         metered = {slot for target in real.values() for _, slot, _ in target if slot.max_tokens}
         return MaskCacheEntry(pack(bits), entering, list(real.values()), metered)
 
     def _token_classes(self, state: State) -> bytes:
         """Tokens share a number if they lead to one state, and into no document on their way."""
-        reached, targets = self._scan(state)
+        reached, targets = self._scan(state, self._trie)
         plain = [row >> 8 for row, target in targets.items() if all(slot is not PROBE for _, slot, _ in target)][:255]
         numbers = np.zeros(1 + (max(targets, default=0) >> 8), np.uint8)
         numbers[plain] = np.arange(1, len(plain) + 1)
         return numbers[reached >> 8].tobytes()
 
     def _by_target(self, state: State) -> list[tuple[State, Tokens]]:
-        reached, targets = self._scan(state)
+        reached, targets = self._scan(state, self._trie)
         live = np.flatnonzero(reached)
         order = live[np.argsort(reached[live], kind="stable")]
         groups = np.split(order, np.searchsorted(reached[order], list(targets)[1:]))
         return [pair for pair in zip(targets.values(), groups, strict=False) if _is_real(pair[0])]
 
-    def _scan(self, start: State) -> tuple[NDArray[np.int32], dict[int, State]]:
+    def _scan(self, start: State, trie: Trie) -> tuple[NDArray[np.int32], dict[int, State]]:
         """The row of the state that each token leads to, and those states by rising row."""
         if self._automaton.is_full:
             self.cache_clear()
-        trie, automaton = self._trie, self._automaton
+        automaton = self._automaton
         at_node = np.zeros(trie.size, np.int32)
         at_node[0] = automaton.row_of(start)
         # One level of the trie at a time, from the first live node's children to the last one's.
-        first, end = 1, trie.first_children.item(1)
+        first, end = 1, 1 + trie.child_counts.item(0)
         while first < end:
             cells = at_node.take(trie.parents[first:end], mode="clip") + trie.last_bytes[first:end]
             rows = automaton.moves.take(cells, mode="clip", out=at_node[first:end])

@@ -219,6 +219,14 @@ def split_calls(state: State) -> tuple[State, list[tuple[int, State]]]:
     return rest, [(schema, past(items)) for schema, items in callers.items()]
 
 
+def without_far_limits(state: State, length: int) -> State:
+    """The states of a counted run are all new, but for text up to this length most of them are this one."""
+    return frozenset(
+        (lexemes.without_far_limits(lexeme, length) if isinstance(lexeme, Term) else lexeme, slot, frame)
+        for lexeme, slot, frame in state
+    )
+
+
 def next_bytes(state: State) -> int:
     """As a bit set."""
     taken = 0
