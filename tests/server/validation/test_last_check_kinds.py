@@ -190,3 +190,10 @@ def test_blanks_come_back_by_name():
     expected = {"name": "a}, b", "point": '{"x": 1}', "mood": "not ok", "rest": ""}
     assert template_slots(source, '{a}, b}, {"x": 1} not ok') == expected
     assert template_slots(source, '{a}, {"x": 10} ok') is None
+
+
+@pytest.mark.parametrize("fence", [True, False])
+def test_a_tags_json_may_follow_a_fence_only_if_it_says_so(fence):
+    spec = {"type": "structural_tag", "format": {"type": "json_schema", "json_schema": POINT, "fence": fence}}
+    assert passes("structural_tag", spec, '{"x": 1}')
+    assert passes("structural_tag", spec, '```json\n{"x": 1}') == fence
