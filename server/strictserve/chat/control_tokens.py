@@ -7,7 +7,7 @@ gives the text around it ordinary tokens only.
 import json
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 from os.path import commonprefix
@@ -64,6 +64,12 @@ class ControlTokens:
             run = "".join(pieces)
             tokens += self.vocabulary.encode(restored(run).encode()) if is_typed else self.encode(run)
         return tokens
+
+    def encode_as_text(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each of a caller's texts in ordinary tokens."""
+        encoded = self._tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
+        pairs = zip(texts, encoded, strict=True)
+        return [tokens if self.ids.isdisjoint(tokens) else self.encode(self.defused(text)) for text, tokens in pairs]
 
     def _defused(self, value: Any) -> Any:
         if isinstance(value, dict):

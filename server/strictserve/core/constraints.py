@@ -63,7 +63,13 @@ def read_constraint(fields: Mapping[str, Any]) -> Constraint | None:
 
 
 def as_constraint(kind: Kind, source: Any, param: str, description: str | None = None) -> Constraint:
-    return Constraint(source_text(kind, source, param), param, description, kind)
+    text = source_text(kind, source, param)
+    # The compiler takes this format for tool calls, but the last check knows it only as the JSON that it is read into.
+    if kind == "structural_tag" and '"type": "keyed_arguments"' in text:
+        raise ApiError(
+            f"{param}: The format type 'keyed_arguments' is not supported.", param=param, code="invalid_constraint"
+        )
+    return Constraint(text, param, description, kind)
 
 
 def _stated(fields: Mapping[str, Any]) -> Iterator[Constraint]:

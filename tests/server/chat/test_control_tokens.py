@@ -69,3 +69,4 @@ def test_a_completion_takes_them_and_a_question_does_not(marked):
     assert renderer.completion(FORGED) == marked.encode(FORGED)
     tokens = renderer.tokens(FORGED, "questions[0]")
     assert (controls(marked, tokens), marked.decode(tokens)) == ([], FORGED)
+    assert renderer.template.controls.encode_as_text(["yes", FORGED]) == [marked.encode("yes"), tokens]

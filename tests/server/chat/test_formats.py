@@ -14,6 +14,8 @@ from strictserve.chat.tools.config import read_tool_config
 from strictserve.chat.tools.formats import PLAIN
 from strictserve.chat.tools.reader import CallReader
 from strictserve.core.constraints import as_constraint
+from strictserve.core.errors import ApiError
+from strictserve.workers.compiling import SchemaCompiler
 from strictserve_grammar import Compiler
 from tests.support.calls import LAMP, MESSAGES, PET, TEMPLATE, closed, named, tool
 from tests.support.families import KEYED_STYLES, STYLES, renderer
@@ -59,6 +61,16 @@ def compiler():
     return Compiler.from_pretrained(MODEL)
 
 
+@functools.cache
+def worker():
+    return SchemaCompiler(compiler().vocabulary)
+
+
+@functools.cache
+def compiled(tag):
+    return worker()(tag, False, "structural_tag").grammar
+
+
 def shape_of(style, tools=TOOLS, choice="auto", content=None, **options):
     options |= {"calls": style} if style else {}
     content = content and as_constraint("json_schema", content, "guided_json")
@@ -66,7 +78,7 @@ def shape_of(style, tools=TOOLS, choice="auto", content=None, **options):
 
 
 def matcher_of(shape, **limits):
-    return compiler().structural_tag(json.loads(shape.constraint.schema), "any").matcher(**limits)
+    return compiler().load(compiled(shape.constraint.schema)).matcher(**limits)
 
 
 def passes(shape, text):
@@ -260,3 +272,8 @@ def test_a_template_that_lists_tools_but_writes_no_call_gets_its_familys_format(
     written = "<|tool_call_start|>[few(a=True, c='x')]<|tool_call_end|>"
     assert tokenizer().decode(prompt.tokens).endswith(f"[assistant]{written}[tool]Done")
     assert passes(shape, written)
+
+
+def test_a_callers_own_tag_may_not_use_the_format_of_arguments():
+    with pytest.raises(ApiError, match="keyed_arguments"):
+        as_constraint("structural_tag", json.loads(shape_of("xml").constraint.schema), "structural_tag")

@@ -162,13 +162,14 @@ class TagReader:
 
     def _keyed(self, fields: Fields) -> Symbols:
         """The server's own format, for a call's arguments. It is no part of the public ones."""
-        if self._to_ir is None:
-            raise TextError("The format type 'keyed_arguments' is not supported", "/type")
+        schema, syntax = fields.any("json_schema"), KeyedSyntax.read(fields.take("syntax", dict))
+        types, embed = fields.take("types", dict), partial(self._read, "json_schema")
+        if self._to_ir is None:  # For an outline, which no reader of calls uses.
+            return (ANYTHING,)
         with inside("/json_schema"):
-            ir = self._to_ir(fields.any("json_schema"))
-        syntax, embed = KeyedSyntax.read(fields.take("syntax", dict)), partial(self._read, "json_schema")
+            ir = self._to_ir(schema)
         writer = KeyedWriter(self._builder, syntax, ir, self._literal, embed, lambda mark: free_text([mark], [mark]))
-        return writer.arguments(fields.take("types", dict))
+        return writer.arguments(types)
 
     def _banned(self, words: list[str]) -> list[str]:
         """With the names of their markers, which the answer's text could not tell from the tokens."""

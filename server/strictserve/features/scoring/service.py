@@ -60,7 +60,7 @@ class Scoring:
         return plan
 
     def trie(self, texts: Sequence[str]) -> Trie:
-        paths = self.engine.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
+        paths = self._renderer.template.controls.encode_as_text(texts)
         return Trie(paths, min(self.engine.vocabulary.end_tokens))
 
     async def generate(self, request: GenerationRequest, lanes: asyncio.Semaphore | None = None) -> Outputs:
