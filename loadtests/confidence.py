@@ -89,11 +89,11 @@ class Client:
         return now() - start
 
 
-def banking(folder: Path, intents: int) -> Dataset:
+def banking(folder: Path, intents: int, most: int | None) -> Dataset:
     with (folder / "banking77.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     names = list(dict.fromkeys(row["category"] for row in rows))[:intents]
-    rows = [row for row in rows if row["category"] in names]
+    rows = [row for row in rows if row["category"] in names][:most]
     schema = {"type": "object", "properties": {"intent": {"enum": names}}, "required": ["intent"]}
     fields = {"schema": schema, "instructions": _INSTRUCTIONS, "score_fields": True}
     labels = [{"intent": row["category"]} for row in rows]
@@ -206,19 +206,21 @@ def main() -> None:
     parser.add_argument("--scores", type=Path, default=Path("build/confidence"), help="where the answers are kept")
     parser.add_argument("--parts", nargs="+", default=["banking", "slots", "times"], help="(default: %(default)s)")
     parser.add_argument("--intents", type=int, default=77, help="the first so many")
+    parser.add_argument("--rows", type=int, help="of Banking77: the first so many (default: all)")
     parser.add_argument("--cases", type=int, default=100, help="of each slot task")
     parser.add_argument("--splits", type=int, default=200)
     parser.add_argument("--precision", type=float, default=0.4)
     parser.add_argument("--rounds", type=int, default=2, help=f"of {_TIMED_ROWS} timed rows")
     options = parser.parse_args()
     options.scores.mkdir(parents=True, exist_ok=True)
-    data = {"banking": [banking(options.data, options.intents)], "slots": list(slots(options.data, options.cases))}
+    intents = banking(options.data, options.intents, options.rows)
+    data = {"banking": [intents], "slots": list(slots(options.data, options.cases))}
     unwind_on_sigterm()
     with ExitStack() as stack:
         client = Client(options.model, options.scores, stack)
         parts = {name: [(each, client.entries(each)) for each in data[name]] for name in data if name in options.parts}
         if "times" in options.parts:
-            ratios = list(time_ratios(client, data["banking"][0], data["slots"][0], options.rounds))
+            ratios = list(time_ratios(client, intents, data["slots"][0], options.rounds))
             print(table([options.model, "Processor time", "Clock"], ratios), end="\n\n", flush=True)
     for name, sets in parts.items():
         rows = on_splits(sets, options.splits, options.precision) + ([detection(sets)] if name == "slots" else [])
