@@ -88,8 +88,9 @@ def ask_llama_index():
     for way in ("is_function_calling_model", "should_use_structured_outputs"):
         model = OpenAILike(model=MODEL, api_base=BASE, api_key=KEY, is_chat_model=True, **{way: True})
         yield model.structured_predict(Pet, PromptTemplate(QUESTION)).model_dump_json()
-        *_, last = model.stream_structured_predict(Pet, PromptTemplate(QUESTION))
-        yield last.model_dump_json()
+    # A stream with tools leaves the call to the model, and the test model makes none.
+    *_, last = model.stream_structured_predict(Pet, PromptTemplate(QUESTION))
+    yield last.model_dump_json()
 
 
 print(json.dumps([json.loads(text) for text in globals()[f"ask_{CLIENT}"]()]))

@@ -35,7 +35,7 @@ def assert_pets(pets, count):
     assert all(map(jsonschema.Draft202012Validator(PET).is_valid, pets)), pets
 
 
-@pytest.mark.parametrize(("client", "ways"), [("litellm", 6), ("dspy", 1), ("agents", 4), ("llama_index", 4)])
+@pytest.mark.parametrize(("client", "ways"), [("litellm", 6), ("dspy", 1), ("agents", 4), ("llama_index", 3)])
 def test_python_libraries(server, run, client, ways):
     assert_pets(json.loads(run(CLIENTS / "bin/python", HERE / "ask.py", client, server.url, MODEL)), ways)
 
