@@ -1,9 +1,11 @@
 """Times our scheduler and stock vLLM's with no model, at a GPU's batch size and vocabulary.
 
 What a scheduler does between passes leaves a GPU idle. What it does for masks runs beside the pass.
+All times are the processor time of the scheduler's thread.
 """
 
 import argparse
+import gc
 import json
 import tempfile
 import time
@@ -28,9 +30,16 @@ class Script:
     vocabulary: Vocabulary
     text: bytes
 
-    def next_token(self, written: list[int]) -> int:
-        rest = self.text.removeprefix(b"".join(map(self.vocabulary.token_bytes, written)))
-        return self.vocabulary.encode(rest[:40])[0] if rest else self.vocabulary.end_tokens[0]
+    def next_tokens(self, written: list[int], draft: list[int]) -> list[int]:
+        """As much of the draft as is right, and one more."""
+        pieces, accepted = self.vocabulary.pieces, []
+        rest = self.text.removeprefix(b"".join([pieces[token] for token in written]))
+        for token in draft:
+            if not rest.startswith(pieces[token]):
+                break
+            accepted.append(token)
+            rest = rest.removeprefix(pieces[token])
+        return [*accepted, self.vocabulary.encode(rest[:24])[0] if rest else self.vocabulary.end_tokens[0]]
 
 
 @dataclass
@@ -40,9 +49,9 @@ class Timing:
     samples: int = 0
 
     def call(self, part: str, function: Any, *arguments: Any) -> Any:
-        started = time.perf_counter()
+        started = time.thread_time()
         result = function(*arguments)
-        self.seconds[part] += time.perf_counter() - started
+        self.seconds[part] += time.thread_time() - started
         return result
 
 
@@ -60,7 +69,8 @@ def run_round(rig: Any, cases: list[Case], timing: Timing) -> None:
         if request.is_prefill_chunk:
             return []
         timing.samples += 1
-        return [scripts[request.request_id].next_token(request.all_token_ids[_PROMPT_TOKENS:])]
+        draft = step.scheduled_spec_decode_tokens.get(request.request_id, [])
+        return scripts[request.request_id].next_tokens(request.all_token_ids[_PROMPT_TOKENS:], draft)
 
     while scheduler.has_requests():
         step = timing.call("outside", scheduler.schedule)
@@ -77,8 +87,9 @@ def run_round(rig: Any, cases: list[Case], timing: Timing) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=256)
-    parser.add_argument("--vocabulary", type=int, default=128_256)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--vocabulary", type=int, default=151_936)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["flat", "nested", "letter"])
     options = parser.parse_args()
     prepare_environment()
     from loadtests.scheduler_rig import OurRig, StockRig
@@ -88,11 +99,14 @@ def main() -> None:
         kinds = {"strictserve": OurRig, "stock vLLM": StockRig}
         rigs = {name: kind(folder, options.batch, _PROMPT_TOKENS) for name, kind in kinds.items()}
 
+    gc.freeze()  # As the engine does once it has started.
     print("| Workload | Scheduler | Samples a document | Outside the overlap, µs a document | Overlapped, µs |")
     print("|---|---|---|---|---|")
     numbers = count()
-    for workload in ("flat", "nested"):
+    for workload in options.workloads:
         timings = {name: Timing() for name in rigs}
+        for rig in rigs.values():
+            run_round(rig, [WORKLOADS[workload](number) for number in islice(numbers, 16)], Timing())  # To warm up
         for _ in range(options.rounds):
             cases = [WORKLOADS[workload](number) for number in islice(numbers, options.batch)]
             for name, rig in rigs.items():
