@@ -15,6 +15,7 @@ from tests.support.calls import (
     choices,
     closed,
     document,
+    events,
     named,
     refusal,
     tool,
@@ -36,6 +37,14 @@ def user(content):
     return {"role": "user", "content": content}
 
 
+def with_spans(response):
+    """The SDK puts a stream's text together, but drops our fields from its last chunk."""
+    made = choices(response)
+    if response.headers["content-type"].startswith("text/event-stream"):
+        made[0]["spans"] = events(response)[-1]["choices"][0]["spans"]
+    return made
+
+
 def test_values_are_parts_of_the_last_message_and_spans_give_their_places(server):
     body = chat_body(QUOTES, messages=[user("Hello there"), {"role": "assistant", "content": "Hi"}, user(TEXT)])
     body |= {"max_tokens": 40, "close_on_limit": True}
@@ -46,7 +55,7 @@ def test_values_are_parts_of_the_last_message_and_spans_give_their_places(server
         "scored": {"confidence": True, "logprobs": True},
     }
     for response in all_at_once(server, {name: body | more for name, more in variants.items()}).values():
-        for choice in choices(response):
+        for choice in with_spans(response):
             value = document(choice, QUOTES)
             wanted = {"/who": value["who"]} | {f"/quotes/{index}": each for index, each in enumerate(value["quotes"])}
             assert {pointer: TEXT[span["start"] : span["end"]] for pointer, span in choice["spans"].items()} == wanted
@@ -106,7 +115,7 @@ def test_an_invented_value_becomes_null_and_the_answer_goes_on(server):
         "streamed": body(MAYBE, stream=True),
         "closing": body(MAYBE, close_on_limit=True, max_tokens=16),
     }
-    made = {name: choices(response)[0] for name, response in all_at_once(server, bodies).items()}
+    made = {name: with_spans(response)[0] for name, response in all_at_once(server, bodies).items()}
     assert json.loads(made.pop("free")["message"]["content"]) == {"city": "Paris", "name": "Tom"}
     for choice in made.values():
         assert choice["message"]["content"] == '{"city": null, "name": "Tom"}'
