@@ -158,6 +158,7 @@ def test_a_value_that_is_not_in_the_source_gives_way_to_null():
     assert write(matcher, '{"city": "')
     assert not {*encode("New"), *encode("Table")} & allowed(matcher)
     before = allowed(matcher)
+    assert set(encode("T")) <= before  # It may begin any invented name.
     assert write(matcher, "Paris")
     assert matcher.forced_tokens() == [*allowed(matcher)] == [vocabulary.end_tokens[0]]
     kept, tokens = matcher.retraction

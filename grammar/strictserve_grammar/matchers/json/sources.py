@@ -26,6 +26,7 @@ _LETTER = regex.compile(rf"(?![{_UNSPACED}])[\p{{L}}\p{{N}}_]")
 _ATTACHED = regex.compile(r"[\p{M}\p{Emoji_Modifier}\u200d]")
 _FEW_STARTS = 24
 _REMEMBERED_BYTES = 2
+_TELLING_BYTES = 4
 
 # The next place at which a pattern is satisfied, the link after that, and the last such place.
 _Link = tuple[int, "_Link | None", int]
@@ -196,8 +197,14 @@ class SourceCursor:
 
     @cached_property
     def near_misses(self) -> list[int]:
-        """The tokens that would go on along the source if its letter case were another."""
-        return [token for text in self.parts.index.in_other_cases for token in self._walk(text)]
+        """The tokens that would go on along the source in another letter case, to a word's end or a good way.
+
+        A letter or two say nothing: an invented "Faysville" starts as "for" does.
+        """
+        index, pieces = self.parts.index, self.parts.index.token_index.pieces
+        found = (pair for text in index.in_other_cases for pair in self._walk(text).items())
+        lengths = ((token, which, self.length + len(pieces[token])) for token, which in found)
+        return [token for token, which, end in lengths if end >= _TELLING_BYTES or not self._ending(which, end)]
 
     @cached_property
     def _offsets(self) -> Tokens:
