@@ -12,7 +12,7 @@ from strictserve_grammar.backends.llguidance import LlguidanceEngine, Llguidance
 from strictserve_grammar.base.errors import SourceError, TextError
 from strictserve_grammar.ir import symbols
 from strictserve_grammar.ir.scalars.terms import Term
-from strictserve_grammar.ir.schema import SchemaIR
+from strictserve_grammar.ir.schema import SchemaIR, is_closed
 from strictserve_grammar.ir.symbols import MachineState, Rules, Symbol
 from strictserve_grammar.matchers.earley import states
 from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
@@ -20,7 +20,7 @@ from strictserve_grammar.matchers.earley.matcher import EarleyMatcher, bounded_w
 from strictserve_grammar.matchers.earley.network import link
 from strictserve_grammar.matchers.earley.position import Meters, Position, Schema, Setting
 from strictserve_grammar.matchers.forcing import Forcing, Parser
-from strictserve_grammar.matchers.json.checks import JsonChecks
+from strictserve_grammar.matchers.json.checks import CheckedMatcher, JsonChecks
 from strictserve_grammar.matchers.json.document import Document
 from strictserve_grammar.matchers.json.sources import SourceIndex, token_tables
 from strictserve_grammar.matchers.memo import StateGraph
@@ -94,7 +94,7 @@ class Grammar(ABC):
             raise ValueError("pass max_tokens inside inputs, not beside them")
         inputs = inputs or MatcherInputs(max_tokens)
         if not self.needs_sources:
-            return self._graph.matcher(self._start, inputs) if self._graph else self._start(inputs)
+            return self._start_shared(inputs)
         grammar = self.with_sources(inputs.sources, has_budget=inputs.max_tokens is not None)
         return VerbatimMatcher(
             grammar._start_with_sources(replace(inputs, max_rollback=0)), self._engines.forcing, inputs
@@ -144,6 +144,9 @@ class Grammar(ABC):
     @abstractmethod
     def _start(self, inputs: MatcherInputs) -> Matcher: ...
 
+    def _start_shared(self, inputs: MatcherInputs) -> Matcher:
+        return self._graph.matcher(self._start, inputs) if self._graph else self._start(inputs)
+
     def _start_without_xgrammar(self, inputs: MatcherInputs) -> Matcher:
         return self._start(inputs)
 
@@ -163,7 +166,8 @@ class SchemaGrammar(Grammar):
         self._spellings = engines.spellings(program)
         # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
         self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
-        if self._spellings:  # The fixed spelling runs in native code, and needs no graph.
+        # The fixed spelling runs in native code. A graph beats that where states are few and most tokens are forced.
+        if self._spellings or (is_closed(program.ir) and not self._checks.has_verbatim):
             self._graph = StateGraph(engines.vocabulary, self.size)
 
     @property
@@ -185,6 +189,18 @@ class SchemaGrammar(Grammar):
             return self._start(inputs)
         inner = self._graph.matcher(shared._start, MatcherInputs())
         return SourceFilter(inner, self._program.ir, sources)
+
+    def _start_shared(self, inputs: MatcherInputs) -> Matcher:
+        if self._spellings:
+            return super()._start_shared(inputs)
+        if not self._graph or inputs.max_tokens is not None:
+            return self._start(inputs)
+        return self._graph.matcher(self._start_with_reader, inputs)
+
+    def _start_with_reader(self, inputs: MatcherInputs) -> Matcher:
+        """A state's key comes from the reader."""
+        parser = self._llguidance.parser() if self._llguidance else self._xgrammar_start.copy()
+        return CheckedMatcher(self._checks, parser, inputs)
 
     def _start(self, inputs: MatcherInputs) -> Matcher:
         if self._llguidance:

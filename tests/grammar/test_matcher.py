@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from llguidance import LLParserLimits
 
-from strictserve_grammar import Compiler, ConstraintError
+from strictserve_grammar import Compiler, ConstraintError, MatcherInputs
 from strictserve_grammar.backends import llguidance as llg
 from strictserve_grammar.backends import xgrammar as xgr
 from tests.grammar.support import accepts, allowed, decode_with_jumps, default_compiler, record, small_vocabulary
@@ -94,7 +94,7 @@ def test_fill_writes_one_row_and_checks_it(flat):
 def test_xgrammar_is_exact_on_its_class(schema):
     grammar = default_compiler().json_schema(schema)
     reference = type(grammar)(grammar._program._replace(ebnf=None), grammar._engines)
-    assert isinstance(grammar.matcher()._parser, xgr.XgrammarParser)
+    assert isinstance(grammar._start(MatcherInputs())._parser, xgr.XgrammarParser)
     for seed in range(10):
         random, ours, theirs = Random(seed), grammar.matcher(), reference.matcher()
         while not ours.finished:
@@ -114,7 +114,7 @@ def test_xgrammar_is_exact_on_its_class(schema):
     ],
 )
 def test_llguidance_takes_the_rest(schema):
-    assert isinstance(default_compiler().json_schema(schema).matcher()._parser, llg.LlguidanceParser)
+    assert isinstance(default_compiler().json_schema(schema)._start(MatcherInputs())._parser, llg.LlguidanceParser)
 
 
 def test_an_engine_limit_fails_one_matcher_and_spares_the_next(monkeypatch):

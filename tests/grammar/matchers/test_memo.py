@@ -55,6 +55,13 @@ def test_generated_schemas(embedded):
             walk_both(grammar, compiler().vocabulary, random, 15)
 
 
+def test_a_closed_schema_in_the_fixed_spelling():
+    inner = record(a={"enum": ["red", "green", "ab", "abc"]}, b={"type": "number", "minimum": -1, "maximum": 100})
+    grammar = compiler().json_schema(record(name=inner, a={"type": ["integer", "null"]}, b=inner))
+    for seed in range(12):
+        walk_both(grammar, compiler().vocabulary, Random(seed), 80)
+
+
 @pytest.mark.parametrize("limits", [{}, {"max_tokens": 4}])
 @pytest.mark.parametrize("most_bytes", [memo.MAX_GRAPH_BYTES, 50_000])
 def test_thinking_with_calls(limits, most_bytes, monkeypatch):

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
@@ -24,6 +24,7 @@ from strictserve_grammar.matchers.json.planner import Effort, Planner
 from strictserve_grammar.matchers.json.reader import IN_BARE, IN_STRING, Reader, StackFrame, State
 from strictserve_grammar.matchers.json.risky_tokens import RiskyTokenFilter
 from strictserve_grammar.matchers.json.sources import SourceIndex
+from strictserve_grammar.matchers.json.state_keys import state_key
 from strictserve_grammar.matchers.json.unique_keys import UniqueKeyMatcher
 from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 
@@ -228,6 +229,9 @@ class CheckedMatcher(ParserMatcher):
         accepted = self._parser.can_end()
         self.closed_early |= accepted and too_costly is not None and bool(too_costly.any())
         return accepted
+
+    def _state_key(self) -> Hashable | None:
+        return state_key(self._state)
 
     def _needs_mask(self, token: int) -> bool:
         """False only if the parser's word on the token is enough. That makes most drafts cheap to check."""
