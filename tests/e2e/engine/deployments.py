@@ -6,6 +6,7 @@ python -m tests.e2e.engine.deployments OUTPUT_FOLDER v1|v2 DEPLOYMENT...
 import json
 import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 from tests.e2e.engine.scenarios import ASYNC, SCHEMA, SYNC, Bench, choose_runner, in_forks
 
@@ -91,6 +92,9 @@ def run_deployment(output_file, model_type, flags):
 
     folder = output_file.with_name(f"{output_file.name}-model")
     model = save_model(model_type, folder)
+    if model_type == "qwen3_5_text" and sys.modules.get("torchvision", True) is None:
+        # vLLM's module imports the image processors, which a text model never calls. A CPU install cannot load them.
+        sys.modules |= {f"torchvision{part}": MagicMock() for part in ("", ".transforms", ".transforms.v2")}
     # vLLM would start a process to look at each class that it has not loaded.
     drafters = [name for method, name in _DRAFT_MODELS.items() if f'"{method}"' in " ".join(flags)]
     for name in [*json.loads((folder / "config.json").read_text())["architectures"], *drafters]:

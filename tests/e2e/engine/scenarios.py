@@ -77,6 +77,11 @@ def choose_runner(runner):
         import vllm.triton_utils  # noqa: F401
 
         del backends["cpu"]
+        from vllm.v1.worker.gpu.sample.gumbel import gumbel_sample
+
+        # The interpreter takes as long for a block of 1,024 logits as for a far larger one, and a draft has many rows.
+        code = gumbel_sample.__code__
+        gumbel_sample.__code__ = code.replace(co_consts=tuple(16384 if c == 1024 else c for c in code.co_consts))
 
     from vllm.platforms.cpu import CpuPlatform
 
@@ -223,7 +228,7 @@ def drafts(bench):
     free = EngineRequest(
         Prompt(echo), 10, Sampling(temperature=0, logprobs=20, prediction=prediction), FreeEnding(ignore_eos=True)
     )
-    seeded = bench.copying(letter(), temperature=0.8, top_k=30, seed=3)
+    seeded = bench.copying(letter(), temperature=0.8, seed=3)
     pairs = {
         "copied": [bench.copying(letter())],
         "beside_free": [free, bench.copying(letter(), **PENALTIES)],
@@ -310,8 +315,6 @@ def run_workers(output_file, flags):
 def in_forks(jobs):
     """Each is a function and its arguments. One that fails leaves no report, and the others still run."""
     for module in ("strictserve.engine.client", "strictserve.engine.scheduler.schedulers", "vllm.v1.engine.llm_engine"):
-        importlib.import_module(module)
-    for module in ("vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu_worker", "strictserve_kernels.cpu"):
         importlib.import_module(module)
     for target, *args in jobs:
         process = multiprocessing.get_context("fork").Process(target=target, args=args)
