@@ -1,4 +1,4 @@
-"""Puts real servers through overload, faults, a soak and a rolling restart. Exits with 1 if a scenario fails."""
+"""Puts real servers through overload, faults, costly requests, a soak and a restart. Exits with 1 if one fails."""
 
 import argparse
 import asyncio
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from loadtests.operation import scenarios
+from loadtests.operation import costly, scenarios
 from loadtests.operation.probes import KINDS
 from loadtests.operation.rolling import rolling
 from tests.support.servers import launch, strictserve_command, unwind_on_sigterm
@@ -17,6 +17,7 @@ _ON_ONE_SERVER = {
     "soak": scenarios.soak,
     "schemathesis": scenarios.schemathesis,
     "kill-compilers": scenarios.kill_compilers,
+    "stall-engine": scenarios.stall_engine,
     "kill-engine": scenarios.kill_engine,
 }
 
@@ -31,12 +32,17 @@ def _results(options: argparse.Namespace) -> Iterator[tuple[str, scenarios.Resul
             server.wait_until_up()
             for name in names:
                 yield name, asyncio.run(_ON_ONE_SERVER[name](server, options))
+    if "costly" in options.only:
+        roomy = strictserve_command(options.model, *costly.FLAGS, "--gpu-memory-utilization", "0.2")
+        with launch([*costly.UNLIMITED_STACK, *roomy], options.out / "costly.log") as server:
+            server.wait_until_up()
+            yield "costly", asyncio.run(costly.costly(server, options))
     if "rolling" in options.only:
         yield "rolling", asyncio.run(rolling(command, options))
 
 
 def main() -> None:
-    names = [*_ON_ONE_SERVER, "rolling"]
+    names = [*_ON_ONE_SERVER, "costly", "rolling"]
     parser = argparse.ArgumentParser(prog="python -m loadtests.operation", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="scenarios to run")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="constraints to mix")

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import aiohttp
 import psutil
 
 from loadtests.operation.probes import Probe, probe
@@ -26,6 +27,7 @@ MAX_QUEUE = 16
 
 _MAX_GROWTH = 0.05
 _WARM_UP_SHARE = 0.2
+_HEALTH_SECONDS = 45
 _new_numbers = itertools.count(1000)
 
 
@@ -120,6 +122,34 @@ async def kill_compilers(server: Server, options: Namespace) -> Result:
     return load.only(REFUSED) and deaths > 0, f"{deaths:.0f} killed: {load}"
 
 
+async def stall_engine(server: Server, options: Namespace) -> Result:
+    """Stops the worker in the middle of its requests, and lets it go on."""
+    (worker,) = _named(server, "VLLM::Worker")
+    async with traffic_to(server.url) as load, load.users(2, mixed(["schema"], new_share=0)):
+        await asyncio.sleep(1)
+        worker.suspend()
+        try:
+            failed_after = await _until_health(server, 503)
+        finally:
+            worker.resume()
+        recovered_after = await _until_health(server, 200)
+    return (
+        load.only() and max(failed_after, recovered_after) < _HEALTH_SECONDS,
+        f"/health failed after {failed_after:.0f} s, and passed {recovered_after:.0f} s after the stall: {load}",
+    )
+
+
+async def _until_health(server: Server, status: int) -> float:
+    began = time.monotonic()
+    async with aiohttp.ClientSession(server.url) as session:
+        while (waited := time.monotonic() - began) < _HEALTH_SECONDS:
+            async with session.get("/health") as response:
+                if response.status == status:
+                    break
+            await asyncio.sleep(0.5)
+    return waited
+
+
 async def kill_engine(server: Server, options: Namespace) -> Result:
     async with traffic_to(server.url) as load, load.users(SLOTS + 4, mixed(options.kinds, new_share=0.5)):
         await asyncio.sleep(options.seconds / 4)
@@ -132,9 +162,12 @@ async def kill_engine(server: Server, options: Namespace) -> Result:
     exited = time.monotonic() - killed
     _, alive = psutil.wait_procs(processes[1:], timeout=10)
     left = sum(process.status() != psutil.STATUS_ZOMBIE for process in alive)
-    verdicts = load.verdicts
+    verdicts, is_named = load.verdicts, "EngineCore was ended by SIGKILL" in server.log.read_text()
     return (
-        verdicts["error engine_dead"] > 0 and not (verdicts[HUNG] or verdicts[INVALID] or left) and status == 1,
+        verdicts["error engine_dead"] > 0
+        and not (verdicts[HUNG] or verdicts[INVALID] or left)
+        and status == 1
+        and is_named,
         f"{load}. All ended within {answered:.1f} s. Exit {status} after {exited:.1f} s, {left} processes left",
     )
 

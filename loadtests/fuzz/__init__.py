@@ -1,0 +1,1 @@
+"""A coverage-guided fuzzer for the parsers that we wrote."""
