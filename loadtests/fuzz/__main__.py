@@ -15,6 +15,7 @@ import traceback
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import atheris  # type: ignore[import-not-found]
@@ -35,8 +36,9 @@ class _TooSlow(BaseException):
     pass
 
 
-def _give_up(*_: object) -> None:
-    raise _TooSlow
+def _give_up(_: int, frame: FrameType | None) -> None:
+    if any(each.f_code is targets.check.__code__ for each, _ in traceback.walk_stack(frame)):
+        raise _TooSlow
 
 
 def _places(value: Any) -> list[tuple[Any, Any]]:
