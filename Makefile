@@ -13,6 +13,7 @@ endif
 endif
 
 INSTALLED := .venv/installed-$(DEVICE)
+PYTEST := .venv/bin/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: install serve test test-quick test-clients verify lint bench bench-kernels bench-operation lock clean
 
@@ -22,11 +23,11 @@ serve: install
 	exec .venv/bin/strictserve serve $(MODEL) $(ARGS)
 
 test: install
-	.venv/bin/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # All that need no engine.
 test-quick: install
-	.venv/bin/python -m pytest --ignore tests/e2e $(ARGS)
+	$(PYTEST) --ignore tests/e2e $(ARGS)
 
 test-clients: install
 	scripts/install-clients.sh

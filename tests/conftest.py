@@ -1,0 +1,21 @@
+"""Lets two processes share the suite, as `make test` has them do."""
+
+import os
+
+import pytest
+
+
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        # An engine's threads wait for each other, which wastes a core that the other process is using.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+        os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server or a file's fixtures run in one process, so that each is set up once."""
+    for item in items:
+        shares_a_server = "server" in item.fixturenames and "e2e" in item.path.parts
+        group = item.path.parent.name if shares_a_server else f"{item.path.parent.name}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
