@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from unittest.mock import MagicMock
 
+from strictserve.core.admission import RequestContext, current_request
 from tests.e2e.engine.scenarios import ASYNC, SCHEMA, SYNC, Bench, choose_runner, in_forks
 
 _SIZES = {
@@ -20,7 +21,7 @@ ARCHITECTURES = {
     "llama": {"num_hidden_layers": 6},  # EAGLE-3 reads three different layers.
     "mistral": {"sliding_window": 16},
     "qwen2": {"num_nextn_predict_layers": 1},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "lfm2": {"layer_types": ["conv", "full_attention"], "conv_dim": 64, "block_dim": 64},
     "nemotron_h": {
         **{"layers_block_type": ["mamba", "attention", "mlp"], "hybrid_override_pattern": "M*-", "head_dim": 32},
         **{"num_hidden_layers": 3, "mamba_num_heads": 4, "mamba_head_dim": 32, "n_groups": 1, "ssm_state_size": 16},
@@ -30,10 +31,12 @@ ARCHITECTURES = {
         **{"mamba_n_heads": 4, "mamba_d_state": 16, "attention_multiplier": 0.2},
     },
     "qwen3_5_text": _DELTA_NET,
-    "qwen3_next": _DELTA_NET | {"mlp_only_layers": [0, 1], "num_experts": 0},
+    "qwen3_next": _DELTA_NET | {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 64},
 }
 # vLLM's CPU kernels for the gated delta rule take nothing else.
 BFLOAT16 = ["--dtype", "bfloat16"]
+# Its CPU kernel for Mamba 2 fails at a prompt's checkpoint, with or without jumps.
+NO_CACHE = "--no-enable-prefix-caching"
 
 
 def _drafter(method, **more):
@@ -46,16 +49,17 @@ _CONNECTOR = {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}
 _CONNECTOR |= {"kv_connector_extra_config": {"shared_storage_path": "FOLDER/kv"}}
 DEPLOYMENTS = {
     "v1-lfm2": ("lfm2", [SYNC]),
-    "v1-nemotron": ("nemotron_h", [ASYNC]),
-    "v1-granite": ("granitemoehybrid", [SYNC]),
+    "v1-nemotron": ("nemotron_h", [ASYNC, NO_CACHE]),
+    "v1-granite": ("granitemoehybrid", [SYNC, NO_CACHE]),
     "v1-qwen3.5": ("qwen3_5_text", [ASYNC, *BFLOAT16]),
     "v1-qwen3-next": ("qwen3_next", [SYNC, *BFLOAT16]),
-    "v1-sliding-window": ("mistral", [SYNC]),
+    "v1-sliding-window": ("mistral", [ASYNC]),
     "v1-eagle": ("llama", [SYNC, *_drafter("eagle", model="FOLDER", **_RANDOM)]),
     "v1-mtp": ("qwen2", [ASYNC, *_drafter("mtp", **_RANDOM)]),
     "v1-draft-model": ("llama", [SYNC, *_drafter("draft_model", model="FOLDER")]),
-    "v1-connector": ("llama", [SYNC, "--no-enable-prefix-caching", "--kv-transfer-config", json.dumps(_CONNECTOR)]),
-    "v2-granite": ("granitemoehybrid", [ASYNC]),
+    "v1-connector": ("llama", [SYNC, NO_CACHE, "--kv-transfer-config", json.dumps(_CONNECTOR)]),
+    "v2-sliding-window": ("mistral", [ASYNC]),
+    "v2-granite": ("granitemoehybrid", [ASYNC, NO_CACHE]),
     "v2-eagle3": ("llama", [ASYNC, *_drafter("eagle3", model="FOLDER", **_RANDOM)]),
     "v2-ngram-gpu": ("llama", [ASYNC, *_drafter("ngram_gpu", prompt_lookup_min=1, prompt_lookup_max=2)]),
 }
@@ -78,6 +82,9 @@ def save_model(model_type, folder):
     torch.manual_seed(0)
     config = AutoConfig.for_model(model_type, **_SIZES | ARCHITECTURES[model_type])
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    for layer in model.modules():
+        if hasattr(layer, "time_step_limit"):
+            layer.time_step_limit = (0.0, float("inf"))  # As in vLLM. transformers clamps Nemotron's.
     model.save_pretrained(folder)
     small_tokenizer().save_pretrained(folder)
     if model_type == "qwen2":  # MiMo is Qwen2 with a layer for multi-token prediction.
@@ -104,10 +111,9 @@ def run_deployment(output_file, model_type, flags):
     bench.scheduler.make_spec_decoding_stats = lambda *args, **kwargs: setattr(bench, "drafted", True)
     # The answers cross the ends of blocks, and the second run finds the first's prompt cached.
     prompts = [list(range(100, 210)), list(range(250, 270))]
-    runs = [
-        bench.run(*(bench.constrained(prompt, max_tokens=100) for prompt in prompts)),
-        bench.run(bench.constrained(prompts[0], max_tokens=100), preempt_after_tokens=12),
-    ]
+    runs = [bench.run(*(bench.constrained(prompt, max_tokens=100) for prompt in prompts))]
+    current_request.set(RequestContext(api_key_number=1))  # Or one draft could hold the whole answer again.
+    runs.append(bench.run(bench.constrained(prompts[0], max_tokens=100), preempt_after_tokens=12))
     for result in (result for run in runs for result in run["requests"]):
         prompt = result["prompt"] + result["opening"]
         result["text"] = bench.engine.tokenizer.decode(result["opening"] + result["tokens"], skip_special_tokens=True)

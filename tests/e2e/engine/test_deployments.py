@@ -23,7 +23,7 @@ def folder(request, tmp_path_factory):
 @pytest.mark.parametrize("name", DEPLOYMENTS)
 def test_logits_after_jumps_match_transformers(name, folder):
     report, (_, flags) = json.loads((folder / name).read_text()), DEPLOYMENTS[name]
-    assert report["drafted"] == ("--speculative-config" in flags or name == "v1-sliding-window")
+    assert report["drafted"] == ("--speculative-config" in flags or name.endswith("sliding-window"))
     together, preempted = report["runs"]
     assert preempted["preemptions"] == 1
     for result in together["requests"] + preempted["requests"]:
