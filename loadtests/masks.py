@@ -142,7 +142,9 @@ def report(model: str, options: argparse.Namespace) -> None:
     compiler = Compiler.from_pretrained(model)
     vocabulary, served = compiler.vocabulary, SchemaCompiler(compiler.vocabulary)
     tools = [tool("order", _ORDER), tool("search", closed(query=_STRING)), tool("cancel", closed(id=_STRING))]
-    calling = Calling(read_tool_config(tools, "auto", True), HERMES)
+    tool_config = read_tool_config(tools, "auto", True)
+    assert tool_config
+    calling = Calling(tool_config, HERMES)
     tag = OutputFormat(None, calling, Thinking(THINK, is_open=True)).constraint
     assert tag
     schema, thinking = served(json.dumps(_ORDER), False).grammar, served(tag.schema, False, tag.kind).grammar

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-import atheris  # type: ignore[import-not-found]
+import atheris  # type: ignore[import-untyped]
 
 _PARSERS = ["strictserve_grammar.frontends", "strictserve_grammar.ir", "strictserve.chat", "strictserve.serving"]
 with atheris.instrument_imports(include=_PARSERS):
@@ -29,7 +29,7 @@ _MAX_INPUT_BYTES = 1024
 _MAX_MEMORY_BYTES = 4 << 30
 # A server's compile worker is killed after 10 s, so a slow input is no finding. It only wastes the fuzzer's time.
 _INPUT_SECONDS = 0.2
-_ODD_VALUES = [None, True, -1, 0, 1, 3, 1.5, 10**30, "", "\ud800", "\x00", [], [""], {}]
+_ODD_VALUES: list[Any] = [None, True, -1, 0, 1, 3, 1.5, 10**30, "", "\ud800", "\x00", [], [""], {}]
 
 
 class _TooSlow(BaseException):

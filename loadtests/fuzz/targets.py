@@ -127,7 +127,7 @@ def check_constraint(kind: str, value: Any, dice: Random) -> None:
 
 def _written(grammar: Grammar, budget: int, wanted: bytes, dice: Random) -> list[bytes]:
     """An answer's tokens, which follow the wanted text wherever the grammar lets them."""
-    vocabulary, matcher, pieces = _compiler().vocabulary, grammar.matcher(budget), []
+    vocabulary, matcher, pieces = _compiler().vocabulary, grammar.matcher(budget), list[bytes]()
     while not matcher.finished:
         marker = next((token for name, token in vocabulary.markers.items() if wanted.startswith(name.encode())), None)
         token = marker or next(iter(vocabulary.index.by_piece.get(wanted[:1], ()) if wanted else ()), -1)
@@ -147,7 +147,9 @@ def _output_format(number: int) -> tuple[OutputFormat, Grammar]:
     spelling = call_format(STYLES[style])
     thinking = (None, Thinking(THINK, is_open=True), Thinking(THINK, is_open=False))[number % 3]
     choice, content = (("required", None), ("auto", None), ("auto", _NOTE))[number // 3 % 3]
-    calling = Calling(read_tool_config([tool("note", _NOTE), tool("note_all")], choice, number < 9), spelling)
+    tool_config = read_tool_config([tool("note", _NOTE), tool("note_all")], choice, number < 9)
+    assert tool_config
+    calling = Calling(tool_config, spelling)
     output_format = OutputFormat(content and as_constraint("json_schema", content, "guided_json"), calling, thinking)
     constraint = output_format.constraint
     assert constraint

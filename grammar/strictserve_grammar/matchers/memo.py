@@ -113,6 +113,8 @@ class MemoizedMatcher(Matcher):
     def __init__(self, graph: StateGraph, state: _State | None, inner: Matcher | None, inputs: MatcherInputs) -> None:
         super().__init__(graph.vocabulary, inputs)
         self._graph = graph
+        self._state: _State | None
+        self._inner: Matcher | None
         self._is_limited = inputs.max_tokens is not None
         """The inner matcher keeps the budget."""
         self._watches_limit = False

@@ -77,7 +77,7 @@ class OpenDocument(NamedTuple):
         document, ends, start = self.document, list[int](), 0
         if data.count(b"}") + data.count(b"]") < document.depth:
             inside = document.advance(data)
-            return inside and self._at(inside), ends
+            return self._at(inside) if inside else None, ends
         for length, byte in enumerate(data, 1):
             if byte in self.schema.last_bytes or length == len(data):
                 if not (moved := document.advance(data[start:length])):

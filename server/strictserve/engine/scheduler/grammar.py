@@ -90,9 +90,9 @@ class VllmGrammar(StructuredOutputGrammar):
 
     def fill(self, row: Mask) -> None:
         if not self._in_loop(self._fill, row) or self.failed:
-            is_prepared = self.is_prepared and not self.failed
-            row[:] = self._prepared if is_prepared else -1  # The sampler needs something to pick.
-            self.missed_mask |= not is_prepared
+            prepared = self._prepared if self.is_prepared and not self.failed else None
+            row[:] = -1 if prepared is None else prepared  # The sampler needs something to pick.
+            self.missed_mask |= prepared is None
             self._prepared = None
         self.jump_is_likely = self.has_jumped and int(np.count_nonzero(row)) <= _NARROW_MASK_WORDS
         self.has_jumped = False

@@ -33,7 +33,7 @@ class _MaskThread:
 
     def prepare(self, grammar: VllmGrammar) -> Future[None]:
         self._last = self._executor.submit(self._prepare, grammar)
-        self._last.add_done_callback(lambda job: job is self._last and self._done.set())
+        self._last.add_done_callback(lambda job: self._done.set() if job is self._last else None)
         return self._last
 
     def give_turn(self) -> None:
