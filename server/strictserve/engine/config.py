@@ -34,15 +34,13 @@ _REFUSED_FLAGS = {
 }
 # tests/e2e/engine/deployments.py compares these with plain transformers. An MoE variant differs in its MLPs alone.
 _JUMPING_HYBRIDS = {
-    "lfm2",
-    "lfm2_moe",
     "nemotron_h",
     "granitemoehybrid",
     "qwen3_next",
     "qwen3_5_text",
     "qwen3_5_moe_text",
 }
-_JUMPING_DRAFTERS = {None, "ngram", "ngram_gpu", "eagle", "eagle3", "mtp", "draft_model"}
+_JUMPING_DRAFTERS = {None, "ngram", "eagle", "eagle3", "mtp", "draft_model"}
 
 
 @dataclass(frozen=True)
@@ -174,7 +172,7 @@ def _why_no_jumps(config: VllmConfig) -> str | None:
             return f"the recurrent state of {model.hf_text_config.model_type} is untested"
     if config.parallel_config.pipeline_parallel_size > 1:
         return "pipeline parallelism"
-    if drafter not in _JUMPING_DRAFTERS or (drafter == "ngram_gpu" and not config.use_v2_model_runner):
+    if drafter not in _JUMPING_DRAFTERS:
         return f"speculative decoding with {drafter} is untested"
     return None
 

@@ -18,10 +18,9 @@ _SIZES = {
 _DELTA_NET = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32}
 _DELTA_NET |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
 ARCHITECTURES = {
-    "llama": {"num_hidden_layers": 6},  # EAGLE-3 reads three different layers.
+    "llama": {"num_hidden_layers": 7},  # EAGLE-3 reads three different layers.
     "mistral": {"sliding_window": 16},
     "qwen2": {"num_nextn_predict_layers": 1},
-    "lfm2": {"layer_types": ["conv", "full_attention"], "conv_dim": 64, "block_dim": 64},
     "nemotron_h": {
         **{"layers_block_type": ["mamba", "attention", "mlp"], "hybrid_override_pattern": "M*-", "head_dim": 32},
         **{"num_hidden_layers": 3, "mamba_num_heads": 4, "mamba_head_dim": 32, "n_groups": 1, "ssm_state_size": 16},
@@ -48,20 +47,17 @@ _RANDOM = {"draft_load_config": {"load_format": "dummy"}}
 _CONNECTOR = {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}
 _CONNECTOR |= {"kv_connector_extra_config": {"shared_storage_path": "FOLDER/kv"}}
 DEPLOYMENTS = {
-    "v1-lfm2": ("lfm2", [SYNC]),
     "v1-nemotron": ("nemotron_h", [ASYNC, NO_CACHE]),
     "v1-granite": ("granitemoehybrid", [SYNC, NO_CACHE]),
     "v1-qwen3.5": ("qwen3_5_text", [ASYNC, *BFLOAT16]),
     "v1-qwen3-next": ("qwen3_next", [SYNC, *BFLOAT16]),
-    "v1-sliding-window": ("mistral", [ASYNC]),
+    "v1-sliding-window": ("mistral", [SYNC]),
     "v1-eagle": ("llama", [SYNC, *_drafter("eagle", model="FOLDER", **_RANDOM)]),
+    "v1-eagle3": ("llama", [SYNC, *_drafter("eagle3", model="FOLDER", **_RANDOM)]),
     "v1-mtp": ("qwen2", [ASYNC, *_drafter("mtp", **_RANDOM)]),
     "v1-draft-model": ("llama", [SYNC, *_drafter("draft_model", model="FOLDER")]),
     "v1-connector": ("llama", [SYNC, NO_CACHE, "--kv-transfer-config", json.dumps(_CONNECTOR)]),
-    "v2-sliding-window": ("mistral", [ASYNC]),
     "v2-granite": ("granitemoehybrid", [ASYNC, NO_CACHE]),
-    "v2-eagle3": ("llama", [ASYNC, *_drafter("eagle3", model="FOLDER", **_RANDOM)]),
-    "v2-ngram-gpu": ("llama", [ASYNC, *_drafter("ngram_gpu", prompt_lookup_min=1, prompt_lookup_max=2)]),
 }
 
 

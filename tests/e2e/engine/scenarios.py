@@ -235,7 +235,9 @@ def drafts(bench):
         "seeded": [seeded, bench.copying(letter(), budget=12)],
     }
     runs = {name: [bench.run(*jobs, drafts=each) for each in (True, False)] for name, jobs in pairs.items()}
-    return runs | {"preempted": bench.run(*(bench.copying(letter(56, name)) for name in ("Ana Lopez", "Bo Li")))}
+    current_request.set(RequestContext(api_key_number=9))  # Or one draft could hold the whole answer again.
+    rivals = [bench.copying(letter(56, name)) for name in ("Ana Lopez", "Bo Li")]
+    return runs | {"preempted": bench.run(*rivals, preempt_after_tokens=9)}
 
 
 def samples(bench):
