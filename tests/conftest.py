@@ -15,7 +15,7 @@ def pytest_configure():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a server or a file's fixtures run in one process, so that each is set up once."""
+    share_a_server = {item.path for item in items if "server" in item.fixturenames}
     for item in items:
-        shares_a_server = "server" in item.fixturenames and "e2e" in item.path.parts
-        group = item.path.parent.name if shares_a_server else f"{item.path.parent.name}-{item.path.stem}"
+        group = item.path.parent.name if item.path in share_a_server else f"{item.path.parent.name}-{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))

@@ -139,8 +139,11 @@ class _Converter:
             return []
         start -= answer.text[start - 1 : start] == b"-"
         text = await self._free_string(answer.with_text_at(start, b'"')) or ""
-        copied = _AMOUNT.findall(text)
-        if len(copied) != 1 or copied[0] not in amounts or _digits(copied[0]) != _digits(text):
+        if len(stated := _AMOUNT.findall(text)) != 1:
+            return []
+        # Knowing that a number is wanted, a model may change the separators as it copies, so the digits decide.
+        copied = [each for each in amounts if _digits(each) == _digits(text)]
+        if len(copied := stated if stated[0] in copied else copied) != 1:
             return []
         meant: list[str] = await self._pool.call("readings", "number", copied[0])
         return [] if float(written) in map(float, meant) else meant
@@ -202,4 +205,4 @@ def _as_full_as(written: str, reading: str) -> str:
 
 
 def _digits(text: str) -> str:
-    return "".join(filter(str.isdigit, text)).lstrip("0")
+    return "".join(filter(str.isdigit, text)).strip("0")
