@@ -149,3 +149,13 @@ def test_a_date_is_not_garbled_by_its_type(responses):
 
 def test_nor_is_an_amount(responses):
     assert document(only(responses["amount"]), PRICED) == {"total": 12.5}
+
+
+def test_nor_is_one_whose_separators_the_model_would_change(larger_server):
+    def asking(text):
+        messages = [{"role": "system", "content": "Extract the total."}, {"role": "user", "content": text}]
+        return chat_body(PRICED, model=LARGER_MODEL, messages=messages)
+
+    totals = {"You owe 48,90 € in all.": 48.9, "Total: 2.399,90 €": 2399.9}
+    replies = all_at_once(larger_server, {text: asking(text) for text in totals})
+    assert {text: document(only(reply), PRICED)["total"] for text, reply in replies.items()} == totals
