@@ -88,7 +88,9 @@ class AsyncMaskingScheduler(MaskingScheduler, AsyncScheduler):
         if masks and self.jumps_forward:
             for request_id in masks.structured_output_request_ids:
                 request = self.requests[request_id]
-                if (grammar := grammar_of(request)) and grammar.jump_is_likely:
+                # On the V1 runner, a pass that a jump drops would still draw from a seed's generator.
+                draws = not self.use_v2_model_runner and request.sampling_params.seed is not None
+                if (grammar := grammar_of(request)) and (grammar.jump_is_likely or draws):
                     # Sit out one step, so that the sample and the jump go into a single pass.
                     request.next_decode_eligible_step = self.current_step + 2
         return masks
