@@ -58,8 +58,8 @@ def _format(spec: dict[str, Any], closers: list[str]) -> Node:
         case "const_string":
             return Literal(spec["value"])
         case "json_schema":
-            fences = [EMPTY, *[Literal("```\n"), Literal("```json\n")] * bool(spec.get("fence"))]
-            return Sequence([Choice(fences), json_value(spec["json_schema"])])
+            fences = ("```\n", "```json\n") if spec.get("fence") else ()
+            return Sequence([Choice([EMPTY, *map(Literal, fences)]), json_value(spec["json_schema"])])
         case "regex":
             return read_regex(spec["pattern"])
         case "grammar":
