@@ -213,7 +213,7 @@ class DraftingScheduler(JumpingScheduler):
     def _history(self, api_key_number: int | None, cache_salt: str | None, grammar: bytes) -> History:
         """What one answer wrote is drafted only for the same API key, salt and constraint."""
         key = (api_key_number, hashlib.sha256(b"%a%b" % (cache_salt, grammar)).digest())
-        history = self._histories[key] = self._histories.pop(key, None) or History()
+        history = self._histories[key] = self._histories.pop(key) if key in self._histories else History()
         if len(self._histories) > _MAX_HISTORIES:
             del self._histories[next(iter(self._histories))]
         return history
