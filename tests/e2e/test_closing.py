@@ -28,7 +28,8 @@ class Tale(BaseModel):
 
 
 def tale_body(**fields):
-    return chat_body(TALE, messages=ASK, max_tokens=24, schema_in_prompt=False, **fields)
+    """The limit leaves room for the indents that this model likes, or it would steer the very first tokens."""
+    return chat_body(TALE, messages=ASK, max_tokens=36, schema_in_prompt=False, **fields)
 
 
 def test_a_long_answer_is_closed_late_and_says_so(http, server):
@@ -41,7 +42,7 @@ def test_a_long_answer_is_closed_late_and_says_so(http, server):
     (choice,) = reply["choices"]
     story = document(choice, TALE)["story"]
     assert choice["closed_early"] is True
-    assert 22 <= reply["usage"]["completion_tokens"] <= 24
+    assert 34 <= reply["usage"]["completion_tokens"] <= 36
     assert story[:40] in cut["message"]["content"]
     assert server.metric("strictserve_closed_early_total") == before + 1
 

@@ -110,6 +110,13 @@ def run_deployment(output_file, model_type, flags):
     runs = [bench.run(*(bench.constrained(prompt, max_tokens=100) for prompt in prompts))]
     current_request.set(RequestContext(api_key_number=1))  # Or one draft could hold the whole answer again.
     runs.append(bench.run(bench.constrained(prompts[0], max_tokens=100), preempt_after_tokens=12))
+    if bench.makes_drafts:  # A random model copies nothing, so it is given a prediction that goes wrong halfway.
+        text = bench.engine.tokenizer.decode([*bench.compiled.opening, *runs[0]["requests"][0]["tokens"]])
+        current_request.set(RequestContext(api_key_number=2))
+        prediction = text.replace('"colour": "', '"colour": "x')
+        runs[0]["requests"] += bench.run(bench.constrained(prompts[0], max_tokens=100, prediction=prediction))[
+            "requests"
+        ]
     for result in (result for run in runs for result in run["requests"]):
         prompt = result["prompt"] + result["opening"]
         result["text"] = bench.engine.tokenizer.decode(result["opening"] + result["tokens"], skip_special_tokens=True)

@@ -96,13 +96,16 @@ def test_a_folder_is_extracted_and_a_broken_image_fails_alone(server, tmp_path):
     for name, data in (("a.png", saved(FIRST)), ("b.png", saved(FIRST)[:300]), ("c.png", saved(SECOND))):
         (tmp_path / "in" / name).write_bytes(data)
     names = [FIRST_TRUTH["shop_name"], SECOND_TRUTH["shop_name"]]
-    (tmp_path / "schema.json").write_text(json.dumps(closed(shop={"enum": names})))
+    (tmp_path / "schema.json").write_text(json.dumps(closed(shop_name={"type": "string", "maxLength": 20})))
     command = [Path(sys.executable).with_name("strictserve"), "extract", "in", "--schema", "schema.json"]
     command += ["--url", server.url, "--instructions", "Read the name of the shop."]
     run = subprocess.run(command, cwd=tmp_path, env=os.environ | {"STRICTSERVE_API_KEY": KEY}, capture_output=True)
     assert run.returncode == 1, run.stderr
     first, broken, second = map(json.loads, (tmp_path / "in.results.jsonl").read_text().splitlines())
-    assert [(row["id"], row["value"]["shop"]) for row in (first, second)] == [("a.png", names[0]), ("c.png", names[1])]
+    assert [(row["id"], row["value"]["shop_name"]) for row in (first, second)] == [
+        ("a.png", names[0]),
+        ("c.png", names[1]),
+    ]
     assert (broken["error"]["code"], broken["error"]["param"]) == ("invalid_image", "inputs[1][0]")
 
 
