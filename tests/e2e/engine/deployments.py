@@ -109,7 +109,9 @@ def run_deployment(output_file, model_type, flags):
     prompts = [list(range(100, 210)), list(range(250, 270))]
     runs = [bench.run(*(bench.constrained(prompt, max_tokens=100) for prompt in prompts))]
     current_request.set(RequestContext(api_key_number=1))  # Or one draft could hold the whole answer again.
-    runs.append(bench.run(bench.constrained(prompts[0], max_tokens=100), preempt_after_tokens=12))
+    # vLLM's example connector cannot resume a request: it looks for KV that it never stored.
+    preempt_after = None if bench.scheduler.connector else 12
+    runs.append(bench.run(bench.constrained(prompts[0], max_tokens=100), preempt_after_tokens=preempt_after))
     if bench.makes_drafts:  # A random model copies nothing, so it is given a prediction that goes wrong halfway.
         text = bench.engine.tokenizer.decode([*bench.compiled.opening, *runs[0]["requests"][0]["tokens"]])
         current_request.set(RequestContext(api_key_number=2))

@@ -25,7 +25,7 @@ def test_logits_after_jumps_match_transformers(name, folder):
     report, (_, flags) = json.loads((folder / name).read_text()), DEPLOYMENTS[name]
     assert report["drafted"] == ("--speculative-config" in flags or name.endswith("sliding-window"))
     together, preempted = report["runs"]
-    assert preempted["preemptions"] == 1
+    assert preempted["preemptions"] == ("--kv-transfer-config" not in flags)
     for result in together["requests"] + preempted["requests"]:
         jsonschema.validate(json.loads(result["text"]), SCHEMA)
         assert result["forced_tokens"] > 10
