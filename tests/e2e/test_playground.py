@@ -56,7 +56,7 @@ def guarded(server):
         return Response(reply.content, reply.status_code, media_type=reply.headers["content-type"])
 
     listener = uvicorn.Server(
-        uvicorn.Config(RequestMiddleware(app, Admission(8, 8, 120), [KEY]), lifespan="off", log_config=None)
+        uvicorn.Config(RequestMiddleware(app, Admission(8, 8, 120), [KEY], False), lifespan="off", log_config=None)
     )
     with socket.create_server(("127.0.0.1", 0)) as port:
         thread = threading.Thread(target=listener.run, args=([port],))

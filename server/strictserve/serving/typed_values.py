@@ -34,6 +34,7 @@ _DATE_OR_TIME = rb'(?<=")(?:\d{4}-\d\d-\d\d(?:T[\d:.Z+-]{5,32})?|\d\d:\d\d[\d:.Z
 _NUMBER = rb'(?<=(?:^|[^\\]": ?)-?)\d{1,20}(?:\.\d{1,20})?(?=[^\d.eE])'
 _AMOUNT = regex.compile(r"(?<![\d.,])\d{1,15}(?:[.,]\d{1,15}|[ '’\u00a0\u202f]\d{3}){1,8}(?!\d)")
 _PLAIN_NUMBER = regex.compile(r"\d+\.\d+")
+_FLOAT_NOISE = regex.compile(r"\d+\.\d{13,}")
 _OFFSET = regex.compile(r"[+-]\d\d:\d\d$")
 _FREE_TOKENS = 32
 # Each costs a few passes, so a model that writes the type's form by itself is not asked about every row of a table.
@@ -139,6 +140,7 @@ class _Converter:
             return []
         start -= answer.text[start - 1 : start] == b"-"
         text = await self._free_string(answer.with_text_at(start, b'"')) or ""
+        text = _FLOAT_NOISE.sub(lambda number: f"{float(number[0]):.12g}", text)
         if len(stated := _AMOUNT.findall(text)) != 1:
             return []
         # Knowing that a number is wanted, a model may change the separators as it copies, so the digits decide.

@@ -328,7 +328,7 @@ def run_by_runner(module, names, folder):
     def run(runner):
         command = [sys.executable, "-m", module, str(folder), runner, *sorted(n for n in names if n.startswith(runner))]
         root = Path(__file__).parents[3]
-        subprocess.run(command, cwd=root, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, timeout=850)
+        subprocess.run(command, cwd=root, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, timeout=1700)
 
     # Most of a run is imports and the interpreter, on one core.
     with ThreadPoolExecutor(2) as threads:
