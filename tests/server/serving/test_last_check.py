@@ -86,6 +86,7 @@ def test_an_invalid_answer_never_ends_with_stop():
             context_tokens=1000,
             default_max_tokens=None,
             forces_opening=True,
+            jumps_forward=True,
             images=SimpleNamespace(max_images=0, attach=None),
             media_domains=[],
             spelling=None,
