@@ -15,7 +15,7 @@ EXAMPLES = {
     "time": (["23:59:59.123Z", "00:00:00-08:00"], ["24:00:00Z", "12:00:00", "23:59:60Z"]),
     "date-time": (["1985-04-12T23:20:50.52Z", "1996-12-19t16:39:57+01:00"], ["1985-04-12 23:20:50Z"]),
     "duration": (["P1Y2M3DT4H5M6S", "PT36H", "P2W"], ["P", "PT", "P1D2H", "P1Y2W"]),
-    "email": (["a.b+c@example.co.uk"], ["a..b@example.com", "example.com", "a@-b.com"]),
+    "email": (["a.b+c@example.co.uk", "a" * 64 + "@b.c"], ["a..b@c.de", "example.com", "a@-b.com", "a" * 65 + "@b.c"]),
     "idn-email": (["a@example.com"], ["a"]),
     "hostname": (["localhost", "a-b.example.com"], ["-a.com", "a..b", "a" * 64, "a." * 127 + "a", ""]),
     "idn-hostname": (["example.com"], ["xn--a.com"]),

@@ -181,6 +181,13 @@ def test_empty_properties_make_a_map():
     assert not takes(default_compiler().json_schema(schema), '{"a": 1}')
 
 
+def test_a_map_is_led_to_its_required_keys():
+    schema = {"type": "object", "required": ["owner"]}
+    assert takes(spelled(schema), '{"owner": 1, "a": 1}') and not takes(spelled(schema), '{"a": 1, "owner": 1}')
+    listed = schema | {"properties": {"owner": INTEGER}, "additionalProperties": True}
+    assert takes(spelled(listed), '{"a": 1, "owner": 1}')
+
+
 def sampled_text(grammar, text):
     """The pieces that a model has to write itself."""
     vocabulary = default_compiler().vocabulary

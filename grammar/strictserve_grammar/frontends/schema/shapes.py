@@ -104,7 +104,9 @@ class ObjectShapes:
         properties = tuple(Property(name, self._node_for(terms), name in required) for name, terms in values.items())
         counted = rule.most is not None or rule.least > max(1, len(required)) or bool(rule.witnesses)
         any_order = self._open_objects and not counted and 0 < len(properties) <= _MAX_UNORDERED_KEYS
-        has_optional = bool(extras) or not all(member.required for member in properties)
+        # A map's required keys come first. Among free keys nothing would lead a model to them, and it could never end.
+        is_map = not any(members.properties for members in (*rule.stated, *rule.members))
+        has_optional = (bool(extras) and not is_map) or not all(member.required for member in properties)
         anywhere = self._any_spelling and not any_order and bool(properties) and has_optional
         return ObjectShape(properties, tuple(extras), rule.least, rule.most, bool(rule.witnesses), any_order, anywhere)
 

@@ -66,7 +66,8 @@ def _labels(longest: int) -> str:
 
 _HOSTNAME = "|".join(map(_labels, (63, 41, 24, 11)))
 _ATOM = "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+"
-_EMAIL = rf"{_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})+"
+# RFC 5321 ends the part before the @ at 64 characters, which also stops a model that loops there.
+_EMAIL = rf"(?=[^@]{{1,64}}@){_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})+"
 
 _PERCENT = f"%{_HEX}{{2}}"
 _PLAIN = "a-zA-Z0-9._~!$&'()*+,;="
