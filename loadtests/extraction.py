@@ -2,7 +2,8 @@
 
     python -m loadtests.extraction slots.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct --cases 100
 
-Every field is a required string or null. Times are processor time, the server's in all of its processes.
+It runs with every field as a required string or null, and as an optional string. Times are processor time, the
+server's in all of its processes.
 """
 
 import argparse
@@ -27,15 +28,17 @@ _SOURCE_LENGTHS = (100_000, 1_000_000)
 _PREFILL_CHARACTERS = 4000
 
 
-def schema(task: Task, verbatim: bool) -> Json:
-    field = {"type": ["string", "null"]} | ({"x-verbatim": True} if verbatim else {})
-    return {"type": "object", "properties": dict.fromkeys(task.fields, field), "required": task.fields}
+def schema(task: Task, verbatim: bool, nullable: bool = True) -> Json:
+    field = {"type": ["string", "null"] if nullable else "string"} | ({"x-verbatim": True} if verbatim else {})
+    required = {"required": task.fields} if nullable else {}
+    return {"type": "object", "properties": dict.fromkeys(task.fields, field)} | required
 
 
-def extract(server: servers.Server, task: Task, verbatim: bool) -> tuple[list[Json], Counter[str]]:
+def extract(server: servers.Server, task: Task, verbatim: bool, nullable: bool) -> tuple[list[Json], Counter[str]]:
     """The answers, and what they hold and cost."""
-    examples = [{"input": each["text"], "value": dict.fromkeys(task.fields) | each["gold"]} for each in task.examples]
-    body: Json = {"schema": schema(task, verbatim), "instructions": task.instructions, "examples": examples}
+    nulls = dict.fromkeys(task.fields if nullable else ())
+    examples = [{"input": each["text"], "value": nulls | each["gold"]} for each in task.examples]
+    body: Json = {"schema": schema(task, verbatim, nullable), "instructions": task.instructions, "examples": examples}
     body |= {"max_tokens": 256}
     _post(server, "/v1/extractions", body | {"inputs": ["Hello.", "Good morning."]})  # Compiles, and fills the cache.
     seconds, passes = _processor_seconds(server), server.metric(_PASSES)
@@ -52,11 +55,11 @@ def extract(server: servers.Server, task: Task, verbatim: bool) -> tuple[list[Js
     return answers, counts
 
 
-def compare(server: servers.Server, tasks: list[Task], show: int) -> None:
+def compare(server: servers.Server, tasks: list[Task], nullable: bool, show: int) -> None:
     totals, scores = (Counter[str](), Counter[str]()), []
-    print("| Task | F1 without | F1 with |\n|---|---|---|")
+    print(f"\n| {'Nullable' if nullable else 'Optional'} fields | F1 without | F1 with |\n|---|---|---|")
     for task in tasks:
-        answers, counts = zip(*(extract(server, task, verbatim) for verbatim in (False, True)), strict=True)
+        answers, counts = zip(*(extract(server, task, each, nullable) for each in (False, True)), strict=True)
         golds = [case["gold"] for case in task.cases]
         scores.append([100 * micro_f1(zip(each, golds, strict=True)) for each in answers])
         print(f"| {task.name} | {scores[-1][0]:.1f} | {scores[-1][1]:.1f} |", flush=True)
@@ -68,7 +71,7 @@ def compare(server: servers.Server, tasks: list[Task], show: int) -> None:
     for title, name in (
         ("Values", "values"),
         ("Values not in the input", "invented"),
-        ("Values where null is right", "for_null"),
+        ("Values where there is none", "for_null"),
         ("Errors", "errors"),
         ("Forward passes", "passes"),
     ):
@@ -145,7 +148,8 @@ def main() -> None:
         command = servers.strictserve_command(options.model, *servers.SMALL_MEMORY)
         with tempfile.TemporaryDirectory() as folder, servers.launch(command, Path(folder) / "log") as server:
             server.wait_until_up()
-            compare(server, read_tasks(options.slots, options.cases), options.show)
+            for nullable in (True, False):
+                compare(server, read_tasks(options.slots, options.cases), nullable, options.show)
             prefill = prefill_seconds(server, _text(sentences, _PREFILL_CHARACTERS))
     time_index(options.model, tasks[0], sentences, prefill)
 

@@ -1,13 +1,14 @@
 """The words with which a prompt shows a constraint or tools. Every token here is read on each uncached request."""
 
 import json
+import re
 from collections.abc import Callable
 
 from strictserve.chat.tools.calling import Calling
 from strictserve.chat.tools.config import Tool
 from strictserve.chat.tools.formats import BARE, PLAIN
 from strictserve.core.constraint_sources import Kind
-from strictserve.core.constraints import Constraint
+from strictserve.core.constraints import VERBATIM, Constraint
 
 Quote = Callable[[str, str], str]
 """Makes a caller's text, given with its place in the request, fit for a prompt."""
@@ -21,6 +22,8 @@ _DEMANDS: dict[Kind, str] = {
     "template": "the text of this template, with each {slot} filled in",
     "shell": "one shell command line that this policy allows",
 }
+# The masks see to it. Shown, it is a word that no model was trained on, and small ones answer worse for it.
+_NOT_SHOWN = re.compile(f', "{VERBATIM}": true|"{VERBATIM}": true(, )?')
 
 
 def for_constraint(constraint: Constraint, quote: Quote) -> str:
@@ -60,5 +63,5 @@ def _title(tool: Tool, quote: Quote) -> str:
 
 def _demand(constraint: Constraint, quote: Quote) -> str:
     is_text = constraint.schema.startswith('"')
-    source = json.loads(constraint.schema) if is_text else constraint.schema
+    source = json.loads(constraint.schema) if is_text else _NOT_SHOWN.sub("", constraint.schema)
     return f"{_DEMANDS[constraint.kind]}:\n{quote(source, constraint.param)}"

@@ -71,6 +71,15 @@ def test_a_long_schema_is_cut_unless_the_caller_insists():
     assert long.schema in tokenizer().decode(whole)
 
 
+@pytest.mark.parametrize("field", ['{"type": "string", %s}', '{%s, "type": "string"}', '{"not": {%s}}'])
+def test_x_verbatim_leaves_the_prompt_as_it_is(field):
+    marked = field % '"x-verbatim": true'
+    plain = json.dumps(json.loads(marked, object_hook=lambda each: {k: each[k] for k in each.keys() - {"x-verbatim"}}))
+    renderer = Renderer(tokenizer(), 1000)
+    shown, expected = (chat(renderer, MESSAGES, Constraint(schema, "guided_json")) for schema in (marked, plain))
+    assert shown == expected
+
+
 def test_a_huge_prompt_is_refused_and_a_dense_one_is_not_cut():
     renderer = Renderer(tokenizer(), 100)
     with pytest.raises(ApiError, match="more than 200 tokens"):
