@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from strictserve.core.generation import EngineRequest, GrammarEnding, Prompt, Sampling
-from strictserve_grammar.analysis import unpack, working_seconds
+from strictserve_grammar.analysis import unpack
 from tests.support.models import MODEL, tokenizer
 
 
@@ -23,7 +23,7 @@ def rig():
 
 
 def run(rig, *jobs):
-    """Each job is a regex, its choices and their length. Gives each one's last outputs, and the loop's longest mask."""
+    """Each job is a regex, its choices and their length. Gives each choice's request and last output."""
     from strictserve.engine.client import sampling_params
 
     scheduler, dice, groups = rig.scheduler, Random(0), []
@@ -34,37 +34,42 @@ def run(rig, *jobs):
     for request in (request for group in groups for request in group):
         scheduler.add_request(request)
         request.structured_output_request._grammar.result()
-    last, longest = {}, 0
+    last = {}
     while scheduler.has_unfinished_requests():
-        step, started = scheduler.schedule(), working_seconds()
+        step = scheduler.schedule()
         masks = scheduler.get_grammar_bitmask(step)
-        longest = max(longest, working_seconds() - started)
         tokens = {request_id: [] for request_id in step.num_scheduled_tokens}
         for request_id, mask in zip(masks.structured_output_request_ids, masks.grammar_bitmask) if masks else ():  # noqa: B905
             allowed = np.flatnonzero(unpack(mask))
             tokens[request_id] = [int(dice.choice(allowed[allowed > 100]))]
         for outputs in scheduler.update_from_output(step, rig.runner_output(tokens)).values():
             last |= {output.request_id: output for output in outputs.outputs}
-    return [[(request, last[request.request_id]) for request in group] for group in groups], longest
+    return [[(request, last[request.request_id]) for request in group] for group in groups]
 
 
 def test_an_exploding_regex_fails_alone_and_soon(rig):
     from strictserve.engine.messages import Outcome
 
-    (honest, costly), longest = run(rig, ("[a-z ]+", 1, 40), (".*[aeiou].{16}", 128, 20))
+    honest, costly = run(rig, ("[a-z ]+", 1, 40), (".*[aeiou].{16}", 128, 20))
     assert [(str(output.finish_reason), request.num_output_tokens) for request, output in honest] == [("length", 40)]
     for request, output in costly:
         assert str(output.finish_reason) == "error" and request.num_output_tokens <= 2
         assert Outcome.of(output.stop_reason).too_costly_because
-    assert longest < 0.3  # One of its masks alone takes longer.
+        assert request.structured_output_request.grammar.is_slow  # Its masks had left the loop.
     assert not rig.scheduler._slow
 
 
 def test_slow_choices_get_only_tokens_that_their_masks_allow(rig, monkeypatch):
-    from strictserve.engine.scheduler import mask_budget
+    from strictserve.engine.scheduler.grammar import VllmGrammar
 
-    monkeypatch.setattr(mask_budget, "HOLD_UP_SECONDS", 0.002)
-    (choices,), _ = run(rig, ("[a-m]{3}[n-z ]{1,90}e[a-f]{50}", 4, 6))
+    fill = VllmGrammar.fill
+
+    def fill_when_time_is_up(grammar, row):
+        grammar._budget.hold_up(1)
+        fill(grammar, row)
+
+    monkeypatch.setattr(VllmGrammar, "fill", fill_when_time_is_up)
+    (choices,) = run(rig, ("[a-m]{3}[n-z ]+", 4, 6))
     assert any(request.num_preemptions for request, _ in choices)
     for request, output in choices:
         assert str(output.finish_reason) == "length"

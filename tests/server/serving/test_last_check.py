@@ -87,6 +87,7 @@ def test_an_invalid_answer_never_ends_with_stop():
             default_max_tokens=None,
             forces_opening=True,
             jumps_forward=True,
+            has_priorities=False,
             images=SimpleNamespace(max_images=0, attach=None),
             media_domains=[],
             spelling=None,
