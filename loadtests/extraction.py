@@ -98,7 +98,7 @@ def time_index(model: str, task: Task, sentences: list[str], prefill: float | No
 
     def run(stated: Json, source: str) -> tuple[float, float]:
         grammar, started = compiler.json_schema(stated, spelling="any"), time.process_time()
-        matcher = grammar.matcher(inputs=MatcherInputs(sources=(f"{case['text']} {source}",), may_retract=True))
+        matcher = grammar.matcher(inputs=MatcherInputs(sources=(f"{case['text']} {source}",), max_retracted=256))
         indexed = time.process_time()
         for token in tokens:
             matcher.mask()

@@ -4,11 +4,10 @@ from strictserve_grammar.base.errors import ConstraintError, SourceError, Tokeni
 from strictserve_grammar.compiler import Compiler
 from strictserve_grammar.frontends.rules.gbnf import grammar_dialect
 from strictserve_grammar.grammar import Grammar
-from strictserve_grammar.matchers.protocol import MAX_RETRACTED, Matcher, MatcherInputs
+from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 __all__ = [
-    "MAX_RETRACTED",
     "Compiler",
     "ConstraintError",
     "Grammar",

@@ -29,13 +29,13 @@ from strictserve_grammar.matchers.source_filter import SourceFilter, has_lone_st
 from strictserve_grammar.matchers.spelling.document import Spellings
 from strictserve_grammar.matchers.spelling.matcher import SpelledMatcher
 from strictserve_grammar.matchers.spelling.tables import Tables
-from strictserve_grammar.matchers.verbatim import VerbatimMatcher
+from strictserve_grammar.matchers.verbatim import VerbatimMatcher, string_tokens
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from strictserve_grammar.backends.xgrammar import XgrammarEngine
 
-# The choices of one request share an index, and so does an answer that goes on after a retraction.
+# The choices of one request share an index.
 _indexed = lru_cache(maxsize=4)(SourceIndex)
 
 
@@ -111,6 +111,7 @@ class Grammar(ABC):
         """Does now what takes a while the first time. The matcher keeps to no source."""
         if self.needs_sources:
             token_tables(self._engines.vocabulary.index)
+            string_tokens(self._engines.vocabulary)
         return self._start(MatcherInputs())
 
     @property

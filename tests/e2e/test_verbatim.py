@@ -114,9 +114,13 @@ def test_an_invented_value_becomes_null_and_the_answer_goes_on(server):
         "verbatim": body(MAYBE, logprobs=True, confidence=True),
         "streamed": body(MAYBE, stream=True),
         "closing": body(MAYBE, close_on_limit=True, max_tokens=16),
+        "closing with the context": body(MAYBE, close_on_limit=True, max_tokens=None, confidence=True),
+        "cut": body(MAYBE, max_tokens=6),
     }
     made = {name: with_spans(response)[0] for name, response in all_at_once(server, bodies).items()}
     assert json.loads(made.pop("free")["message"]["content"]) == {"city": "Paris", "name": "Tom"}
+    cut = made.pop("cut")
+    assert (cut["finish_reason"], cut["message"]["content"]) == ("length", '{"city": null, "')
     for choice in made.values():
         assert choice["message"]["content"] == '{"city": null, "name": "Tom"}'
         assert choice["spans"] == {"/name": {"message": 6, "start": 5, "end": 8}}

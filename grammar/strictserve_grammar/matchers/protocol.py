@@ -15,14 +15,12 @@ import numpy as np
 from strictserve_grammar.base.bitmasks import Mask, allow, mask_words
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
-MAX_RETRACTED = 8
-"""The most tokens that a `Retraction` takes back, not counting an end token."""
-
 
 class Retraction(NamedTuple):
-    """Keep so many of the answer's tokens, add these, and go on from there with a new matcher."""
+    """In the answer, these tokens take the place of the accepted ones from `start` up to `end`."""
 
-    kept: int
+    start: int
+    end: int
     tokens: tuple[int, ...]
 
 
@@ -36,8 +34,10 @@ class MatcherInputs:
     """How many of the latest tokens `rollback` can take back."""
     sources: tuple[str, ...] = ()
     """The texts of which each `x-verbatim` string is a part."""
-    may_retract: bool = False
-    """Whether the caller follows `Matcher.retraction`. The answer is then valid only if that is None."""
+    max_retracted: int = 0
+    """How many tokens `Matcher.retractions` may replace in all. They do not count toward the budget."""
+    fixed_tokens: int = 0
+    """So many tokens at the start are never retracted."""
 
 
 class Matcher(ABC):
@@ -54,7 +54,7 @@ class Matcher(ABC):
 
     def __init__(self, vocabulary: Vocabulary, inputs: MatcherInputs) -> None:
         self.finished = self.closed_early = False
-        self.retraction: Retraction | None = None
+        self.retractions: tuple[Retraction, ...] = ()
         self._vocabulary = vocabulary
         self._words = mask_words(vocabulary.size)
         self._budget = math.inf if inputs.max_tokens is None else inputs.max_tokens
@@ -118,6 +118,11 @@ class Matcher(ABC):
         twin._history = deque(maxlen=self._history.maxlen)
         twin._detach()
         return twin
+
+    @property
+    def settled_tokens(self) -> int:
+        """How many of the accepted tokens, without end tokens, no further retraction can touch."""
+        return self._length
 
     @property
     def json_state(self) -> Any:

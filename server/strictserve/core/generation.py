@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import astuple, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 Message = dict[str, Any]
@@ -131,6 +131,8 @@ class GrammarEnding:
     """If set, the workers keep the answer's hidden states under it, and no jump skips the last pass."""
     sources: tuple[str, ...] = field(default=(), repr=False)
     """Empty unless the grammar needs them."""
+    max_retracted: int = 0
+    """How many invented tokens may give way to null. They need room in the context, beyond any budget."""
     request_key: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
     """The sequences that have the same one share a budget for the time of their masks."""
 
@@ -178,6 +180,15 @@ class CallPiece:
     is_last: bool
 
 
+class Retractions(NamedTuple):
+    """A sequence's so far. Places count from the start of its opening."""
+
+    settled_tokens: int
+    """No later retraction touches these."""
+    made: Sequence[tuple[int, int, Sequence[int]]]
+    """Each one's start and end, and the tokens that stand there in the answer."""
+
+
 @dataclass
 class Delta:
     """The next piece of one sequence. The output parser splits it: thinking comes first, then text, then calls."""
@@ -187,8 +198,7 @@ class Delta:
     logprobs: list[TokenLogprob] = field(default_factory=list)
     finish_reason: FinishReason | None = None
     closed_early: bool = False
-    retraction: tuple[int, Sequence[int]] | None = None
-    """If set, the answer is not over: so many of its tokens stay, and these follow them."""
+    retractions: Retractions | None = None
     usage: Usage = Usage()
     """The sequence's so far, so only that of its last delta is added up."""
     reasoning: str = ""

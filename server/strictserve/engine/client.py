@@ -201,7 +201,7 @@ def sampling_params(request: EngineRequest, model_defaults: dict[str, Any]) -> S
     ending = request.ending
     if isinstance(ending, GrammarEnding):
         # A budget counts the document's tokens, and the end token comes on top.
-        total = request.max_tokens if ending.budget is None else ending.budget + 1
+        total = request.max_tokens if ending.budget is None else ending.budget + 1 + ending.max_retracted
         fields |= {"max_tokens": total - len(ending.opening), "detokenize": False, "extra_args": as_extra_args(ending)}
         if ending.states_key:
             fields["extra_args"] |= KeptStates(ending.states_key, len(request.prompt.tokens)).as_extra_args()

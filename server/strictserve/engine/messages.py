@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import GrammarOutput, SchedulerOutput
 
-from strictserve.core.generation import GrammarEnding
+from strictserve.core.generation import GrammarEnding, Retractions
 
 _KEY = "strictserve"
 _BRANCH_KEY = "strictserve_branch"
 _TRUNK_KEY = "strictserve_trunk"
 _STATES_KEY = "strictserve_states"
 _DRAFT_KEY = "strictserve_draft"
+_RETRACTIONS_KEY = "strictserve_retractions"
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Outcome:
     forced_tokens: int = 0
     closed_early: bool = False
     too_costly_because: str | None = None
-    retraction: tuple[int, Sequence[int]] | None = None
+    retractions: Retractions | None = None
 
     def as_stop_reason(self) -> str:
         return json.dumps(list(vars(self).values()))
@@ -47,8 +48,8 @@ class DraftCounts:
         return DraftCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     def store_in(self, output: Any) -> None:
-        """In a field that reaches the front end with every output. A stop string ends a request with no last one."""
-        output.ec_transfer_params = {_DRAFT_KEY: list(vars(self).values())}
+        """With every output, since a stop string ends a request with no last one."""
+        _attach(output, _DRAFT_KEY, list(vars(self).values()))
 
     @classmethod
     def read_from(cls, output: Any) -> "DraftCounts":
@@ -107,17 +108,31 @@ class TimedGrammarOutput(GrammarOutput):
     seconds: float = 0.0
 
 
+def _attach(output: Any, key: str, value: Any) -> None:
+    """In a field that reaches the front end before the request ends."""
+    output.ec_transfer_params = (output.ec_transfer_params or {}) | {key: value}
+
+
+def store_retractions(output: Any, retractions: Retractions) -> None:
+    _attach(output, _RETRACTIONS_KEY, retractions)
+
+
+def read_retractions(output: Any, outcome: Outcome) -> Retractions | None:
+    fields = outcome.retractions or (output.ec_transfer_params or {}).get(_RETRACTIONS_KEY)
+    return Retractions(*fields) if fields else None
+
+
 def as_extra_args(ending: GrammarEnding) -> dict[str, Any]:
     fields = [ending.grammar, list(ending.opening), ending.budget, ending.states_key, list(ending.sources)]
-    return {_KEY: [*fields, ending.request_key]}
+    return {_KEY: [*fields, ending.max_retracted, ending.request_key]}
 
 
 def take_ending(params: SamplingParams | None) -> GrammarEnding | None:
     """Removes the grammar as well, or it would travel on to every worker."""
     if params is None or _KEY not in (params.extra_args or ()):
         return None
-    grammar, opening, budget, states_key, sources, request_key = params.extra_args.pop(_KEY)
-    return GrammarEnding(grammar, tuple(opening), budget, states_key, tuple(sources), request_key)
+    grammar, opening, budget, states_key, sources, *rest = params.extra_args.pop(_KEY)
+    return GrammarEnding(grammar, tuple(opening), budget, states_key, tuple(sources), *rest)
 
 
 def as_draft_hints(api_key_number: int | None, prediction: str | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from vllm.outputs import CompletionOutput, RequestOutput
 from strictserve.core import metrics
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, TokenLogprob, Usage
-from strictserve.engine.messages import DraftCounts, Outcome
+from strictserve.engine.messages import DraftCounts, Outcome, read_retractions
 from strictserve_grammar import Vocabulary
 
 # OpenAI's stand-in for minus infinity, which JSON cannot hold.
@@ -54,7 +54,7 @@ class OutputReader:
             finish_reason=completion.finish_reason,
             stop_string=stop if isinstance(stop := completion.stop_reason, str) and not self._is_constrained else None,
             closed_early=completion.finish_reason == "stop" and outcome.closed_early,
-            retraction=outcome.retraction,
+            retractions=read_retractions(output, outcome),
             usage=Usage(
                 prompt_tokens,
                 self._request.max_tokens - self._tokens_left,

@@ -19,6 +19,7 @@ from strictserve.serving.grammar_service import GrammarService
 from strictserve.serving.output_parser import OutputParser
 from strictserve.serving.output_validator import OutputValidator
 from strictserve.serving.prefill import PrefillChecker, after_prefill, prefill_apart
+from strictserve.serving.retraction import with_sources
 from strictserve.serving.typed_values import TypedValues
 from strictserve.workers.compiling import Compiled
 from strictserve_grammar.analysis import Outline
@@ -142,7 +143,8 @@ class Generator:
                     count = len(prefill.tokens)
                     prompt, room, limit = replace(prompt, tokens=prompt.tokens[:-count]), room + count, limit + count
                 ending = replace(self._grammar_ending(fitted, limit, room), request_key=request_key)
-                ending = replace(ending, sources=prompt.source_texts) if constraint.may_need_sources else ending
+                if constraint.may_need_sources:
+                    ending = with_sources(ending, prompt.source_texts, room, fitted.min_tokens)
             for choice in range(request.n):
                 seed = None if request.sampling.seed is None else request.sampling.seed + choice
                 sequences.append(

@@ -47,9 +47,6 @@ class HeldAnswer:
             )
         ]
 
-    def release_tokens(self, count: int) -> list[Delta]:
-        return self.release(self._starts[count]) if count > self.released else []
-
     def with_text_at(self, start: int, text: bytes, keep_released: bool = False) -> list[int]:
         """The answer's tokens if this text came from that byte on. A token that could merge with it is written anew."""
         kept = self.released if keep_released else self._token_at(max(0, start - 1))

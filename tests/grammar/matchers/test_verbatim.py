@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from strictserve.validation import AnswerValidator, verbatim
-from strictserve_grammar import MAX_RETRACTED, ConstraintError, MatcherInputs, SourceError
+from strictserve_grammar import ConstraintError, MatcherInputs, SourceError
 from tests.grammar.matchers import walking
 from tests.grammar.support import allowed, default_compiler, record, text_of
 
@@ -152,31 +152,66 @@ def test_the_rest_of_a_word_is_forced():
     assert matcher.forced_tokens() == encode("amenon")
 
 
+def settled(matcher, tokens):
+    tokens = list(tokens)
+    for start, end, null in reversed(matcher.retractions):
+        tokens[start:end] = null
+    return tokens
+
+
 def test_a_value_that_is_not_in_the_source_gives_way_to_null():
-    schema, vocabulary = record(city=MAYBE, name=PART), default_compiler().vocabulary
-    matcher = start(schema, "a table in new jersey", may_retract=True, max_rollback=2)
+    matcher = start(record(city=MAYBE, name=PART), "a table in new jersey", max_retracted=99, max_rollback=9)
     assert write(matcher, '{"city": "')
     assert not {*encode("New"), *encode("Table")} & allowed(matcher)
     before = allowed(matcher)
     assert set(encode("T")) <= before  # It may begin any invented name.
-    assert write(matcher, "Paris")
-    assert matcher.forced_tokens() == [*allowed(matcher)] == [vocabulary.end_tokens[0]]
-    kept, tokens = matcher.retraction
-    assert encode('{"city": "')[:kept] + list(tokens) == encode('{"city": null')
+    assert write(matcher, "Paris, France") and matcher.settled_tokens == len(encode('{"city":'))
+    assert not write(matcher, '"}') and write(matcher, '",')
+    tokens = encode('{"city": "Paris, France",')
+    assert (settled(matcher, tokens), matcher.settled_tokens) == (encode('{"city": null,'), len(tokens))
+    assert matcher.forced_tokens()[:2] == encode(' "name')
 
-    assert matcher.advance(vocabulary.end_tokens[0])
-    matcher.rollback(2)
-    assert (matcher.retraction, allowed(matcher)) == (None, before)
+    matcher.rollback(len(encode('Paris, France",')))
+    assert (matcher.retractions, allowed(matcher)) == ((), before)
     # Not after a whole word, and not where null is wrong.
     assert write(matcher, "new") and not write(matcher, " york")
     assert write(matcher, '", "name": "') and not write(matcher, "Paris")
 
 
-def test_a_retraction_reaches_back_no_further_than_its_limit():
-    for length in range(MAX_RETRACTED + 1):
-        matcher = start(MAYBE, "1" * 20, may_retract=True)
+def test_retractions_keep_to_their_limit_and_off_a_prefill():
+    for length in range(9):
+        matcher = start(MAYBE, "1" * 20, max_retracted=8)
         assert write(matcher, '"' + "1" * length)
-        assert write(matcher, "2") == (length + 2 <= MAX_RETRACTED)
+        assert write(matcher, "2") == (length + 3 <= 8)
+    matcher = start(MAYBE, "1", max_retracted=8)
+    assert write(matcher, '"222222') and not write(matcher, "2") and write(matcher, '"')
+    matcher = start(MAYBE, "1", max_retracted=8, fixed_tokens=1)
+    assert write(matcher, '"') and not write(matcher, "2")
+
+
+@pytest.mark.parametrize(("is_embedded", "spelling"), [(False, "fixed"), (False, "any"), (True, "any")])
+@pytest.mark.parametrize("more", [{"maxItems": 3}, {"uniqueItems": True}])
+def test_random_answers_are_valid_after_their_retractions(more, is_embedded, spelling):
+    schema = record(a=MAYBE, b={"type": "array", "items": MAYBE, **more}, c=MAYBE | {"maxLength": 4})
+    kind, constraint = ("structural_tag", tagged(schema)) if is_embedded else ("json_schema", schema)
+    grammar, random, retracted = walking.compiler().constraint(kind, constraint, spelling=spelling), Random(0), 0
+    least, ends = grammar.with_sources(SOURCES, has_budget=True).min_tokens, walking.compiler().vocabulary.end_tokens
+    for budget in (None, None, None, least, least + 4, least + 12, least + 30):
+        matcher, tokens = grammar.matcher(inputs=MatcherInputs(budget, 4, SOURCES, max_retracted=50)), []
+        while not matcher.finished and len(tokens) < 300:
+            choices = sorted(allowed(matcher))
+            tokens.append(random.choice(choices))
+            assert matcher.advance(tokens[-1])
+            if len(tokens) > 1 and random.random() < 0.2:  # As drafts do.
+                matcher.rollback(2)
+                assert matcher.advance(tokens[-2]) and sorted(allowed(matcher)) == choices
+                assert matcher.advance(tokens[-1])
+        if matcher.finished or budget:
+            answer = [token for token in settled(matcher, tokens) if token not in ends]
+            assert problem(constraint, walking.text_of(answer).decode(), kind) is None
+            assert len(answer) <= (budget or 300) and sum(end - start for start, end, _ in matcher.retractions) <= 50
+            retracted += len(matcher.retractions)
+    assert retracted
 
 
 def test_pydantic_s_line_marks_a_field():

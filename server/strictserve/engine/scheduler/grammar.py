@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from strictserve.core.generation import GrammarEnding
+from strictserve.core.generation import GrammarEnding, Retractions
 from strictserve.engine.messages import Outcome
 from strictserve.engine.scheduler.mask_budget import FREE_SECONDS, HOLD_UP_SECONDS, MaskBudget
 from strictserve_grammar import Compiler, ConstraintError, Matcher, MatcherInputs
@@ -50,6 +50,7 @@ class VllmGrammar(StructuredOutputGrammar):
         self.jump_is_likely = False
         self.jumped_tokens = 0
         self._matcher, self._budget, self._on_slow = matcher, budget or MaskBudget(), on_slow
+        self._may_retract = False
         self._end_tokens: tuple[int, ...] = ()
         self._unforced: tuple[int, ...] = ()
         self._cause: str | None = None
@@ -60,19 +61,24 @@ class VllmGrammar(StructuredOutputGrammar):
 
     @classmethod
     def start(cls, compiler: Compiler, ending: GrammarEnding, max_drafts: int, **pacing: Any) -> "VllmGrammar":
-        inputs = MatcherInputs(ending.budget, max_drafts, sources=ending.sources, may_retract=True)
+        inputs = MatcherInputs(ending.budget, max_drafts, ending.sources, ending.max_retracted, len(ending.opening))
         matcher = compiler.load(ending.grammar).matcher(inputs=inputs)
         if not all(map(matcher.advance, ending.opening)):
             raise ValueError("the grammar rejects its own opening")
         grammar = cls(matcher, **pacing)
         grammar.has_jumped, grammar._end_tokens = bool(ending.opening), compiler.vocabulary.end_tokens
+        grammar._may_retract = bool(ending.max_retracted)
         if ending.states_key:  # The pass that samples the end token computes the forced tokens before it.
             grammar._unforced = grammar._end_tokens
         return grammar
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome(self.jumped_tokens, self._matcher.closed_early, self._cause, self._matcher.retraction)
+        return Outcome(self.jumped_tokens, self._matcher.closed_early, self._cause, self.retractions)
+
+    @property
+    def retractions(self) -> Retractions | None:
+        return Retractions(self._matcher.settled_tokens, self._matcher.retractions) if self._may_retract else None
 
     @property
     def is_prepared(self) -> bool:

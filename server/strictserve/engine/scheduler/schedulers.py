@@ -9,12 +9,13 @@ from vllm.platforms import current_platform
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.engine import EngineCoreOutput
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
 from strictserve.engine.cpu.waiting import sleep_while_waiting
 from strictserve.engine.drafts.proposer import MAX_DRAFT_TOKENS
-from strictserve.engine.messages import HookSettings, TimedGrammarOutput, take_branch, take_ending
+from strictserve.engine.messages import HookSettings, TimedGrammarOutput, store_retractions, take_branch, take_ending
 from strictserve.engine.scheduler.branches import BranchMatcher
 from strictserve.engine.scheduler.drafts import DraftingScheduler
 from strictserve.engine.scheduler.grammar import VllmGrammar
@@ -69,6 +70,12 @@ class MaskingScheduler(DraftingScheduler, StateKeepingScheduler, TailSharingSche
         ready_at = time.monotonic()
         self.after_masks()
         return masks and TimedGrammarOutput(**vars(masks), ready_at=ready_at, seconds=ready_at - started)
+
+    def _after_sampling(self, output: EngineCoreOutput) -> None:
+        super()._after_sampling(output)
+        grammar = None if output.finished else grammar_of(self.requests[output.request_id])
+        if grammar and (retractions := grammar.retractions):
+            store_retractions(output, retractions)
 
     def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
         if grammar := grammar_of(request):
