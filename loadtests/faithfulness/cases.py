@@ -18,9 +18,14 @@ def _reversed(value: Any) -> Any:
     return {key: _reversed(value[key]) for key in reversed(value)} if isinstance(value, dict) else value
 
 
+def _a_line_a_key(value: Json) -> str:
+    return "{\n" + ",\n".join(f'  "{key}": {json.dumps(value[key], ensure_ascii=False)}' for key in value) + "\n}"
+
+
 HABITS: dict[str, Callable[[Json], str] | None] = {
     "spaced": lambda value: json.dumps(value, ensure_ascii=False),
     "indented": lambda value: json.dumps(value, ensure_ascii=False, indent=2),
+    "a line for each key": _a_line_a_key,
     "compact": lambda value: json.dumps(value, ensure_ascii=False, separators=(",", ":")),
     "reversed keys": lambda value: json.dumps(_reversed(value), ensure_ascii=False),
     "escapes": lambda value: json.dumps(value).replace("/", "\\/"),

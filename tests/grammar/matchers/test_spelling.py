@@ -15,6 +15,7 @@ from tests.grammar.support import accepts_text, default_compiler, record
 
 LAYOUTS = [{}, {"separators": (",", ":")}, *({"indent": width} for width in (1, 2, 3, 4, 8, "\t"))]
 EVERY_LAYOUT = LAYOUTS + [{"indent": width} for width in (5, 6, 7)]
+INDENTS = [*(" " * width for width in range(1, 9)), "\t"]
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 PEOPLE = record(people={"type": "array", "items": record(name=STRING, age=INTEGER)})
 
@@ -58,16 +59,31 @@ def generated(seed, embedded=False):
         return random, schema, None
 
 
+def indented(value, unit, depth=0):
+    """A pattern for the value's layout, with 0 for each key and scalar. A nested container may stay on one line."""
+    if not isinstance(value, list | dict):
+        return "0"
+    (opener, closer), key = ("{}", "0: ") if isinstance(value, dict) else ("[]", "")
+    items = [key + indented(item, unit, depth + 1) for item in (value.values() if key else value)]
+    lines = ",".join(f"\n{unit * (depth + 1)}{item}" for item in items) + f"\n{unit * depth}" * bool(items)
+    inline = "|" + re.escape(outline(json.dumps(value))) if depth else ""
+    return f"(?:\\{opener}{lines}\\{closer}{inline})"
+
+
+def outline(text):
+    return re.sub(r'"(?:[^"\\]|\\.)*"|[-+.\w]+', "0", text)
+
+
 def check_walk(schema, tokens, embedded):
     text = text_of(tokens)[1:-2] if embedded else re.sub(rb"\A```(json)?\n|\n+\Z", b"", text_of(tokens))
     check(schema, [pieces().index(bytes([byte])) for byte in text])
     value = json.loads(text)
     json.dumps(value, ensure_ascii=False).encode()  # Fails on a lone surrogate.
 
-    def outline(written):
-        return re.sub(r'"(?:[^"\\]|\\.)*"|[-+.\w]+', "0", written)
-
-    assert outline(text.decode()) in {outline(json.dumps(value, **layout)) for layout in EVERY_LAYOUT}, text
+    written = outline(text.decode())
+    assert written in {outline(json.dumps(value, **layout)) for layout in LAYOUTS[:2]} or any(
+        re.fullmatch(indented(value, unit), written) for unit in INDENTS
+    ), text
 
 
 def walk_schema(seed, embedded):
@@ -208,7 +224,21 @@ def sampled_text(grammar, text):
 def test_jumps_go_on_in_each_layout(layout):
     grammar = spelled(record(ok={"type": "boolean"}, inner=record(größe={"const": "süß"}, kind={"const": "x"})))
     text = json.dumps({"ok": True, "inner": {"größe": "süß", "kind": "x"}}, ensure_ascii=False, **layout)
-    assert "true" in "".join(sampled_text(grammar, text)[-2:])
+    assert "true" in "".join(sampled_text(grammar, text)[-3:])
+
+
+@pytest.mark.parametrize(
+    ("text", "passes"),
+    [
+        ('{\n  "a": ["x", "y"],\n  "b": [\n    1\n  ]\n}', True),
+        ('[\n\t{"a": [1, {"b": 2}], "c": {}},\n\t{\n\t\t"a": [[]]\n\t}\n]', True),
+        ('{\n  "a": ["x",\n    "y"]\n}', False),
+        ('{\n  "a": [[\n      1\n    ]]\n}', False),
+        ('{\n  "a": [1], "b": 2\n}', False),
+    ],
+)
+def test_a_container_may_stay_on_one_line_of_an_indented_document(text, passes):
+    assert takes(spelled(True), text) == passes
 
 
 @pytest.mark.parametrize("opening", ["", "```\n", "```json\n"])

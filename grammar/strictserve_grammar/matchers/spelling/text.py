@@ -1,6 +1,7 @@
 """Turns JSON text in any layout of `json.dumps`, and with any escapes, into the fixed spelling and back.
 
 It knows no schema. The first place where layouts differ chooses one, and all later whitespace follows from it.
+Only a container inside an indented one has a choice left: models often keep it on one line.
 """
 
 import re
@@ -43,6 +44,13 @@ class Layout(NamedTuple):
     indent: bytes | None = None
     space: bytes | None = None
     """What follows a colon."""
+    inline_depth: int = 0
+    """Inside a container that stays on one line of an indented document, its depth."""
+
+    @property
+    def unit(self) -> bytes | None:
+        """The indent that holds here."""
+        return b"" if self.inline_depth else self.indent
 
 
 class Spelling(NamedTuple):
@@ -104,6 +112,8 @@ def read(spelling: Spelling, data: bytes) -> tuple[Spelling, bytes] | None:
         if gap := next((gap for gap in gaps if gap.text == held and byte in gap.starts), None):
             closers, phase = _after_start(closers, phase, byte)
             layout, held, fixed = gap.layout, b"", fixed + byte
+            if layout.inline_depth > len(closers):
+                layout = layout._replace(inline_depth=0)
         elif any(gap.text.startswith(held + byte) for gap in gaps):
             held, phase = held + byte, AFTER_VALUE if phase is IN_BARE else phase
         else:
@@ -175,20 +185,23 @@ def _gaps_before(spelling: Spelling, start: bytes) -> list[bytes]:
 @byte_cache(4 * MIB)
 def _gaps(fence: bool, layout: Layout, closer: bytes, depth: int, phase: Phase) -> tuple[_Gap, ...]:
     """Of those that one lexeme may follow, the default's comes first. After a separator the shortest comes last."""
-    indent, space = layout
+    indent, space = layout.unit, layout.space
     member = b'"' if closer == b"}" else _VALUE_STARTS
     if phase is AT_START:
         return tuple(_Gap(text, _VALUE_STARTS, layout) for text in (b"", *_FENCES * fence))
     if phase is AFTER_KEY:
         return (_Gap(b"", b":", layout),)
     if phase is AFTER_OPENER:
-        layouts = [layout] if indent is not None else [Layout(b"", space), *(Layout(unit, b" ") for unit in INDENTS)]
-        return _Gap(b"", closer, layout), *(_Gap(_line(one.indent, depth), member, one) for one in layouts)
+        if indent is None:
+            layouts = [Layout(b"", space), *(Layout(unit, b" ") for unit in INDENTS)]
+        else:
+            layouts = [layout, layout._replace(inline_depth=depth)] if indent else [layout]
+        return _Gap(b"", closer, layout), *(_Gap(_line(one.unit, depth), member, one) for one in layouts)
     if phase is AFTER_COMMA and indent:
         return (_Gap(_line(indent, depth), member, layout),)
     if phase is AFTER_COMMA or phase is AFTER_COLON:
         starts = member if phase is AFTER_COMMA else _VALUE_STARTS
-        return tuple(_Gap(text, starts, Layout(indent, text)) for text in (b" ", b"") if space in (None, text))
+        return tuple(_Gap(text, starts, layout._replace(space=text)) for text in (b" ", b"") if space in (None, text))
     return (_Gap(b"", b",", layout), _Gap(_line(indent, depth - 1), closer, layout)) if closer else ()
 
 
