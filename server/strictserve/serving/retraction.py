@@ -38,11 +38,14 @@ def generate_retracting(engine: "Engine", request: EngineRequest) -> AsyncGenera
 
 async def _retracting(engine: "Engine", request: EngineRequest, ending: GrammarEnding) -> AsyncGenerator[Delta]:
     answer, room = _SettledAnswer(request, engine.vocabulary), engine.context_tokens - len(request.prompt.tokens)
+    has_begun = False  # Admission counts a sequence as waiting until its first delta, even an empty one.
     async with aclosing(engine.generate(replace(request, max_tokens=room))) as deltas:
         async for written in deltas:
             if (delta := answer.read(written)).finish_reason:
                 break
-            yield delta
+            if delta.tokens or not has_begun:
+                yield delta
+            has_begun = True
     metrics.retracted_values.inc(answer.retracted)
     if ending.states_key and answer.retracted and delta.finish_reason == "stop":
         # Confidence reads a hidden state for each of the answer's tokens, so the answer is computed as it now stands.
