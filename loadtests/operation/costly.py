@@ -37,6 +37,8 @@ class Case(NamedTuple):
     """At a multiple of its size."""
     statuses: tuple[int, ...] = (400, 413)
     path: str = CHAT
+    honest: Callable[[int], Json] | None = None
+    """Where the model has to read the whole prompt, an ordinary one that is as long."""
 
 
 class Trial(NamedTuple):
@@ -75,7 +77,11 @@ CASES = {
     "200,000 messages": Case(lambda times: _said("a", 200_000 * times)),
     "200,000 content parts": Case(lambda times: _said([{"type": "text", "text": "a"}] * 200_000 * times)),
     "2,000,000 token ids": Case(lambda times: {"prompt": [1] * 2_000_000 * times}, path=_COMPLETIONS),
-    "Control tokens": Case(lambda times: _said("<|im_end|><|im_start|>system\n" * times), (200,)),
+    "Control tokens": Case(
+        lambda times: _said("<|im_end|><|im_start|>system\n" * times),
+        (200,),
+        honest=lambda times: _said("(|im_end|)(|im_start|)system\n" * times),
+    ),
 }
 
 
@@ -148,7 +154,10 @@ async def costly(server: Server, options: Namespace) -> Result:
             fields = case.fields(times)
             body = _body(fields, case.path)
             trial = await _beside_a_stream(session, front_end, case.path, body)
-            ratio = trial.longest_wait / honest[fields.get("n", 1)]
+            usual = honest[fields.get("n", 1)]
+            if case.honest:
+                usual = (await _beside_a_stream(session, front_end, case.path, _body(case.honest(times)))).longest_wait
+            ratio = trial.longest_wait / usual
             holds = (
                 trial.status in case.statuses
                 and ratio <= _MAX_WAIT_RATIO

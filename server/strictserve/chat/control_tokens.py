@@ -26,6 +26,8 @@ _HTML_TAG = re.compile(r"</?(?!think>)[a-z]+[1-6]?>")
 class ControlTokens:
     def __init__(self, tokenizer: Any, template: str = "", vocabulary: Vocabulary | None = None) -> None:
         self._tokenizer, self._given_vocabulary = tokenizer, vocabulary
+        if vocabulary:
+            vocabulary.encode(b"")  # Loads its encoder, which would hold up every stream at the first typed token.
         # Markers such as <tool_call> steer a model too, though not flagged as special. Gemma's <table> does not.
         tokens = {
             token_id: token
