@@ -66,7 +66,10 @@ class Generator:
         """
         for prompt in request.prompts:
             self.room_after(prompt)  # Before the compiling, which may take seconds.
-        sequences = await self._plan(request, narrowed or await self._compile(request))
+        compiled, constraint = narrowed or await self._compile(request), request.output_format.constraint
+        if compiled and constraint and request.sampling.temperature != 0:
+            await self.grammars.require_quick_masks(compiled, constraint, request.n)
+        sequences = await self._plan(request, compiled)
         outline = await self.grammars.outline(request.output_format.content, request.close_on_limit)
         outputs: asyncio.Queue[tuple[int, Delta] | Exception] = asyncio.Queue()
 

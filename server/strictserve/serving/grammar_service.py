@@ -13,7 +13,7 @@ from strictserve.core.constraint_sources import error_code
 from strictserve.core.constraints import NO_SOURCE_FITS, Constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Prompt
-from strictserve.workers.compiling import EMBEDDING_KINDS, Compiled, SchemaCompiler
+from strictserve.workers.compiling import EMBEDDING_KINDS, Compiled, MaskTimer, SchemaCompiler
 from strictserve.workers.fitting import SourceFitter
 from strictserve.workers.pool import Caps, Overrun, WorkerLost, WorkerPool
 from strictserve_grammar import ConstraintError, SourceError, Vocabulary
@@ -23,6 +23,10 @@ COMPILE_CAPS = Caps(seconds=10, memory_bytes=1 << 30)
 
 _ENTRY_OVERHEAD_BYTES = 600
 _BYTES_A_TOKEN = 40
+# The engine would refuse these too, but only after it has computed every choice's prompt.
+_MANY_CHOICES = 16
+_TIMED_KINDS = ("regex", "grammar", "lark")
+_HOPELESS_SECONDS = 4.0  # For one token of all choices: several times the engine's limit
 
 
 @dataclass
@@ -59,6 +63,7 @@ class GrammarService:
     def __init__(self, vocabulary: Vocabulary, cache_bytes: int, caps: Caps = COMPILE_CAPS) -> None:
         self._pool = WorkerPool(SchemaCompiler, (vocabulary,), caps)
         self._fitters = WorkerPool(SourceFitter, (vocabulary,), caps)
+        self._timers = WorkerPool(MaskTimer, (vocabulary,), caps)
         self._cache: LRUCache[tuple[bytes, bool], Compiled] = LRUCache(cache_bytes, getsizeof=_size)
         self._running: dict[tuple[bytes, bool], _Compilation] = {}
 
@@ -80,6 +85,17 @@ class GrammarService:
                 raise ApiError(f"{prompt.param}: {error}", param=prompt.param, code=NO_SOURCE_FITS) from None
         return replace(compiled, opening=fit[0], min_tokens=fit[1]) if fit else compiled
 
+    async def require_quick_masks(self, compiled: Compiled, constraint: Constraint, choices: int) -> None:
+        """Raises ApiError if a trial shows that masks for so many sampled choices would take far too long."""
+        if choices < _MANY_CHOICES or constraint.kind not in _TIMED_KINDS:
+            return
+        with as_refusals(constraint):
+            if await self._timers.call(compiled.grammar, compiled.opening, _HOPELESS_SECONDS / choices):
+                message = (
+                    f"{constraint.param}: its masks are too costly for {choices} choices. Simplify it, or lower n."
+                )
+                raise ApiError(message, param=constraint.param, code="schema_too_costly")
+
     async def outline(self, constraint: Constraint | None, closing: bool) -> Outline | None:
         """Where the JSON documents in a template or a tag may stand."""
         if constraint is None or constraint.kind not in EMBEDDING_KINDS:
@@ -89,7 +105,7 @@ class GrammarService:
             return await asyncio.to_thread(Outline, compiled.outline) if compiled.outline else None
 
     async def close(self) -> None:
-        await asyncio.gather(self._pool.close(), self._fitters.close())
+        await asyncio.gather(self._pool.close(), self._fitters.close(), self._timers.close())
 
     async def _shared(self, constraint: Constraint, closing: bool) -> Compiled:
         key = _key(constraint, closing)

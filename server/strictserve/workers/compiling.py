@@ -1,13 +1,18 @@
 """What a compile worker does."""
 
 import json
+import math
 from dataclasses import dataclass, replace
+from random import Random
+
+import numpy as np
 
 from strictserve.core.constraint_sources import Kind
-from strictserve_grammar import Compiler, Grammar, Vocabulary
-from strictserve_grammar.analysis import SchemaIR, dump_outline, is_closed
+from strictserve_grammar import Compiler, ConstraintError, Grammar, Matcher, Vocabulary
+from strictserve_grammar.analysis import SchemaIR, dump_outline, is_closed, unpack, working_seconds
 
 EMBEDDING_KINDS = ("template", "structural_tag")
+_TIMED_CHOICES = 3
 
 
 @dataclass(frozen=True)
@@ -55,3 +60,29 @@ class OpeningChecker:
 
     def __call__(self, grammar: bytes, tokens: tuple[int, ...], budget: int | None, sources: tuple[str, ...]) -> bool:
         return self._compiler.admits(grammar, list(tokens), budget, sources)
+
+
+class MaskTimer:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._compiler = Compiler(vocabulary, cache_bytes=0)
+        self(self._compiler.regex(".+").dump(), (), math.inf)  # As for the compiler.
+
+    def __call__(self, grammar: bytes, opening: tuple[int, ...], seconds: float) -> bool:
+        """Whether choices that part at their first token each need a mask that takes longer than this."""
+        start = self._compiler.load(grammar).matcher()
+        all(map(start.advance, opening))
+        try:
+            tokens = np.flatnonzero(unpack(start.mask())).tolist()
+            if len(tokens) < _TIMED_CHOICES:
+                return False
+            # Where choices share a state, only the first one's mask is slow.
+            return all(_mask_seconds(start, token) > seconds for token in Random(0).sample(tokens, _TIMED_CHOICES))
+        except ConstraintError:  # One mask alone went past the matcher's own limit.
+            return True
+
+
+def _mask_seconds(start: Matcher, token: int) -> float:
+    choice, started = start.copy(), working_seconds()
+    choice.advance(token)
+    choice.mask()
+    return working_seconds() - started
