@@ -142,7 +142,7 @@ def test_the_scanner_lets_go_of_grammars_that_the_cache_has_dropped(monkeypatch)
 
 
 def test_a_mask_that_takes_too_long_is_an_error(monkeypatch):
-    monkeypatch.setattr(deadline, "SECONDS", 0.05)
+    monkeypatch.setattr(deadline, "SECONDS", 0.005)
     with pytest.raises(ConstraintError, match="took more than"):
         default_compiler().regex(".*[aeiou].{40}")
     monkeypatch.undo()

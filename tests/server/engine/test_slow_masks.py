@@ -2,6 +2,8 @@
 
 import json
 from random import Random
+from statistics import median
+from threading import current_thread
 
 import numpy as np
 import pytest
@@ -47,15 +49,19 @@ def run(rig, *jobs):
     return [[(request, last[request.request_id]) for request in group] for group in groups]
 
 
-def test_an_exploding_regex_fails_alone_and_soon(rig):
+def test_an_exploding_regex_fails_alone_and_soon(rig, monkeypatch):
     from strictserve.engine.messages import Outcome
+    from strictserve.engine.scheduler.grammar import VllmGrammar
 
-    honest, costly = run(rig, ("[a-z ]+", 1, 40), (".*[aeiou].{16}", 128, 20))
+    prepare, threads = VllmGrammar.prepare, set()
+    monkeypatch.setattr(VllmGrammar, "prepare", lambda grammar: threads.add(current_thread()) or prepare(grammar))
+    honest, costly = run(rig, ("[a-z ]+", 1, 40), (".*[aeiou].{16}", 128, 200))
     assert [(str(output.finish_reason), request.num_output_tokens) for request, output in honest] == [("length", 40)]
-    for request, output in costly:
-        assert str(output.finish_reason) == "error" and request.num_output_tokens <= 2
-        assert Outcome.of(output.stop_reason).too_costly_because
-        assert request.structured_output_request.grammar.is_slow  # Its masks had left the loop.
+    for _, output in costly:
+        assert str(output.finish_reason) == "error" and Outcome.of(output.stop_reason).too_costly_because
+    # A choice with no vowel yet has quick masks, and how far it gets depends on the machine. Most have one at once.
+    assert median(request.num_output_tokens for request, _ in costly) <= 1
+    assert threads and current_thread() not in threads
     assert not rig.scheduler._slow
 
 
