@@ -58,7 +58,7 @@ class Timing:
 def run_round(rig: Any, cases: list[Case], timing: Timing) -> None:
     scheduler, vocabulary = rig.scheduler, rig.vocabulary
     scripts = {}
-    requests = [rig.request(case) for case in cases]
+    requests = [rig.request(case.schema, case.max_tokens) for case in cases]
     for request, case in zip(requests, cases, strict=True):
         scripts[request.request_id] = Script(vocabulary, json.dumps(case.truth, separators=rig.separators).encode())
         timing.call("outside", scheduler.add_request, request)
@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["flat", "nested", "letter"])
     options = parser.parse_args()
     prepare_environment()
-    from loadtests.scheduler_rig import OurRig, StockRig
+    from tests.support.scheduler_rig import OurRig, StockRig
 
     with tempfile.TemporaryDirectory() as folder:
         write_model(Path(folder), options.vocabulary)

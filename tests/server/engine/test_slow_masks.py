@@ -16,7 +16,7 @@ from tests.support.models import MODEL, tokenizer
 @pytest.fixture(scope="module")
 def rig():
     tokenizer()
-    from loadtests.scheduler_rig import OurRig
+    from tests.support.scheduler_rig import OurRig
 
     rig = OurRig(MODEL, 130, 8)
     rig.scheduler.makes_drafts = False

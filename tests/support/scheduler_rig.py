@@ -17,7 +17,6 @@ from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
-from loadtests.workloads import Case
 from strictserve.core.generation import EngineRequest, GrammarEnding, Prompt, Sampling
 from strictserve.core.settings import Settings
 from strictserve.engine.client import sampling_params
@@ -51,10 +50,10 @@ class StockRig:
         self._prompt_tokens = prompt_tokens
         self._numbers = count()
 
-    def request(self, case: Case) -> Request:
-        constraint = StructuredOutputsParams(json=json.dumps(case.schema))
+    def request(self, schema: Any, max_tokens: int) -> Request:
+        constraint = StructuredOutputsParams(json=json.dumps(schema))
         constraint._backend = "xgrammar"
-        request = self._request(SamplingParams(max_tokens=case.max_tokens, structured_outputs=constraint), ())
+        request = self._request(SamplingParams(max_tokens=max_tokens, structured_outputs=constraint), ())
         self._manager.grammar_init(request)
         return request
 
@@ -77,7 +76,7 @@ class OurRig(StockRig):
         super().__init__(model, batch, prompt_tokens)
         self._compile = cache(SchemaCompiler(self.vocabulary))
 
-    def request(self, case: Case) -> Request:
-        compiled = self._compile(json.dumps(case.schema), False)
-        job = EngineRequest(Prompt([]), case.max_tokens, Sampling(), GrammarEnding(compiled.grammar, compiled.opening))
+    def request(self, schema: Any, max_tokens: int) -> Request:
+        compiled = self._compile(json.dumps(schema), False)
+        job = EngineRequest(Prompt([]), max_tokens, Sampling(), GrammarEnding(compiled.grammar, compiled.opening))
         return self._request(sampling_params(job, {}), compiled.opening)
