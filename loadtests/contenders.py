@@ -67,6 +67,12 @@ def start_ngram(stack: ExitStack, model: str, flags: Sequence[str], logs: Path) 
     return _start_vllm(stack, NGRAM, model, [*flags, *drafts], logs / "ngram.log")
 
 
+def start_stock_for_tools(stack: ExitStack, model: str, flags: Sequence[str], logs: Path) -> Contender:
+    """With the default whitespace, and the parser that reads calls in `<tool_call>` marks."""
+    parser = ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
+    return _start_vllm(stack, STOCK, model, [*flags, *parser], logs / "stock.log")
+
+
 def _start_vllm(stack: ExitStack, name: str, model: str, flags: Sequence[str], log: Path) -> Contender:
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", model, *flags]
     server = stack.enter_context(launch([*command, "--disable-uvicorn-access-log"], log))
