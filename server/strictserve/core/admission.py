@@ -25,6 +25,8 @@ class RequestContext:
     api_key_number: int | None = None
     caller: str = ""
     strict_fields: bool = False
+    is_batch: bool = False
+    """A batch's request gives way to online requests in the engine."""
     ignored: dict[str, str] = field(default_factory=dict)
     """The names of the fields and tools that had no effect, each under its name without indexes."""
     failure: ApiError | None = None
