@@ -19,14 +19,19 @@ class Case:
     earlier_turns: tuple[str, ...] = ()
     """The user's and the assistant's, in turn, before `text`."""
     cache_salt: str | None = None
+    tools: tuple[Json, ...] = ()
+    """With tools there is no schema, and `truth` holds the expected `calls`."""
 
     def messages(self) -> list[Json]:
         turns = enumerate((*self.earlier_turns, self.text))
         conversation = [{"role": "assistant" if place % 2 else "user", "content": text} for place, text in turns]
-        return [{"role": "system", "content": self.instructions}, *conversation]
+        return [{"role": "system", "content": self.instructions}, *conversation] if self.instructions else conversation
 
 
-def _record(**properties: Json) -> Json:
+Workload = Callable[[int], Case]
+
+
+def record(**properties: Json) -> Json:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
@@ -44,7 +49,7 @@ _TOPICS = (
     *("price", "location", "noise", "shower", "lobby", "bar", "garden", "lift", "heating", "checkout"),
 )
 
-_TICKET = _record(
+_TICKET = record(
     department=_one_of("billing", "shipping", "technical", "sales"),
     priority=_one_of("low", "medium", "high"),
     customer_mood=_one_of("happy", "calm", "angry"),
@@ -52,15 +57,15 @@ _TICKET = _record(
     refund_requested=_BOOLEAN,
     is_new_customer=_BOOLEAN,
 )
-_ORDER = _record(
-    customer=_record(
+_ORDER = record(
+    customer=record(
         membership=_one_of("gold", "silver", "bronze"),
-        address=_record(city=_one_of(*_CITIES), is_business=_BOOLEAN),
+        address=record(city=_one_of(*_CITIES), is_business=_BOOLEAN),
     ),
-    item=_record(
+    item=record(
         category=_one_of("books", "toys", "shoes", "tools"),
         quantity={"type": "integer", "minimum": 1, "maximum": 9},
-        delivery=_record(speed=_one_of("standard", "express"), gift_wrapped=_BOOLEAN),
+        delivery=record(speed=_one_of("standard", "express"), gift_wrapped=_BOOLEAN),
     ),
     payment_method=_one_of("card", "cash", "voucher"),
 )
@@ -111,14 +116,14 @@ def fresh(number: int) -> Case:
     """A ticket under a schema that no server has seen."""
     case = flat(number)
     assert case.truth is not None
-    schema = _record(**_TICKET["properties"], context={"type": "integer", "enum": [number]})
+    schema = record(**_TICKET["properties"], context={"type": "integer", "enum": [number]})
     return Case(case.instructions, case.text, schema, case.max_tokens, {**case.truth, "ticket": number})
 
 
 def survey(number: int, fields: int = 20) -> Case:
     """Booleans and enums in turn, with a short note."""
     topics = _TOPICS[:fields]
-    schema = _record(**{topic: _one_of(*_RATINGS) if place % 2 else _BOOLEAN for place, topic in enumerate(topics)})
+    schema = record(**{topic: _one_of(*_RATINGS) if place % 2 else _BOOLEAN for place, topic in enumerate(topics)})
     dice = random.Random(number)
     text = f"Review {number}: {dice.choice(_NAMES)} liked the {dice.choice(topics)} but not the {dice.choice(topics)}."
     return Case(f"Read the note and answer in JSON of this form: {_outline(schema)}", text, schema, 400)
@@ -127,7 +132,7 @@ def survey(number: int, fields: int = 20) -> Case:
 def routing(number: int) -> Case:
     """A ticket's four enums, as a tool's arguments."""
     case = flat(number)
-    schema = _record(**{name: field for name, field in _TICKET["properties"].items() if "enum" in field})
+    schema = record(**{name: field for name, field in _TICKET["properties"].items() if "enum" in field})
     return Case(f"Route the ticket with arguments of this form: {_outline(schema)}", case.text, schema, 200)
 
 
@@ -200,7 +205,7 @@ def letter(number: int) -> Case:
     """A document to a record: ten strings copied from a letter."""
     text, order = _letter(number)
     instructions = _with_example("Copy the order's details from the letter into JSON.", *_letter(0))
-    return Case(instructions, text, _record(**dict.fromkeys(order, _STRING)), 300, order)
+    return Case(instructions, text, record(**dict.fromkeys(order, _STRING)), 300, order)
 
 
 def _complaint(number: int) -> tuple[tuple[str, ...], Json]:
@@ -222,7 +227,7 @@ def call(number: int) -> Case:
     (*earlier, last), truth = _complaint(number)
     example_turns, example = _complaint(0)
     instructions = _with_example("Call open_ticket, quoting the customer.", "\n".join(example_turns), example)
-    schema = _record(name=_one_of("open_ticket"), arguments=_record(**dict.fromkeys(truth["arguments"], _STRING)))
+    schema = record(name=_one_of("open_ticket"), arguments=record(**dict.fromkeys(truth["arguments"], _STRING)))
     return Case(instructions, last, schema, 300, truth, tuple(earlier))
 
 
@@ -235,13 +240,11 @@ def _story(number: int, schema: Json | None) -> Case:
 
 def prose(number: int) -> Case:
     """Free text inside JSON. Like `free` it runs into the token limit, so both count the same tokens."""
-    return _story(number, _record(story={"type": "string", "minLength": 1000}))
+    return _story(number, record(story={"type": "string", "minLength": 1000}))
 
 
 def free(number: int) -> Case:
     return _story(number, None)
 
 
-WORKLOADS: dict[str, Callable[[int], Case]] = {
-    make.__name__: make for make in (flat, nested, letter, call, prose, free, fresh)
-}
+WORKLOADS: dict[str, Workload] = {make.__name__: make for make in (flat, nested, letter, call, prose, free, fresh)}
