@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from kernel_checks import assert_same_bits, check_layouts, check_running_ahead, random_masks
 from strictserve_kernels import Masker
 
-Apply = Callable[[torch.Tensor, NDArray[np.int32], list[int]], None]
+Apply = Callable[[torch.Tensor, NDArray[np.int32], list[int]], object]
 
 # Inside a JSON string, SmolLM2's tokenizer has 99.25% of its tokens allowed.
 ALLOWED_SHARES = {"closed": 0.001, "half": 0.5, "string": 0.9925}

@@ -77,9 +77,28 @@ def check_layout(device: torch.device, dtype: torch.dtype, layout: Layout) -> No
     assert_same_bits(actual, expected, f"{layout.name}, {dtype}")
 
 
+def check_measuring(device: torch.device, dtype: torch.dtype, layout: Layout) -> None:
+    """The likeliest token and the removed share, against a plain softmax before and after the mask."""
+    rng = np.random.default_rng(0)
+    rows = [6, 0, 3, 4, 1]
+    masks = random_masks(rng, layout.words, ALLOWED_SHARES)
+    wide = torch.from_numpy(rng.normal(0, 4, (7, layout.width + 2 * layout.margin))).to(dtype)
+    columns = slice(layout.margin, layout.margin + layout.width)
+    before, after = wide[:, columns].float(), wide[:, columns].clone()
+    mask_plainly(after, masks, rows)
+    likeliest = before.argmax(1)
+    removed = (before.softmax(1) * after.isinf()).sum(1) * after[range(7), likeliest].isinf()
+    actual = wide.to(device, copy=True)[:, columns]
+    measured = Masker(device).apply(actual, masks, rows, measure=True)
+    assert measured is not None
+    torch.testing.assert_close(measured.cpu(), torch.stack([likeliest.float(), removed], 1)[rows], rtol=0, atol=1e-4)
+    assert_same_bits(actual, after, f"{layout.name}, {dtype}, measured")
+
+
 def check_layouts(device: torch.device) -> Iterator[str]:
     for dtype, layout in itertools.product(DTYPES, LAYOUTS):
         check_layout(device, dtype, layout)
+        check_measuring(device, dtype, layout)
         yield f"{layout.name}, {dtype}"
 
 

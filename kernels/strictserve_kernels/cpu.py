@@ -11,17 +11,37 @@ from numba import int32, int64, uint32, uint64
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
+from strictserve_kernels.bits import INTEGER_TYPE_AND_MINUS_INFINITY
+
 # With more disallowed tokens than this in a word, one vector operation beats a store for each.
 _FEW_BITS = 4
 _ALL_ALLOWED = 0xFFFFFFFF
 
 
-def mask_on_cpu(logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int], minus_infinity: int) -> None:
+def mask_on_cpu(
+    logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int], measure: bool
+) -> torch.Tensor | None:
+    measured = _measure(logits, masks, rows) if measure else None
+    integer_type, minus_infinity = INTEGER_TYPE_AND_MINUS_INFINITY[logits.dtype]
     (height, width), stride = logits.shape, logits.stride(0)
     # One flat array, so that the compiler knows a row to be contiguous even in a column slice.
-    flat = logits.as_strided(((height - 1) * stride + width,), (1,)).numpy()
+    flat = logits.view(integer_type).as_strided(((height - 1) * stride + width,), (1,)).numpy()
     words = np.ascontiguousarray(masks).view(np.uint32)
     _compiled(flat.dtype)(flat, stride, width, words, np.array(rows, np.int64), minus_infinity)
+    return measured
+
+
+def _measure(logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int]) -> torch.Tensor:
+    """Finding the likeliest token is quick. The softmax is not, so it runs only where that token is forbidden."""
+    measured, table = np.zeros((len(rows), 2), np.float32), logits.float().numpy()
+    for index, row in enumerate(rows):
+        values, mask = table[row], masks[index]
+        measured[index, 0] = token = int(values.argmax())
+        if token // 32 >= len(mask) or not int(mask[token // 32]) >> token % 32 & 1:
+            allowed = np.unpackbits(np.ascontiguousarray(mask).view(np.uint8), bitorder="little")[: len(values)]
+            weights = np.exp(values - values[token])
+            measured[index, 1] = 1 - (weights[: len(allowed)] * allowed).sum() / weights.sum()
+    return torch.from_numpy(measured)
 
 
 @cache

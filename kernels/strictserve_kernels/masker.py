@@ -7,14 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-Kernel = Callable[[torch.Tensor, NDArray[np.int32], Sequence[int], int], None]
+from strictserve_kernels.bits import INTEGER_TYPE_AND_MINUS_INFINITY
 
-# Kernels see logits as integers: no NaN's bits can change, and NumPy needs no bfloat16.
-INTEGER_TYPE_AND_MINUS_INFINITY = {
-    torch.float32: (torch.int32, 0xFF800000 - (1 << 32)),
-    torch.float16: (torch.int16, 0xFC00 - (1 << 16)),
-    torch.bfloat16: (torch.int16, 0xFF80 - (1 << 16)),
-}
+Kernel = Callable[[torch.Tensor, NDArray[np.int32], Sequence[int], bool], torch.Tensor | None]
 
 
 class Masker:
@@ -26,17 +21,21 @@ class Masker:
         self._device = torch.device("cpu") if device.type == "cpu" else device
         self._kernel = _choose_kernel(self._device)
 
-    def apply(self, logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int]) -> None:
+    def apply(
+        self, logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int], measure: bool = False
+    ) -> torch.Tensor | None:
         """Apply `masks[i]` to `logits[rows[i]]`, in place.
 
         Token t is allowed if bit t % 32 of word t // 32 is set; tokens past the mask's width are not. On a GPU
         the work is queued on the current stream, and the caller may overwrite `masks` as soon as this returns.
+
+        With `measure`, it returns two float32 numbers for each mask, on the logits' device: the token that was the
+        likeliest, and the share of the probability that the mask removed. The share is 0 if that token is allowed.
         """
         self._check(logits, masks, rows)
         if len(rows) == 0 or logits.shape[1] == 0:
-            return
-        integer_type, minus_infinity = INTEGER_TYPE_AND_MINUS_INFINITY[logits.dtype]
-        self._kernel(logits.view(integer_type), masks, rows, minus_infinity)
+            return logits.new_zeros((len(rows), 2), dtype=torch.float32) if measure else None
+        return self._kernel(logits, masks, rows, measure)
 
     def _check(self, logits: torch.Tensor, masks: NDArray[np.int32], rows: Sequence[int]) -> None:
         if logits.device != self._device:

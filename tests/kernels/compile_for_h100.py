@@ -10,7 +10,6 @@ from triton.backends.compiler import GPUTarget
 
 from kernel_checks import DTYPES, LAYOUTS
 from strictserve_kernels import gpu
-from strictserve_kernels.masker import INTEGER_TYPE_AND_MINUS_INFINITY
 
 triton.runtime.driver.set_active(
     SimpleNamespace(
@@ -22,16 +21,23 @@ triton.runtime.driver.set_active(
 
 # A warm-up specialises and compiles for the launch's own arguments, and stops short of the GPU.
 compiled = []
-run = gpu.mask_kernel.run
-gpu.mask_kernel.run = lambda *arguments, **options: compiled.append(run(*arguments, **options | {"warmup": True}))
+
+
+def only_compile(kernel):
+    run = kernel.run
+    kernel.run = lambda *arguments, **options: compiled.append(run(*arguments, **options | {"warmup": True}))
+
+
+only_compile(gpu.mask_kernel)
+only_compile(gpu.measure_kernel)
 
 for dtype, layout in itertools.product(DTYPES, LAYOUTS):
-    integer_type, minus_infinity = INTEGER_TYPE_AND_MINUS_INFINITY[dtype]
-    logits = torch.zeros(2, layout.width + layout.margin, dtype=integer_type)[:, layout.margin :]
-    gpu.mask_in_interpreter(logits, np.zeros((1, layout.words), np.int32), [1], minus_infinity)
+    logits = torch.zeros(2, layout.width + layout.margin, dtype=dtype)[:, layout.margin :]
+    is_measured = layout is LAYOUTS[-1]  # That kernel is slow to compile.
+    gpu.mask_in_interpreter(logits, np.zeros((1, layout.words), np.int32), [1], is_measured)
 
-    code = compiled.pop().asm
-    assert code["cubin"].startswith(b"\x7fELF")
-    assert ".target sm_90" in code["ptx"]
-    assert f"st.global.b{8 * dtype.itemsize}" in code["ptx"], "no store of one logit's size"
+    assert len(compiled) == 1 + is_measured
+    assert all(each.asm["cubin"].startswith(b"\x7fELF") and ".target sm_90" in each.asm["ptx"] for each in compiled)
+    assert f"st.global.b{8 * dtype.itemsize}" in compiled[-1].asm["ptx"], "no store of one logit's size"
+    compiled.clear()
     print(f"{layout.name}, {dtype}")

@@ -9,5 +9,5 @@ launches = []
 mask_kernel.add_pre_run_hook(lambda *arguments, **options: launches.append(arguments))
 
 for count, case in enumerate(check_layouts(torch.device("cpu")), start=1):
-    assert len(launches) == count, "the NumPy kernel ran instead"
+    assert len(launches) == 2 * count, "the NumPy kernel ran instead"
     print(case)

@@ -4,7 +4,16 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_checks import DTYPES, LAYOUTS, assert_same_bits, check_layout, mask_plainly, random_logits, random_masks
+from kernel_checks import (
+    DTYPES,
+    LAYOUTS,
+    assert_same_bits,
+    check_layout,
+    check_measuring,
+    mask_plainly,
+    random_logits,
+    random_masks,
+)
 from strictserve_kernels import Masker
 
 CPU = torch.device("cpu")
@@ -28,6 +37,7 @@ def test_bits_count_from_the_lowest_of_the_first_word():
 @pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: layout.name)
 def test_layout_matches_the_reference(dtype, layout):
     check_layout(CPU, dtype, layout)
+    check_measuring(CPU, dtype, layout)
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)

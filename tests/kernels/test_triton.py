@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from kernel_checks import DTYPES, LAYOUTS, check_layout, check_running_ahead
+from kernel_checks import DTYPES, LAYOUTS, check_layout, check_measuring, check_running_ahead
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -38,6 +38,7 @@ def test_the_kernel_compiles_for_an_h100(tmp_path):
 @pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: layout.name)
 def test_the_gpu_matches_the_reference(dtype, layout):
     check_layout(torch.device("cuda"), dtype, layout)
+    check_measuring(torch.device("cuda"), dtype, layout)
 
 
 @needs_gpu

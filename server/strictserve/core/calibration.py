@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from strictserve.core.errors import ApiError
-from strictserve.core.generation import Message
+from strictserve.core.generation import Message, Overruled
 from strictserve.core.pointers import field_of, is_within
 
 VERSION = 1
@@ -133,14 +133,19 @@ class Calibration(_Stored):
     def covers(self, pointer: str) -> bool:
         return not any(is_within(field_of(pointer), field) for field in self.unlabelled_fields)
 
-    def review(self, confidence: Mapping[str, float]) -> list[str] | None:
+    def review(
+        self, confidence: Mapping[str, float], overruled: Mapping[str, Overruled] | None = None
+    ) -> list[str] | None:
         if self.precision is None:
             return None
         # An answer with no value to judge it by, such as {}, is reviewed whole.
         covered = {pointer: each for pointer, each in confidence.items() if self.covers(pointer)} or {"": 0}
         if self.threshold is None:
-            return list(confidence or covered)
-        return [pointer for pointer, each in covered.items() if each < self.threshold]
+            doubtful = list(confidence or covered)
+        else:
+            doubtful = [pointer for pointer, each in covered.items() if each < self.threshold]
+        uncertain = [pointer for pointer, each in (overruled or {}).items() if not each.is_certain]
+        return list(dict.fromkeys(doubtful + uncertain))
 
 
 def log_odds(probability: float) -> float:

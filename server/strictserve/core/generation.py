@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from strictserve.core.watch import Watch
+
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 Message = dict[str, Any]
 """One turn, as a chat template takes it."""
@@ -135,6 +137,10 @@ class GrammarEnding:
     """How many invented tokens may give way to null. They need room in the context, beyond any budget."""
     request_key: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
     """The sequences that have the same one share a budget for the time of their masks."""
+    watch: Watch | None = None
+    """If set, the deltas say where the mask overruled the model."""
+    shown: tuple[int, ...] | None = None
+    """If set, the model reads these tokens in place of the opening: the same values, as it wrote them itself."""
 
 
 @dataclass(frozen=True)
@@ -189,6 +195,26 @@ class Retractions(NamedTuple):
     """Each one's start and end, and the tokens that stand there in the answer."""
 
 
+class Overruling(NamedTuple):
+    """A sampled token in whose place the mask forbade the model's likeliest one."""
+
+    place: int
+    """It counts from the start of the sequence's opening."""
+    wanted: int
+    share: float
+    """How much of the model's probability the mask removed."""
+
+
+@dataclass(frozen=True)
+class Overruled:
+    """A value that the model meant to write otherwise than the reply has it."""
+
+    text: str
+    outcome: Literal["converted", "chosen", "dropped", "replaced"]
+    is_certain: bool = False
+    """The text had one meaning, or the caller's locale or time zone settled it. Such a value needs no review."""
+
+
 @dataclass
 class Delta:
     """The next piece of one sequence. The output parser splits it: thinking comes first, then text, then calls."""
@@ -199,6 +225,8 @@ class Delta:
     finish_reason: FinishReason | None = None
     closed_early: bool = False
     retractions: Retractions | None = None
+    overrulings: Sequence[Overruling] = ()
+    """Those among this delta's tokens."""
     usage: Usage = Usage()
     """The sequence's so far, so only that of its last delta is added up."""
     reasoning: str = ""
@@ -210,6 +238,7 @@ class Delta:
     confidence: dict[str, float] | None = None
     review: list[str] | None = None
     spans: dict[str, Span] | None = None
+    overruled: dict[str, Overruled] | None = None
     refusal: str = ""
     changes: list[dict[str, Any]] | None = None
     """What was repaired in an upstream model's answer."""
@@ -234,6 +263,8 @@ class Delta:
         """Our own fields, which every wire format adds to a choice."""
         fields: dict[str, Any] = {"closed_early": self.closed_early or None, "slots": self.slots, "spans": self.spans}
         fields |= {"field_scores": self.field_scores, "confidence": self.confidence, "review": self.review}
+        if overruled := self.overruled:
+            fields["overruled"] = {at: {"text": each.text, "outcome": each.outcome} for at, each in overruled.items()}
         repairs = {} if self.changes is None else {"repaired": bool(self.changes), "changes": self.changes}
         return {name: value for name, value in fields.items() if value is not None} | repairs
 
