@@ -18,6 +18,7 @@ from strictserve.core.pointers import field_of, is_within
 
 VERSION = 1
 ANY_FIELD = "*"
+PROFILE_LENGTH = 256
 
 _SMALLEST_PROBABILITY = 1e-12
 # Nearer to 1 than this, float32's rounding decides the odds.
@@ -25,6 +26,11 @@ _SMALLEST_DOUBT = 1e-6
 
 Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
 Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+def _if_set() -> Any:
+    """A field that is left out when it is None. A stored calibration that lacks it is then sent as it was stored."""
+    return Field(None, exclude_if=lambda value: value is None)
 
 
 class _Stored(BaseModel):
@@ -39,19 +45,23 @@ class Task(_Stored):
     instructions: str
     examples: str
     prompt_options: str
+    nearest_examples: int | None = _if_set()
 
     @classmethod
     def of(cls, model: str, schema: Any, earlier: Sequence[Message], options: Mapping[str, Any], shown: bool) -> Self:
         """`earlier` is all that comes before the input, and `shown` whether the prompt has the schema."""
         instructions = [each["content"] for each in earlier if each["role"] == "system" and each["content"]]
-        examples = [[each["role"], _in_any_layout(each["content"])] for each in earlier if each["role"] != "system"]
         return cls(
             model=model,
             json_schema=_digest(_with_property_order(schema)),
             instructions=_digest(instructions),
-            examples=_digest(examples),
+            examples=examples_digest(earlier),
             prompt_options=_digest([options, shown]),
         )
+
+    def with_examples(self, digest: str, nearest: int | None) -> Self:
+        """For an extraction, whose examples are no fixed part of its conversation."""
+        return self.model_copy(update={"examples": digest, "nearest_examples": nearest})
 
     def differences(self, other: "Task") -> list[str]:
         names = {
@@ -60,6 +70,7 @@ class Task(_Stored):
             "instructions": "other instructions",
             "examples": "other examples",
             "prompt_options": "another schema_in_prompt or chat_template_kwargs",
+            "nearest_examples": f"another nearest_examples ({self.nearest_examples or 'none'})",
         }
         return [name for part, name in names.items() if getattr(self, part) != getattr(other, part)]
 
@@ -90,6 +101,17 @@ class Curve(_Stored):
         return (1 + math.tanh((self.slope * log_odds(confidence) + intercept) / 2)) / 2
 
 
+class InputProfile(_Stored):
+    """What the sample's inputs were like, as averages over their hashed words. No input can be read from it."""
+
+    count: Annotated[int, Field(ge=2)]
+    mean: Annotated[list[Weight], Field(min_length=PROFILE_LENGTH, max_length=PROFILE_LENGTH)]
+    variance: Annotated[Weight, Field(ge=0)]
+    """The mean squared distance of an input from the mean."""
+    pair_variance: Annotated[Weight, Field(ge=0)]
+    """The mean squared product of two inputs' deviations. It says how far chance moves the mean of a sample."""
+
+
 class Calibration(_Stored):
     object: Literal["calibration"] = "calibration"
     version: Literal[1] = 1
@@ -105,6 +127,7 @@ class Calibration(_Stored):
     """None where none reached the precision, so that every value is to be reviewed."""
     unlabelled_fields: list[str] = []
     """The labels said nothing of these, so the precision does not cover them."""
+    inputs: InputProfile | None = _if_set()
 
     @classmethod
     def read(cls, stored: Any) -> "Calibration":
@@ -146,6 +169,10 @@ class Calibration(_Stored):
             doubtful = [pointer for pointer, each in covered.items() if each < self.threshold]
         uncertain = [pointer for pointer, each in (overruled or {}).items() if not each.is_certain]
         return list(dict.fromkeys(doubtful + uncertain))
+
+
+def examples_digest(turns: Sequence[Message]) -> str:
+    return _digest([[each["role"], _in_any_layout(each["content"])] for each in turns if each["role"] != "system"])
 
 
 def log_odds(probability: float) -> float:

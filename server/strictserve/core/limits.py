@@ -42,5 +42,7 @@ MAX_PROMPT_LOGPROBS = 1 << 19
 
 MAX_PREDICTION_CHARACTERS = 1 << 18
 MAX_EXAMPLES = 256
+"""That one input is shown."""
+MAX_EXAMPLES_TO_CHOOSE_FROM = 10_000
 MAX_PARTS_OF_INPUT = 1000
 """Into which `split` cuts one input."""

@@ -27,6 +27,15 @@ def scalars(value: Any, pointer: str = "") -> Iterator[tuple[str, Any]]:
         yield from scalars(member, child(pointer, key))
 
 
+def stripped(value: Any) -> Any:
+    """The value without the spaces around its strings."""
+    if isinstance(value, dict):
+        return {key: stripped(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [stripped(item) for item in value]
+    return value.strip() if isinstance(value, str) else value
+
+
 def value_at(document: Any, pointer: str, default: Any = None) -> Any:
     path = JsonPointer(pointer)
     for part in path.parts:

@@ -44,10 +44,14 @@ def schema_problem(schema: str, answer: str) -> str | None:
     return None if failure is None else f"{failure.json_path} breaks `{failure.validator}`"
 
 
+def schema_errors(schema: str, value: Any) -> list[ValidationError]:
+    with _ecma_patterns():
+        return list(_validator(schema).iter_errors(value))
+
+
 def rejected_strings(schema: str, value: Any) -> set[str]:
     """The strings in an invalid value that break a `pattern` or a `format`, in any branch."""
-    with _ecma_patterns():
-        errors = list(_validator(schema).iter_errors(value))
+    errors = schema_errors(schema, value)
     for error in errors:  # Grows as it is read.
         errors += error.context or ()
     return {error.instance for error in errors if error.validator in ("pattern", "format")}
