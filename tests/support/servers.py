@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
@@ -77,8 +78,11 @@ def launch(
     command: Sequence[str], log: Path, variables: Mapping[str, str] | None = None, port: int | None = None
 ) -> Iterator[Server]:
     port = port or free_port()
-    with run([*command, "--host", "127.0.0.1", "--port", str(port)], log, variables) as process:
-        yield Server(f"http://127.0.0.1:{port}", process, log)
+    # The default store is under the user's state folder, which a test or a benchmark must leave alone.
+    with TemporaryDirectory() as state:
+        variables = {"STRICTSERVE_STORE": f"sqlite:///{state}/store.db", **(variables or {})}
+        with run([*command, "--host", "127.0.0.1", "--port", str(port)], log, variables) as process:
+            yield Server(f"http://127.0.0.1:{port}", process, log)
 
 
 @contextmanager

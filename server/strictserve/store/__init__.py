@@ -1,0 +1,1 @@
+"""The database, and the bodies of files: what the server keeps for files, batches and responses."""
