@@ -29,6 +29,7 @@ from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, FreeEnding, Message
 from strictserve.serving.output_parser import OutputParser
 from strictserve.serving.output_validator import OutputValidator
+from strictserve.workers.pools import validation_pool
 from strictserve_grammar import Compiler, Vocabulary
 
 FAMILIES = {
@@ -286,11 +287,12 @@ def _after_shared(prompt: str, turn: str) -> str:
 
 
 async def check(paths: list[Path]) -> list[Result]:
-    validator = OutputValidator()
+    pool = validation_pool()
+    validator = OutputValidator(pool)
     try:
         return [await Checker(path, validator).run() for path in tqdm(paths, disable=None)]
     finally:
-        await validator.close()
+        await pool.close()
 
 
 def report(results: list[Result]) -> Iterator[str]:

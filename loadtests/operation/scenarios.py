@@ -116,7 +116,7 @@ async def kill_compilers(server: Server, options: Namespace) -> Result:
     async with traffic_to(server.url) as load, load.users(SLOTS, mixed(options.kinds, new_share=1)):
         for _ in range(3):
             await asyncio.sleep(options.seconds / 4)
-            await asyncio.to_thread(_kill_when_busy, _named(server, "Compiler"))
+            await asyncio.to_thread(_kill_when_busy, _named(server, "workers.worker grammar"))
         await asyncio.sleep(options.seconds / 4)
     deaths = server.metric("strictserve_worker_deaths_total") - before
     return load.only(REFUSED) and deaths > 0, f"{deaths:.0f} killed: {load}"

@@ -7,12 +7,12 @@ from strictserve.chat.renderer import Renderer
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Outputs
 from strictserve.core.settings import Settings
-from strictserve.features.calibration.pool import fitting_pool
 from strictserve.features.report.checker import Checker
 from strictserve.features.scoring.service import Scoring
 from strictserve.features.upstream.service import Upstream
 from strictserve.serving.generator import GenerationRequest, Generator
 from strictserve.serving.image_loader import ImageLoader
+from strictserve.workers.pools import Workers
 
 if TYPE_CHECKING:
     from strictserve.engine.client import Engine
@@ -30,11 +30,11 @@ class Services:
             engine.vocabulary,
             engine.images.attach,
         )
-        self.images = ImageLoader(engine.images.max_images, engine.media_domains)
-        self.generator = Generator(engine, settings.grammar_cache_bytes)
+        self.workers = Workers(engine.vocabulary)
+        self.images = ImageLoader(self.workers.bulk, engine.images.max_images, engine.media_domains)
+        self.generator = Generator(engine, self.workers, settings.grammar_cache_bytes)
         self.scoring = Scoring(self.generator, self.renderer)
-        self.fitting = fitting_pool()
-        self.checker = Checker(engine.vocabulary)
+        self.checker = Checker(self.workers.grammar)
         self.upstream = Upstream(self.generator, self.renderer, settings.upstream) if settings.upstream else None
 
     def generate(self, request: GenerationRequest, score_fields: bool) -> Outputs:
@@ -53,5 +53,5 @@ class Services:
         return name or names[0]
 
     async def close(self) -> None:
-        parts = (self.generator, self.images, self.scoring, self.fitting, self.checker, self.upstream)
+        parts = (self.workers, self.images, self.upstream)
         await asyncio.gather(*(part.close() for part in parts if part))

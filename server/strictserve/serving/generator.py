@@ -22,6 +22,7 @@ from strictserve.serving.prefill import PrefillChecker, after_prefill, prefill_a
 from strictserve.serving.retraction import with_sources
 from strictserve.serving.typed_values import TypedValues
 from strictserve.workers.compiling import Compiled
+from strictserve.workers.pools import Workers
 from strictserve_grammar.analysis import Outline
 
 if TYPE_CHECKING:
@@ -52,12 +53,13 @@ class GenerationRequest:
 
 
 class Generator:
-    def __init__(self, engine: "Engine", grammar_cache_bytes: int) -> None:
+    def __init__(self, engine: "Engine", workers: Workers, grammar_cache_bytes: int) -> None:
         self.engine = engine
-        self.grammars = GrammarService(engine.vocabulary, grammar_cache_bytes)
-        self.validator = OutputValidator()
-        self._prefills = PrefillChecker(engine.vocabulary)
-        self._typed_values = TypedValues(engine)
+        self.workers = workers
+        self.grammars = GrammarService(workers.grammar, grammar_cache_bytes)
+        self.validator = OutputValidator(workers.validation)
+        self._prefills = PrefillChecker(workers.grammar)
+        self._typed_values = TypedValues(engine, workers.grammar)
 
     async def generate(self, request: GenerationRequest, narrowed: Compiled | None = None) -> Outputs:
         """Every refusal comes before the first delta.
@@ -110,11 +112,6 @@ class Generator:
         if length >= context:
             raise prompt_too_long(length, context, prompt.param)
         return context - length
-
-    async def close(self) -> None:
-        await asyncio.gather(
-            self.grammars.close(), self.validator.close(), self._prefills.close(), self._typed_values.close()
-        )
 
     async def _compile(self, request: GenerationRequest) -> Compiled | None:
         output_format = request.output_format

@@ -15,11 +15,9 @@ from strictserve.core.errors import ApiError
 from strictserve.core.generation import Prompt
 from strictserve.workers.compiling import EMBEDDING_KINDS, Compiled, MaskTimer, SchemaCompiler
 from strictserve.workers.fitting import SourceFitter
-from strictserve.workers.pool import Caps, Overrun, WorkerLost, WorkerPool
-from strictserve_grammar import ConstraintError, SourceError, Vocabulary
+from strictserve.workers.pool import Overrun, WorkerPool
+from strictserve_grammar import ConstraintError, SourceError
 from strictserve_grammar.analysis import Outline
-
-COMPILE_CAPS = Caps(seconds=10, memory_bytes=1 << 30)
 
 _ENTRY_OVERHEAD_BYTES = 600
 _BYTES_A_TOKEN = 40
@@ -46,7 +44,7 @@ def _size(compiled: Compiled) -> int:
 
 @contextmanager
 def as_refusals(constraint: Constraint) -> Iterator[None]:
-    """Turns a compile worker's failures into errors for the caller."""
+    """Turns a grammar worker's refusal or overrun into a 400 that names the constraint."""
     param = constraint.param
     try:
         yield
@@ -55,15 +53,11 @@ def as_refusals(constraint: Constraint) -> Iterator[None]:
     except Overrun as overrun:
         message = f"{param}: compiling it {overrun}. Simplify it, or split it over several requests."
         raise ApiError(message, param=param, code="schema_too_costly") from None
-    except WorkerLost as lost:
-        raise ApiError(f"The constraint was not compiled: {lost}.", param=param, status=503) from None
 
 
 class GrammarService:
-    def __init__(self, vocabulary: Vocabulary, cache_bytes: int, caps: Caps = COMPILE_CAPS) -> None:
-        self._pool = WorkerPool(SchemaCompiler, (vocabulary,), caps)
-        self._fitters = WorkerPool(SourceFitter, (vocabulary,), caps)
-        self._timers = WorkerPool(MaskTimer, (vocabulary,), caps)
+    def __init__(self, pool: WorkerPool, cache_bytes: int) -> None:
+        self._pool = pool
         self._cache: LRUCache[tuple[bytes, bool], Compiled] = LRUCache(cache_bytes, getsizeof=_size)
         self._running: dict[tuple[bytes, bool], _Compilation] = {}
 
@@ -78,9 +72,10 @@ class GrammarService:
         if prompt.images and not any(text.strip() for text in prompt.source_texts):
             message = f"x-verbatim needs a text to quote from, but {prompt.param} has only images."
             raise ApiError(message, param=prompt.param, code=NO_SOURCE_FITS)
+        closing = compiled.min_tokens is not None
         with as_refusals(constraint):
             try:
-                fit = await self._fitters.call(compiled.grammar, prompt.source_texts, compiled.min_tokens is not None)
+                fit = await self._pool.call(SourceFitter, compiled.grammar, prompt.source_texts, closing)
             except SourceError as error:
                 raise ApiError(f"{prompt.param}: {error}", param=prompt.param, code=NO_SOURCE_FITS) from None
         return replace(compiled, opening=fit[0], min_tokens=fit[1]) if fit else compiled
@@ -90,7 +85,7 @@ class GrammarService:
         if choices < _MANY_CHOICES or constraint.kind not in _TIMED_KINDS:
             return
         with as_refusals(constraint):
-            if await self._timers.call(compiled.grammar, compiled.opening, _HOPELESS_SECONDS / choices):
+            if await self._pool.call(MaskTimer, compiled.grammar, compiled.opening, _HOPELESS_SECONDS / choices):
                 message = (
                     f"{constraint.param}: its masks are too costly for {choices} choices. Simplify it, or lower n."
                 )
@@ -103,9 +98,6 @@ class GrammarService:
         compiled = self._cache.get(_key(constraint, closing)) or await self.compile(constraint, closing)
         with as_refusals(constraint):
             return await asyncio.to_thread(Outline, compiled.outline) if compiled.outline else None
-
-    async def close(self) -> None:
-        await asyncio.gather(self._pool.close(), self._fitters.close(), self._timers.close())
 
     async def _shared(self, constraint: Constraint, closing: bool) -> Compiled:
         key = _key(constraint, closing)
@@ -129,7 +121,7 @@ class GrammarService:
     async def _compile(self, key: tuple[bytes, bool], constraint: Constraint, closing: bool) -> Compiled:
         try:
             with metrics.compile_seconds.time():
-                compiled: Compiled = await self._pool.call(constraint.schema, closing, constraint.kind)
+                compiled: Compiled = await self._pool.call(SchemaCompiler, constraint.schema, closing, constraint.kind)
         finally:
             metrics.compile_peak_memory.set(self._pool.peak_memory_bytes)
         if _size(compiled) <= self._cache.maxsize:

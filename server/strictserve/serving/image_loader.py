@@ -12,23 +12,21 @@ from strictserve.core.generation import ImagePart, Message
 from strictserve.core.limits import MAX_IMAGE_BYTES, MAX_IMAGES
 from strictserve.core.tasks import all_or_none
 from strictserve.workers.decoding import BadImage, ImageDecoder
-from strictserve.workers.handle import WorkerLost
-from strictserve.workers.pool import Caps, Overrun, WorkerPool
+from strictserve.workers.pool import Crash, Overrun, WorkerPool
 
 FETCH_SECONDS = 15
 _MAX_REDIRECTS = 5
-_DECODE_CAPS = Caps(seconds=20, memory_bytes=4 << 30)
-# No model's processor keeps more of one image, and the second bounds a request's memory.
+# No model's processor keeps more pixels of one image. The limit on all images together bounds a request's memory.
 _KEPT_PIXELS = 4096 * 4096
 _KEPT_PIXELS_IN_ALL = 8 * _KEPT_PIXELS
 
 
 class ImageLoader:
-    def __init__(self, max_images: int, allowed_domains: Sequence[str]) -> None:
+    def __init__(self, pool: WorkerPool, max_images: int, allowed_domains: Sequence[str]) -> None:
         """`max_images` is the model's limit for one prompt, and 0 if it cannot see."""
         self._max_images = min(max_images, MAX_IMAGES)
         self._allowed = {domain.lower() for domain in allowed_domains}
-        self._pool = WorkerPool(ImageDecoder, (), _DECODE_CAPS)
+        self._pool = pool
         self._client: httpx.AsyncClient | None = None
 
     async def load(self, messages: list[Message], in_request: int = 0) -> list[Message]:
@@ -54,7 +52,6 @@ class ImageLoader:
             raise ApiError(message, param=param, code="too_many_images")
 
     async def close(self) -> None:
-        await self._pool.close()
         if self._client:
             await self._client.aclose()
 
@@ -64,14 +61,14 @@ class ImageLoader:
                 raise BadImage("has no URL or data. This server keeps no files, so a file_id will not do")
             is_inline = part.url[:5].lower() == "data:"
             data = await (asyncio.to_thread(_inline_bytes, part.url) if is_inline else self._fetch(part.url))
-            return replace(part, url="", pixels=await self._pool.call(data, max_pixels))
+            return replace(part, url="", pixels=await self._pool.call(ImageDecoder, data, max_pixels))
         except BadImage as error:
             raise ApiError(f"The image at {part.param} {error}.", param=part.param, code="invalid_image") from None
+        except Crash:
+            raise ApiError(f"The image at {part.param} is damaged.", param=part.param, code="invalid_image") from None
         except Overrun as overrun:
             message = f"Decoding the image at {part.param} {overrun}."
             raise ApiError(message, param=part.param, code="invalid_image") from None
-        except WorkerLost:
-            raise ApiError(f"The image at {part.param} is damaged.", param=part.param, code="invalid_image") from None
 
     async def _fetch(self, url: str) -> bytes:
         if not self._allowed:

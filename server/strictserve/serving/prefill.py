@@ -13,17 +13,16 @@ from strictserve.chat.output_format import Prefill
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, EngineRequest, GrammarEnding
-from strictserve.serving.grammar_service import COMPILE_CAPS, as_refusals
+from strictserve.serving.grammar_service import as_refusals
 from strictserve.workers.compiling import EMBEDDING_KINDS, OpeningChecker
 from strictserve.workers.pool import WorkerPool
-from strictserve_grammar import Vocabulary
 
 _OPEN_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{0,3}|ud[89ab][0-9a-f]{2})?\Z", re.IGNORECASE)
 
 
 class PrefillChecker:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._pool = WorkerPool(OpeningChecker, (vocabulary,), COMPILE_CAPS)
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
 
     async def require_valid(self, prefill: Prefill, constraint: Constraint, sequence: EngineRequest) -> None:
         ending, param = sequence.ending, sequence.prompt.param
@@ -32,18 +31,15 @@ class PrefillChecker:
         if has_json and _OPEN_ESCAPE.search(prefill.text.replace("\\\\", "")):
             raise ApiError("The final message ends in the middle of an escape.", param=param, code="invalid_value")
         with as_refusals(constraint):
-            if await self._pool.call(ending.grammar, prefill.tokens, ending.budget, ending.sources):
+            if await self._pool.call(OpeningChecker, ending.grammar, prefill.tokens, ending.budget, ending.sources):
                 return
             if ending.budget is not None and await self._pool.call(
-                ending.grammar, prefill.tokens, None, ending.sources
+                OpeningChecker, ending.grammar, prefill.tokens, None, ending.sources
             ):
                 message = "The limit leaves too few tokens to finish the answer that the final message begins."
                 raise ApiError(message, param="max_tokens", code="limit_too_small")
         message = f"No answer that follows {constraint.param} starts with the text of the final message."
         raise ApiError(message, param=param, code="invalid_value")
-
-    async def close(self) -> None:
-        await self._pool.close()
 
 
 async def prefill_apart(prefill: Prefill, outputs: AsyncGenerator[Delta]) -> AsyncGenerator[Delta]:

@@ -17,11 +17,10 @@ import regex
 from strictserve.core import metrics
 from strictserve.core.constraints import Constraint
 from strictserve.core.generation import Delta, EngineRequest, FreeEnding, GrammarEnding, Sampling
-from strictserve.serving.grammar_service import COMPILE_CAPS
 from strictserve.serving.held_answer import HeldAnswer
 from strictserve.serving.retraction import generate_retracting
 from strictserve.workers.converting import NO_YEAR, ValueConverter, ValueType
-from strictserve.workers.pool import Overrun, WorkerLost, WorkerPool
+from strictserve.workers.pool import Overrun, WorkerPool
 from strictserve_grammar import ConstraintError
 
 if TYPE_CHECKING:
@@ -42,9 +41,9 @@ _MAX_IDLE_PROBES = 4
 
 
 class TypedValues:
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: "Engine", pool: WorkerPool) -> None:
         self._engine = engine
-        self._pool = WorkerPool(ValueConverter, (engine.vocabulary,), COMPILE_CAPS)
+        self._pool = pool
 
     def generate(
         self, request: EngineRequest, constraint: Constraint | None, is_in_json: Callable[[], bool]
@@ -58,9 +57,6 @@ class TypedValues:
                 if patterns:
                     return self._watch(request, regex.compile(b"|".join(patterns)), converter, is_in_json)
         return generate_retracting(self._engine, request)
-
-    async def close(self) -> None:
-        await self._pool.close()
 
     async def _watch(
         self,
@@ -111,7 +107,7 @@ class _Converter:
         if self._idle_probes == _MAX_IDLE_PROBES:
             return None
         written, is_string = answer.text[start:end].decode(), answer.text[start - 1 : start] == b'"'
-        with suppress(ConstraintError, Overrun, WorkerLost):  # The value as it stands is valid.
+        with suppress(ConstraintError, Overrun):  # The value as it stands is valid.
             meant = await (self._moments if is_string else self._amounts)(answer, start, written)
             # Or the model could add digits to a number.
             closing = b"" if is_string else answer.rest_of_token(end)
@@ -128,7 +124,9 @@ class _Converter:
         text = await self._free_string(answer.with_text_at(start, b""), _own_form(value_type, written))
         if text is None or text == written:
             return []
-        meant = [_as_full_as(written, each) for each in await self._pool.call("readings", value_type, text)]
+        meant = [
+            _as_full_as(written, each) for each in await self._pool.call(ValueConverter, "readings", value_type, text)
+        ]
         if meant and meant[0].startswith(NO_YEAR):  # The schema wants one, so it is for the model to say.
             year = "20" + (await self._free_text(answer.with_text_at(start, b"20"), r"\d\d|\D"))[:2]
             meant = [each.replace(NO_YEAR, year) for each in meant]
@@ -147,7 +145,7 @@ class _Converter:
         copied = [each for each in amounts if _digits(each) == _digits(text)]
         if len(copied := stated if stated[0] in copied else copied) != 1:
             return []
-        meant: list[str] = await self._pool.call("readings", "number", copied[0])
+        meant: list[str] = await self._pool.call(ValueConverter, "readings", "number", copied[0])
         return [] if float(written) in map(float, meant) else meant
 
     async def _free_string(self, tokens: list[int], own_form: str = "(?!)") -> str | None:
@@ -174,7 +172,9 @@ class _Converter:
         ending = self._request.ending
         assert isinstance(ending, GrammarEnding)
         has_room = len(opening) < self._request.max_tokens
-        return has_room and await self._pool.call("admits", ending.grammar, opening, ending.budget, ending.sources)
+        return has_room and await self._pool.call(
+            ValueConverter, "admits", ending.grammar, opening, ending.budget, ending.sources
+        )
 
     async def _likeliest(self, openings: list[list[int]]) -> list[int]:
         """03/04/2023 has two readings. The model chooses where their tokens part."""

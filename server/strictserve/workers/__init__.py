@@ -1,1 +1,1 @@
-"""Worker processes for the work whose cost a caller's schema decides: compiling it and validating against it."""
+"""Worker processes for the work whose cost a caller decides. Unlike a thread, a process can be stopped."""

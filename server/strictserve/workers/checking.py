@@ -1,4 +1,4 @@
-"""A last-check worker's one call."""
+"""The validation workers' call: the last check of an answer."""
 
 from collections.abc import Sequence
 

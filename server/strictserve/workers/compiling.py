@@ -1,8 +1,9 @@
-"""What a compile worker does."""
+"""The grammar workers' calls that compile a constraint or try one out."""
 
 import json
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 from random import Random
 
 import numpy as np
@@ -13,6 +14,16 @@ from strictserve_grammar.analysis import SchemaIR, dump_outline, is_closed, unpa
 
 EMBEDDING_KINDS = ("template", "structural_tag")
 _TIMED_CHOICES = 3
+_CACHE_BYTES = 32 << 20
+
+
+@cache
+def shared_compiler(vocabulary: Vocabulary, keeps_grammars: bool = False) -> Compiler:
+    """The compiler that a process's handlers share, since each compiler prepares its own tables for the vocabulary.
+
+    By default it keeps no grammar, because the front end caches what the workers compile.
+    """
+    return Compiler(vocabulary, _CACHE_BYTES if keeps_grammars else 0)
 
 
 @dataclass(frozen=True)
@@ -32,14 +43,13 @@ class Compiled:
 
 
 def served_grammar(compiler: Compiler, ir: SchemaIR) -> Grammar:
-    """For a lone schema's IR, made with any spelling. If the model only picks scalars, a layout would cost passes."""
+    """The grammar for a lone schema. Where the model only picks scalars, a choice of layout would just cost passes."""
     return compiler.from_schema_ir(ir) if is_closed(ir) else compiler.from_schema_ir(ir, "any", fence=True)
 
 
 class SchemaCompiler:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        # The front end caches the results, so a worker holds nothing.
-        self._compiler = Compiler(vocabulary, cache_bytes=0)
+        self._compiler = shared_compiler(vocabulary)
         # Set-up that happens on first use must not count against a caller's time.
         self('{"type": "object"}', closing=True)
         self('"a+"', closing=True, kind="regex")
@@ -56,7 +66,7 @@ class SchemaCompiler:
 
 class OpeningChecker:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._compiler = Compiler(vocabulary, cache_bytes=0)
+        self._compiler = shared_compiler(vocabulary)
 
     def __call__(self, grammar: bytes, tokens: tuple[int, ...], budget: int | None, sources: tuple[str, ...]) -> bool:
         return self._compiler.admits(grammar, list(tokens), budget, sources)
@@ -64,8 +74,8 @@ class OpeningChecker:
 
 class MaskTimer:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._compiler = Compiler(vocabulary, cache_bytes=0)
-        self(self._compiler.regex(".+").dump(), (), math.inf)  # As for the compiler.
+        self._compiler = shared_compiler(vocabulary)
+        self(self._compiler.regex(".+").dump(), (), math.inf)  # This pays for the first use's set-up.
 
     def __call__(self, grammar: bytes, opening: tuple[int, ...], seconds: float) -> bool:
         """Whether choices that part at their first token each need a mask that takes longer than this."""

@@ -1,4 +1,4 @@
-"""What an image worker does: a file's bytes to upright RGB pixels."""
+"""Decodes an image file to upright RGB pixels, in a bulk worker."""
 
 import io
 import math

@@ -1,13 +1,12 @@
-"""What a source worker does: finds out, before the model is asked, whether a request's sources leave any answer."""
+"""Finds out, before the model is asked, whether a request's sources leave any answer."""
 
-from strictserve_grammar import Compiler, Vocabulary
-
-_GRAMMAR_CACHE_BYTES = 64 << 20
+from strictserve.workers.compiling import shared_compiler
+from strictserve_grammar import Vocabulary
 
 
 class SourceFitter:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._compiler = Compiler(vocabulary, _GRAMMAR_CACHE_BYTES)
+        self._compiler = shared_compiler(vocabulary, keeps_grammars=True)
 
     def __call__(self, grammar: bytes, sources: tuple[str, ...], closing: bool) -> tuple[tuple[int, ...], int] | None:
         """For closing, the opening and the shortest answer's length with these sources. Raises SourceError."""

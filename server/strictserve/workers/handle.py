@@ -4,52 +4,79 @@ import asyncio
 import contextlib
 import pickle
 import signal
-from typing import Any
+import sys
+from typing import Any, Self
 
 import psutil
 
-from strictserve.workers.worker import HEADER
+from strictserve.core.errors import ApiError
+from strictserve.workers.worker import HEADER, Handler
+
+# A process gets these signals from its own code, where SIGKILL and SIGTERM come from outside.
+_CRASHES = (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT)
 
 
-class WorkerLost(Exception):
-    """A worker died during a call, or none could be started."""
+class WorkerLost(ApiError):
+    """A worker died during a call, or none could be started. The request fails, and its client may send it again."""
 
-
-class WorkerCrashed(WorkerLost):
-    """It died of a segmentation fault, as it does when a call overflows its stack."""
+    def __init__(self, cause: str, has_crashed: bool = False) -> None:
+        super().__init__(f"The request was not finished: {cause}.", code="worker_lost", status=503)
+        self.cause = cause
+        self.has_crashed = has_crashed
 
 
 class WorkerHandle:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.process = process
-        self.usage = psutil.Process(process.pid)
+        self._prepared: set[Handler] = set()
+        self._pipes = asyncio.Lock()
+        self._usage: psutil.Process | None = None
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._usage = psutil.Process(process.pid)
+
+    @classmethod
+    async def start(cls, pool_name: str) -> Self:
+        pipe = asyncio.subprocess.PIPE
+        # The worker does not read the pool's name, which is there for `ps`.
+        command = (sys.executable, "-P", "-m", "strictserve.workers.worker", pool_name)
+        return cls(await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe))
+
+    async def prepare(self, handler: Handler) -> None:
+        """Has the process import and make a handler, unless it has done so before."""
+        if handler not in self._prepared:
+            await self.exchange(pickle.dumps((handler, None)))
+            self._prepared.add(handler)
 
     async def exchange(self, message: bytes) -> Any:
         stdin, stdout = self.process.stdin, self.process.stdout
         assert stdin and stdout
         try:
-            stdin.write(HEADER.pack(len(message)) + message)
-            await stdin.drain()
-            (length,) = HEADER.unpack(await stdout.readexactly(HEADER.size))
-            return pickle.loads(await stdout.readexactly(length))
-        except (asyncio.IncompleteReadError, ConnectionError, RuntimeError) as error:
-            if isinstance(error, asyncio.IncompleteReadError) and await self.process.wait() == -signal.SIGSEGV:
-                raise WorkerCrashed("its worker process crashed") from error
+            async with self._pipes:
+                stdin.write(HEADER.pack(len(message)) + message)
+                await stdin.drain()
+                (length,) = HEADER.unpack(await stdout.readexactly(HEADER.size))
+                return pickle.loads(await stdout.readexactly(length))
+        except asyncio.IncompleteReadError as error:
+            raise WorkerLost("its worker process died", await self.process.wait() in _CRASHES) from error
+        except (ConnectionError, RuntimeError) as error:
             raise WorkerLost("its worker process died") from error
 
     def resident_bytes(self) -> int:
-        try:
-            return self.usage.memory_info().rss
-        except psutil.NoSuchProcess:
-            return 0
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return self._usage.memory_info().rss if self._usage else 0
+        return 0
 
     def processor_seconds(self) -> float:
-        try:
-            times = self.usage.cpu_times()
-        except psutil.NoSuchProcess:
-            return 0
-        return times.user + times.system
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return sum(self._usage.cpu_times()[:2]) if self._usage else 0
+        return 0
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             self.process.kill()
+
+    async def discard_reply(self) -> None:
+        """Reads a killed process's pipe to its end. Until then, asyncio may not report that the process has exited."""
+        assert self.process.stdout
+        async with self._pipes:
+            await self.process.stdout.read()

@@ -19,6 +19,7 @@ from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, FreeEnding
 from strictserve.serving.output_parser import OutputParser
 from strictserve.serving.output_validator import OutputValidator
+from strictserve.workers.pools import validation_pool
 from strictserve_grammar import Compiler
 from tests.support.calls import LAMP, PET, closed, named, tool
 from tests.support.families import call_format
@@ -59,9 +60,10 @@ def read():
         return thought, text, [(call.name, text) for call, text in inputs.items()], deltas[-1].finish_reason
 
     with asyncio.Runner() as runner:
-        check = OutputValidator()
+        pool = validation_pool()
+        check = OutputValidator(pool)
         yield lambda shape, pieces, finish="stop", stop=None: runner.run(run(shape, pieces, finish, stop))
-        runner.run(check.close())
+        runner.run(pool.close())
 
 
 def breaks(text):

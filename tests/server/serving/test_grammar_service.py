@@ -8,8 +8,9 @@ from prometheus_client import REGISTRY
 
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError
-from strictserve.serving.grammar_service import COMPILE_CAPS, GrammarService
+from strictserve.serving.grammar_service import GrammarService
 from strictserve.workers.pool import Caps
+from strictserve.workers.pools import SCHEMA_CAPS, grammar_pool
 from strictserve_grammar import Compiler
 from tests.support.models import MODEL
 
@@ -24,13 +25,13 @@ def metric(name):
     return REGISTRY.get_sample_value(f"strictserve_grammar_cache_{name}")
 
 
-def with_service(scenario, cache_bytes=1 << 24, caps=COMPILE_CAPS):
+def with_service(scenario, cache_bytes=1 << 24, caps=SCHEMA_CAPS):
     async def run():
-        service = GrammarService(Compiler.from_pretrained(MODEL).vocabulary, cache_bytes, caps)
+        pool = grammar_pool(Compiler.from_pretrained(MODEL).vocabulary, caps)
         try:
-            await scenario(service)
+            await scenario(GrammarService(pool, cache_bytes))
         finally:
-            await service.close()
+            await pool.close()
 
     asyncio.run(run())
 

@@ -17,6 +17,7 @@ from strictserve.core.generation import ImagePart
 from strictserve.serving import image_loader
 from strictserve.serving.image_loader import ImageLoader
 from strictserve.workers.decoding import ImageDecoder
+from strictserve.workers.pools import bulk_pool
 from tests.support.receipts import data_url, receipt, saved
 
 PICTURE = receipt(0)[0].crop((0, 0, 400, 304))
@@ -61,7 +62,9 @@ def test_a_large_picture_is_scaled_down_upright():
 @pytest.fixture(scope="module")
 def load():
     with asyncio.Runner() as runner:
-        loaders = {"closed": ImageLoader(2, []), "open": ImageLoader(2, ["127.0.0.1"]), "blind": ImageLoader(0, [])}
+        pool = bulk_pool()
+        settings = {"closed": (2, []), "open": (2, ["127.0.0.1"]), "blind": (0, [])}
+        loaders = {name: ImageLoader(pool, *each) for name, each in settings.items()}
 
         def load(*urls, loader="closed"):
             parts = [ImagePart(0, url, f"content[{index}]") for index, url in enumerate(urls)]
@@ -69,8 +72,8 @@ def load():
             return [part.pixels for part in message["images"]]
 
         yield load
-        for loader in loaders.values():
-            runner.run(loader.close())
+        for part in (pool, *loaders.values()):
+            runner.run(part.close())
 
 
 def refusal(load, *urls, **options):

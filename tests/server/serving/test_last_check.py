@@ -15,6 +15,7 @@ from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta
 from strictserve.core.settings import Settings
 from strictserve.serving.output_validator import OutputValidator
+from strictserve.workers.pools import validation_pool
 from strictserve_grammar import Compiler
 from tests.support.calls import CHAT, PET, chat_body, events, refusal
 from tests.support.models import MODEL, tokenizer
@@ -56,14 +57,15 @@ def failures():
 
 def test_wrong_answers_are_errors_and_are_counted():
     async def run():
-        check = OutputValidator()
+        pool = validation_pool()
+        check = OutputValidator(pool)
         for schema, right, wrong in CASES:
             constraint = Constraint(json.dumps(schema), "guided_json")
             await check.require_valid(constraint, right)
             with pytest.raises(ApiError, match=r"not JSON|breaks") as caught:
                 await check.require_valid(constraint, wrong)
             assert (caught.value.status, caught.value.code) == (500, "last_check_failed")
-        await check.close()
+        await pool.close()
 
     before = failures()
     asyncio.run(run())
@@ -103,3 +105,14 @@ def test_an_invalid_answer_never_ends_with_stop():
     *chunks, last = events(streamed)
     assert last["error"]["code"] == "last_check_failed"
     assert [chunk["choices"][0]["finish_reason"] for chunk in chunks] == [None, None]
+
+
+def test_a_lost_validator_is_a_503_and_no_verdict_on_the_answer():
+    async def run():
+        pool = validation_pool()
+        await pool.close()
+        await OutputValidator(pool).check(Constraint("{}", "schema"), "1", ())
+
+    with pytest.raises(ApiError) as caught:
+        asyncio.run(run())
+    assert (caught.value.status, caught.value.code) == (503, "worker_lost")

@@ -8,6 +8,7 @@ import pytest
 from strictserve.core.constraints import as_constraint
 from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, Prompt, Sampling, TokenLogprob
 from strictserve.serving.typed_values import TypedValues
+from strictserve.workers.pools import grammar_pool
 from strictserve_grammar import Compiler
 from tests.support.calls import closed
 from tests.support.models import MODEL
@@ -57,9 +58,10 @@ def answer():
         return whole.text, script.probes
 
     with asyncio.Runner() as runner:
-        values = TypedValues(script)
+        pool = grammar_pool(script.vocabulary)
+        values = TypedValues(script, pool)
         yield lambda *arguments, **options: runner.run(run(*arguments, **options))
-        runner.run(values.close())
+        runner.run(pool.close())
 
 
 @pytest.mark.parametrize("size", [1, 3, 100])

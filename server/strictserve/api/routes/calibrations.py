@@ -1,6 +1,7 @@
 """`/v1/calibrations`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
@@ -18,7 +19,9 @@ from strictserve.core.errors import ApiError
 from strictserve.core.generation import Usage
 from strictserve.core.limits import DEFAULT_RISK, MAX_INPUTS
 from strictserve.features.calibration.calibrator import Sample, calibrate
-from strictserve.workers.pool import Overrun
+from strictserve.workers.pool import Caps, Overrun, any_function
+
+_FITTING_CAPS = Caps(seconds=120, memory_bytes=2 << 30)
 
 
 class CalibrationRequest(ExtractionRequest):
@@ -41,8 +44,9 @@ def routes(services: Services) -> APIRouter:
             usages.append(usage)
             return entries
 
+        compute = partial(services.workers.bulk.call, any_function, caps=_FITTING_CAPS)
         try:
-            calibration, report = await calibrate(_sample(services, body), ask, services.fitting.call)
+            calibration, report = await calibrate(_sample(services, body), ask, compute)
         except Overrun as overrun:
             message = f"Fitting the calibration {overrun}. Send fewer inputs, or use `strictserve calibrate`."
             raise ApiError(message, param="inputs", code="too_many_inputs") from None

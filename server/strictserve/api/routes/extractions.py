@@ -102,6 +102,8 @@ async def _read_inputs(services: Services, inputs: list[Any]) -> list[Message | 
         try:
             return turn if isinstance(turn, ApiError) else (await services.images.load([turn], images))[0]
         except ApiError as error:
+            if error.status >= 500:  # The fault is the server's, and must not be recorded as this input's.
+                raise
             return error
 
     return await all_or_none(map(loaded, turns)) if images else turns

@@ -13,7 +13,6 @@ from strictserve.core.json_size import excess
 from strictserve.core.sloppy_schemas import Correction
 from strictserve.features.report.model import Report
 from strictserve.features.report.wrappers import parse_json, schema_text
-from strictserve.workers.pool import WorkerLost
 
 
 class CheckRequest(BaseModel):
@@ -34,10 +33,7 @@ def routes(services: Services) -> APIRouter:
             schema, corrections = await asyncio.to_thread(_read, body.document)
         except (ValueError, RecursionError) as error:
             raise ApiError(f"schema cannot be read: {error}.", param="schema", code="invalid_schema") from None
-        try:
-            return await services.checker.check(schema, body.graph, corrections)
-        except WorkerLost as lost:
-            raise ApiError(f"The schema was not checked: {lost}.", param="schema", status=503) from None
+        return await services.checker.check(schema, body.graph, corrections)
 
     return router
 

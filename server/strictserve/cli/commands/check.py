@@ -39,7 +39,7 @@ def add_parser(commands: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     from strictserve.cli.schema_files import load_schema_text
     from strictserve.features.report.text import as_text
-    from strictserve.workers.pool import WorkerLost
+    from strictserve.workers.handle import WorkerLost
 
     try:
         schema, corrections = load_schema_text(options.source)
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
     try:
         report = asyncio.run(_check(schema, _vocabulary(options), options.graph, corrections))
     except WorkerLost as lost:
-        _stop(options, f"the schema was not checked: {lost}")
+        _stop(options, f"the schema was not checked: {lost.cause}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A field's name may be beyond the terminal's encoding.
     if options.json:
@@ -64,12 +64,13 @@ def run(options: argparse.Namespace) -> None:
 
 async def _check(schema: str, vocabulary: "Vocabulary", graph: bool, corrections: list["Correction"]) -> "Report":
     from strictserve.features.report.checker import Checker
+    from strictserve.workers.pools import grammar_pool
 
-    checker = Checker(vocabulary)
+    pool = grammar_pool(vocabulary)
     try:
-        return await checker.check(schema, graph, corrections)
+        return await Checker(pool).check(schema, graph, corrections)
     finally:
-        await checker.close()
+        await pool.close()
 
 
 def _vocabulary(options: argparse.Namespace) -> "Vocabulary":

@@ -19,8 +19,8 @@ from strictserve.features.report.typos import sloppy, typos
 from strictserve.features.report.unbounded import unbounded
 from strictserve.features.report.walk import Subschemas
 from strictserve.features.scoring.fields import closed_fields
-from strictserve.workers.compiling import served_grammar
-from strictserve_grammar import Compiler, ConstraintError, Vocabulary
+from strictserve.workers.compiling import served_grammar, shared_compiler
+from strictserve_grammar import ConstraintError, Vocabulary
 from strictserve_grammar.analysis import Program, SchemaIR
 
 _MANY_SHAPES = 1000
@@ -32,7 +32,7 @@ Result = tuple[dict[str, Any], list[Finding]]
 
 class Analyst:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._compiler = Compiler(vocabulary, cache_bytes=0)
+        self._compiler = shared_compiler(vocabulary)
         self._compile({"type": "object"})  # Set-up on first use is no part of a schema's time.
 
     def __call__(self, step: str, text: str, dumped: bytes | None = None) -> Any:

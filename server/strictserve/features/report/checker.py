@@ -1,4 +1,4 @@
-"""Makes a report in worker processes, under the caps that compiling has in the server."""
+"""Makes a report in the grammar workers, under the caps that compiling has in the server."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,18 +9,16 @@ from strictserve.core.sloppy_schemas import Correction
 from strictserve.features.report.analysis import Analyst
 from strictserve.features.report.model import Finding, Report, Severity
 from strictserve.features.report.typos import sloppy
-from strictserve.serving.grammar_service import COMPILE_CAPS
-from strictserve.workers.pool import Caps, Overrun, WorkerPool
-from strictserve_grammar import ConstraintError, Vocabulary
+from strictserve.workers.pool import Overrun, WorkerPool
+from strictserve_grammar import ConstraintError
 
 MAX_FINDINGS_OF_A_KIND = 100
-_MAX_WORKERS = 2
 _SPLIT = "Simplify it, or split it over several requests."
 
 
 class Checker:
-    def __init__(self, vocabulary: Vocabulary, caps: Caps = COMPILE_CAPS) -> None:
-        self._pool = WorkerPool(Analyst, (vocabulary,), caps, _MAX_WORKERS)
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
 
     async def check(self, schema: str, graph: bool = False, corrections: Sequence[Correction] = ()) -> Report:
         """Takes the schema as JSON text, and what was corrected in the wrapper that it came in."""
@@ -28,7 +26,7 @@ class Checker:
         steps = ["lint"]
         program = None
         try:
-            program, report.compile_ms, report.memory_bytes = await self._pool.call("compile", schema)
+            program, report.compile_ms, report.memory_bytes = await self._pool.call(Analyst, "compile", schema)
             steps += ["exactness", "structure", "shortest", "forcing", *["graph"] * graph]
             report.enforcement = "narrowed"  # Until it is shown to be exact.
         except ConstraintError as error:
@@ -37,16 +35,13 @@ class Checker:
             findings.append(Finding("error", "too_costly", "", f"Compiling the schema {overrun}.", _SPLIT))
         for step in steps:
             try:
-                figures, found = await self._pool.call(step, schema, program)
+                figures, found = await self._pool.call(Analyst, step, schema, program)
             except Overrun as overrun:
                 message = f"The report is incomplete, because its step `{step}` {overrun}."
                 figures, found = {}, [Finding("warning", "not_measured", "", message, _SPLIT)]
             report, findings = replace(report, **figures), findings + found
         findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
         return replace(report, findings=list(_shortened(findings)))
-
-    async def close(self) -> None:
-        await self._pool.close()
 
 
 def _shortened(findings: list[Finding]) -> Iterator[Finding]:

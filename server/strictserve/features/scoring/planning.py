@@ -10,8 +10,8 @@ from strictserve.core.limits import MAX_CANDIDATES, MAX_CHARACTERS, MAX_FIELDS, 
 from strictserve.features.scoring.combination import Logprobs, narrowed
 from strictserve.features.scoring.fields import Field, closed_fields
 from strictserve.features.scoring.values import as_text, constants_of
-from strictserve.workers.compiling import Compiled, served_grammar
-from strictserve_grammar import Compiler, Vocabulary
+from strictserve.workers.compiling import Compiled, served_grammar, shared_compiler
+from strictserve_grammar import Vocabulary
 from strictserve_grammar.analysis import ROOT
 
 
@@ -30,7 +30,7 @@ class Rest:
 
 class Planner:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._compiler = Compiler(vocabulary, cache_bytes=0)
+        self._compiler = shared_compiler(vocabulary)
         self._form = lru_cache(maxsize=4)(lambda schema: self._compiler.schema_ir(json.loads(schema), spelling="any"))
 
     def __call__(self, step: str, *arguments: Any) -> Any:

@@ -26,8 +26,7 @@ from strictserve.features.scoring.scorer import Question, Scorer, lanes_for
 from strictserve.features.scoring.trie import Trie
 from strictserve.features.scoring.values import comparable
 from strictserve.serving.generator import GenerationRequest, Generator
-from strictserve.serving.grammar_service import COMPILE_CAPS, as_refusals
-from strictserve.workers.pool import WorkerPool
+from strictserve.serving.grammar_service import as_refusals
 
 _CACHED_CHARACTERS = 2 * MAX_CHARACTERS
 _CHARACTERS_A_PLAN = 1000
@@ -45,7 +44,7 @@ class Scoring:
         self._generator = generator
         self._renderer = renderer
         self.engine = generator.engine
-        self._pool = WorkerPool(Planner, (self.engine.vocabulary,), COMPILE_CAPS)
+        self._pool = generator.workers.grammar
         self._plans: LRUCache[bytes, Plan] = LRUCache(
             _CACHED_CHARACTERS, getsizeof=lambda plan: _CHARACTERS_A_PLAN + plan.characters
         )
@@ -113,13 +112,10 @@ class Scoring:
             async for output in outputs:
                 yield output
 
-    async def close(self) -> None:
-        await self._pool.close()
-
     async def _call(self, constraint: Constraint, step: str, *arguments: Any) -> Any:
         try:
             with as_refusals(constraint):
-                return await self._pool.call(step, constraint.schema, *arguments)
+                return await self._pool.call(Planner, step, constraint.schema, *arguments)
         except Unscorable as refusal:
             message, code = refusal.args
             raise ApiError(f"score_fields: {message}", param=constraint.param, code=code) from None

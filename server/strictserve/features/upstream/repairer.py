@@ -17,8 +17,7 @@ from strictserve.features.upstream.repair.prose import Refusal
 from strictserve.features.upstream.repair.worker import RepairWorker
 from strictserve.features.upstream.writer import Writer, Written
 from strictserve.serving.generator import Generator
-from strictserve.serving.grammar_service import COMPILE_CAPS
-from strictserve.workers.pool import Overrun, WorkerLost, WorkerPool
+from strictserve.workers.pool import Overrun
 from strictserve_grammar import ConstraintError
 
 _TASKS_AT_ONCE = 8
@@ -37,7 +36,7 @@ class Repairer:
     def __init__(self, generator: Generator, renderer: Renderer) -> None:
         self._validator = generator.validator
         self._writer = Writer(generator.engine, renderer)
-        self._pool = WorkerPool(RepairWorker, (generator.engine.vocabulary,), COMPILE_CAPS)
+        self._pool = generator.workers.grammar
 
     async def repair(
         self, request: UpstreamRequest, constraint: Constraint, draft: str, is_cut: bool, may_refuse: bool
@@ -66,9 +65,6 @@ class Repairer:
         calls: list[tuple[str, str]] = await self._call("calls_in", text, is_cut)
         return calls
 
-    async def close(self) -> None:
-        await self._pool.close()
-
     async def _carry_out(
         self, request: UpstreamRequest, constraint: Constraint, draft: str, repair: Repair
     ) -> Repaired:
@@ -87,15 +83,13 @@ class Repairer:
 
     async def _call(self, *arguments: Any) -> Any:
         try:
-            return await self._pool.call(*arguments)
+            return await self._pool.call(RepairWorker, *arguments)
         except Refusal as refusal:
             raise errors.refused(str(refusal)) from None
         except Overrun as overrun:
             raise _not_repaired(f"that {overrun}") from None
         except RecursionError:
             raise _not_repaired("it is nested too deeply") from None
-        except WorkerLost as lost:
-            raise ApiError(f"The upstream's draft was not checked: {lost}.", status=503) from None
 
 
 def _not_repaired(cause: str) -> ApiError:

@@ -40,7 +40,6 @@ class Upstream:
 
     async def close(self) -> None:
         await self._client.close()
-        await self._repairer.close()
 
     async def _checked(self, request: UpstreamRequest) -> Outputs:
         # What we could not enforce is refused before the upstream is paid.

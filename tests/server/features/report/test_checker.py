@@ -7,6 +7,7 @@ import pytest
 
 from strictserve.features.report.checker import Checker
 from strictserve.workers.pool import Caps
+from strictserve.workers.pools import grammar_pool
 from tests.grammar.support import default_compiler
 from tests.support.calls import PET, closed
 
@@ -22,9 +23,9 @@ def optional(**properties):
 @pytest.fixture(scope="module")
 def check():
     with asyncio.Runner() as runner:
-        checker = Checker(default_compiler().vocabulary)
-        yield lambda schema, graph=False: runner.run(checker.check(json.dumps(schema), graph))
-        runner.run(checker.close())
+        pool = grammar_pool(default_compiler().vocabulary)
+        yield lambda schema, graph=False: runner.run(Checker(pool).check(json.dumps(schema), graph))
+        runner.run(pool.close())
 
 
 def test_the_figures_of_a_closed_record(check):
@@ -105,9 +106,9 @@ def test_the_graph_has_each_transition_and_names_stay_text(check):
 
 def test_a_schema_past_the_caps_is_refused():
     async def run():
-        checker = Checker(default_compiler().vocabulary, Caps(seconds=0.05, memory_bytes=1 << 30))
-        report = await checker.check(json.dumps(closed(**{f"k{n}": {"maximum": n} for n in range(3000)})))
-        await checker.close()
+        pool = grammar_pool(default_compiler().vocabulary, Caps(seconds=0.05, memory_bytes=1 << 30))
+        report = await Checker(pool).check(json.dumps(closed(**{f"k{n}": {"maximum": n} for n in range(3000)})))
+        await pool.close()
         return report
 
     report = asyncio.run(run())

@@ -8,14 +8,15 @@ from strictserve.features.upstream.repair.outcomes import Repair, Room
 from strictserve.features.upstream.repair.text_repair import TextRepair
 from strictserve.features.upstream.repair.values import spell
 from strictserve.workers.checking import Checker
-from strictserve_grammar import Compiler, Vocabulary
+from strictserve.workers.compiling import shared_compiler
+from strictserve_grammar import Vocabulary
 
 _MAX_CALLS = 128
 
 
 class RepairWorker:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._compiler = Compiler(vocabulary, cache_bytes=16 << 20)
+        self._compiler = shared_compiler(vocabulary, keeps_grammars=True)
         self._json = json_repair.JsonRepairer(self._compiler)
         self._compiler.regex("a")  # Set-up that happens on first use must not count against a caller's time.
         self.check = Checker()
