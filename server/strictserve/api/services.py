@@ -7,6 +7,7 @@ from strictserve.chat.renderer import Renderer
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Outputs
 from strictserve.core.settings import Settings
+from strictserve.features.examples.store import ExampleStore
 from strictserve.features.report.checker import Checker
 from strictserve.features.scoring.service import Scoring
 from strictserve.features.upstream.service import Upstream
@@ -34,6 +35,7 @@ class Services:
         self.images = ImageLoader(self.workers.bulk, engine.images.max_images, engine.media_domains)
         self.generator = Generator(engine, self.workers, settings.grammar_cache_bytes)
         self.scoring = Scoring(self.generator, self.renderer)
+        self.examples = ExampleStore(self.workers)
         self.checker = Checker(self.workers.grammar)
         self.upstream = Upstream(self.generator, self.renderer, settings.upstream) if settings.upstream else None
 

@@ -8,11 +8,16 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from strictserve.api.confidence import task_of
 from strictserve.api.fields import AtMost
 from strictserve.api.formatters import completion_usage
 from strictserve.api.intake import JsonRoute
-from strictserve.api.routes.extractions import ExtractionRequest, extract, require_inputs
+from strictserve.api.routes.extractions import (
+    ExtractionRequest,
+    calibration_task,
+    extract,
+    prepare_examples,
+    require_inputs,
+)
 from strictserve.api.services import Services
 from strictserve.core.calibration import Calibration
 from strictserve.core.errors import ApiError
@@ -39,6 +44,7 @@ def routes(services: Services) -> APIRouter:
 
         async def ask(indexes: Sequence[int], calibration: Calibration) -> list[dict[str, Any]]:
             fields: dict[str, Any] = {"confidence": True, "score_fields": False, "top_candidates": None}
+            fields |= {"leave_one_out": True}  # A row that saw its own label would make the figures too good.
             fields |= {"inputs": [body.inputs[index] for index in indexes], "calibration": calibration.model_dump()}
             entries, usage = await extract(services, body.model_copy(update=fields))
             usages.append(usage)
@@ -46,7 +52,7 @@ def routes(services: Services) -> APIRouter:
 
         compute = partial(services.workers.bulk.call, any_function, caps=_FITTING_CAPS)
         try:
-            calibration, report = await calibrate(_sample(services, body), ask, compute)
+            calibration, report = await calibrate(await _sample(services, body), ask, compute)
         except Overrun as overrun:
             message = f"Fitting the calibration {overrun}. Send fewer inputs, or use `strictserve calibrate`."
             raise ApiError(message, param="inputs", code="too_many_inputs") from None
@@ -56,7 +62,7 @@ def routes(services: Services) -> APIRouter:
     return router
 
 
-def _sample(services: Services, body: CalibrationRequest) -> Sample:
+async def _sample(services: Services, body: CalibrationRequest) -> Sample:
     require_inputs(body)
     if body.calibration is not None:
         message = "A calibration is made from the model's own probabilities. Leave calibration out."
@@ -68,5 +74,5 @@ def _sample(services: Services, body: CalibrationRequest) -> Sample:
     conversation = body.as_conversation()
     assert conversation.content
     score_fields = body.score_fields if "score_fields" in body.model_fields_set else None
-    task, schema = task_of(services, conversation), conversation.content.schema
-    return Sample(task, schema, labels, score_fields, body.precision, body.risk)
+    task = calibration_task(services, body, conversation, await prepare_examples(services, body, conversation))
+    return Sample(task, conversation.content.schema, labels, score_fields, body.precision, body.risk)

@@ -1,13 +1,12 @@
 """`/v1/extractions`."""
 
-import json
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field, TypeAdapter, ValidationError
 
-from strictserve.api.confidence import with_confidence_fields
+from strictserve.api.confidence import task_of, with_confidence_fields
 from strictserve.api.fields import ApiModel, AtMost
 from strictserve.api.formatters import completion_usage
 from strictserve.api.intake import JsonRoute
@@ -16,12 +15,15 @@ from strictserve.api.protocol import ConstrainedRequest
 from strictserve.api.services import Services
 from strictserve.chat.output_format import OutputFormat
 from strictserve.chat.renderer import Conversation
+from strictserve.core.calibration import Task
 from strictserve.core.constraints import as_constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Message, Sampling, Usage
-from strictserve.core.limits import MAX_EXAMPLES, MAX_IMAGES, MAX_INPUTS, MAX_PARTS
+from strictserve.core.limits import MAX_EXAMPLES, MAX_EXAMPLES_TO_CHOOSE_FROM, MAX_IMAGES, MAX_INPUTS, MAX_PARTS
 from strictserve.core.tasks import all_or_none
-from strictserve.features.extraction import Example, Extraction
+from strictserve.features.examples.pool import Example
+from strictserve.features.examples.store import Prepared
+from strictserve.features.extraction import Extraction
 from strictserve.serving.generator import GenerationRequest
 
 _CONTENT = TypeAdapter[Content](Content)
@@ -34,7 +36,9 @@ class ExtractionExample(ApiModel):
 
 class ExtractionRequest(ConstrainedRequest):
     instructions: str = ""
-    examples: Annotated[list[ExtractionExample], AtMost(MAX_EXAMPLES)] = Field(default_factory=list)
+    examples: Annotated[list[ExtractionExample], AtMost(MAX_EXAMPLES_TO_CHOOSE_FROM)] = Field(default_factory=list)
+    nearest_examples: int | None = Field(None, ge=1, le=MAX_EXAMPLES)
+    leave_one_out: bool = False
     split: bool = False
     json_schema: Any = Field(alias="schema")
     inputs: list[Any]
@@ -43,16 +47,10 @@ class ExtractionRequest(ConstrainedRequest):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     thinking_token_budget: int | None = Field(None, ge=0, lt=2**31)
 
-    def read_examples(self) -> list[Example]:
-        return [Example(each.input, json.dumps(each.value, ensure_ascii=False)) for each in self.examples]
-
     def as_conversation(self) -> Conversation:
-        """All that comes before an input."""
-        messages = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        for text, answer in self.read_examples():
-            messages += [{"role": "user", "content": text}, {"role": "assistant", "content": answer}]
+        """All that comes before the examples and the input."""
         return Conversation(
-            messages=messages,
+            messages=[{"role": "system", "content": self.instructions}] if self.instructions else [],
             content=as_constraint("json_schema", self.json_schema, "schema"),
             options=self.chat_template_kwargs,
             schema_in_prompt=self.schema_shown(),
@@ -83,8 +81,31 @@ def require_inputs(body: ExtractionRequest) -> None:
 
 async def extract(services: Services, body: ExtractionRequest) -> tuple[list[dict[str, Any]], Usage]:
     """Each input's entry. A calibration gets its answers here too."""
-    extraction = _extraction(services, body)
+    extraction = await _extraction(services, body)
     return await extraction.run(await _read_inputs(services, body.inputs)), extraction.usage
+
+
+async def prepare_examples(services: Services, body: ExtractionRequest, conversation: Conversation) -> Prepared:
+    if body.nearest_examples and not body.examples:
+        message = "nearest_examples chooses among the examples, and this request has none."
+        raise ApiError(message, param="nearest_examples", code="invalid_value")
+    if len(body.examples) > MAX_EXAMPLES and not body.nearest_examples:
+        message = (
+            f"An input can be shown at most {MAX_EXAMPLES} examples, and there are {len(body.examples):,}. Set "
+            "nearest_examples to show each input those that are most like it."
+        )
+        raise ApiError(message, param="examples", code="invalid_value")
+    assert conversation.content
+    # A fault in the schema is reported first, since it would make every example look wrong.
+    await services.generator.grammars.compile(conversation.content, body.closes_on_limit(services.settings))
+    examples = [Example(each.input, each.value) for each in body.examples]
+    return await services.examples.prepare(conversation.content, examples, body.nearest_examples, body.cache_salt)
+
+
+def calibration_task(
+    services: Services, body: ExtractionRequest, conversation: Conversation, examples: Prepared
+) -> Task:
+    return task_of(services, conversation).with_examples(examples.digest, body.nearest_examples)
 
 
 async def _read_inputs(services: Services, inputs: list[Any]) -> list[Message | ApiError]:
@@ -118,13 +139,22 @@ def _read_input(stated: Any, param: str) -> Message | ApiError:
         return error
 
 
-def _extraction(services: Services, body: ExtractionRequest) -> Extraction:
+async def _extraction(services: Services, body: ExtractionRequest) -> Extraction:
     conversation = body.as_conversation()
+    examples = await prepare_examples(services, body, conversation)
+    task = None if body.calibration is None else calibration_task(services, body, conversation, examples)
     sampling, closes = Sampling(temperature=body.temperature, seed=body.seed), body.closes_on_limit(services.settings)
     request = GenerationRequest([], OutputFormat(conversation.content), sampling, body.max_tokens, closes)
-    request = with_confidence_fields(services, body, request, conversation)
+    request = with_confidence_fields(services, body, request, conversation, task)
     is_scored = request.calibration.score_fields if request.calibration else body.score_fields
     scoring = services.scoring if is_scored else None
     return Extraction(
-        services.generator, services.renderer, scoring, conversation, request, body.read_examples(), body.split
+        services.generator,
+        services.renderer,
+        scoring,
+        conversation,
+        request,
+        examples.pool,
+        body.split,
+        body.leave_one_out,
     )

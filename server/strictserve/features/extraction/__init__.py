@@ -1,5 +1,5 @@
 """One schema and one set of instructions over many inputs, of any length."""
 
-from strictserve.features.extraction.service import Example, Extraction
+from strictserve.features.extraction.service import Extraction
 
-__all__ = ["Example", "Extraction"]
+__all__ = ["Extraction"]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from strictserve.core.generation import Delta
-from strictserve.core.pointers import child, scalars
+from strictserve.core.generation import Delta, Overruled
+from strictserve.core.pointers import child, field_of, is_within, scalars, value_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,25 @@ def merge(text: str, parts: Sequence[Part], distinct: bool = False) -> Delta:
     for pointer, span in (answer.spans or {}).items():
         shift = merger.origins[pointer][0].start
         span.update(start=span["start"] + shift, end=span["end"] + shift)
+    answer.overruled = _overruled(value, merger.origins, parts) or None
     return answer
+
+
+def _overruled(value: Any, origins: dict[str, tuple[Part, str]], parts: Sequence[Part]) -> dict[str, Overruled]:
+    """Those of the merged value's own values, and each dropped one for which no other part found a value."""
+    overruled = {}
+    for part in (part for part in parts if part.answer.overruled):
+        new_pointers = {old: new for new, (origin, old) in origins.items() if origin is part}
+        for old, each in (part.answer.overruled or {}).items():
+            if old in new_pointers:
+                overruled[new_pointers[old]] = each
+            elif each.outcome == "dropped":
+                # A key that was left out of an array's item moves with that item, and goes if the item does.
+                item = next((outer for outer in new_pointers if is_within(old, outer)), None)
+                new = old if item is None else new_pointers[item] + old.removeprefix(item)
+                if (item is not None or field_of(old) == old) and value_at(value, new) is None:
+                    overruled.setdefault(new, each)
+    return overruled
 
 
 class _Merger:

@@ -14,6 +14,7 @@ from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, Message, Source, Usage
 from strictserve.core.limits import MAX_PARTS_OF_INPUT
 from strictserve.core.tasks import all_or_none
+from strictserve.features.examples.pool import FixedExamples, Lesson, NearestExamples
 from strictserve.features.extraction.merging import Part, merge
 from strictserve.features.extraction.splitting import cut, with_nullable_verbatim
 from strictserve.features.scoring.scorer import Scorer, lanes_for, shared_start
@@ -25,11 +26,6 @@ _MAX_STARTING = 16
 _LEAST_PART_TOKENS = 32
 
 
-class Example(NamedTuple):
-    input: str
-    answer: str
-
-
 class _Reading(NamedTuple):
     """The request for an input, or for one part of it."""
 
@@ -39,9 +35,9 @@ class _Reading(NamedTuple):
 
 
 class Extraction:
-    """`conversation` and `request` hold all but the input: the former has the turns of `examples`.
+    """`conversation` and `request` hold all but the examples and the input.
 
-    With `scoring`, closed fields are scored.
+    With `scoring`, closed fields are scored. With `leave_one_out`, an input is never shown itself as an example.
     """
 
     def __init__(
@@ -51,8 +47,9 @@ class Extraction:
         scoring: Scoring | None,
         conversation: Conversation,
         request: GenerationRequest,
-        examples: Sequence[Example] = (),
+        examples: FixedExamples,
         split: bool = False,
+        leave_one_out: bool = False,
     ) -> None:
         self.usage = Usage()
         self._generator = generator
@@ -63,20 +60,17 @@ class Extraction:
         self._conversation = conversation
         self._examples = examples
         self._split = split
+        self._leave_one_out = leave_one_out
         self._request = request
         self._running = asyncio.Semaphore(max(1, generator.engine.max_sequences // 2))
         self._starting = asyncio.Semaphore(_MAX_STARTING)
 
     async def run(self, inputs: Sequence[Message | ApiError]) -> list[dict[str, Any]]:
-        """An error in the schema is raised. An error in an input is that input's result."""
+        """An error in what all inputs share is raised. An error in an input is that input's result."""
         engine, schema = self._generator.engine, self._schema
-        await self._generator.grammars.compile(schema, self._request.close_on_limit)
-        await self._check_examples()
         lanes = lanes_for(engine, (await self._scoring.plan(schema)).questions if self._scoring else [])
-        empty = await asyncio.to_thread(
-            self._request_for, {"content": "?"}, "examples" if self._examples else "instructions"
-        )
-        room = self._generator.room_after(empty.prompts[0])
+        shown_to_all = Lesson(self._examples.shared_turns())
+        room = await asyncio.to_thread(self._room, shown_to_all, "examples" if shown_to_all.turns else "instructions")
         readings = [await asyncio.to_thread(self._readings_or_error, *pair, room) for pair in enumerate(inputs)]
         prompts = [one.request.prompts[0] for each in readings if isinstance(each, list) for one in each]
         if len(prompts) > 1:
@@ -86,11 +80,9 @@ class Extraction:
             await Scorer(engine, lanes).share(prompts[0].prefix(length))
         return await all_or_none(self._result(index, inputs[index], each, lanes) for index, each in enumerate(readings))
 
-    async def _check_examples(self) -> None:
-        for index, (text, answer) in enumerate(self._examples):
-            if problem := (await self._generator.validator.check(self._schema, answer, [Source(text)])).problem:
-                param = f"examples[{index}].value"
-                raise ApiError(f"{param} does not follow the schema: {problem}.", param=param, code="invalid_value")
+    def _room(self, lesson: Lesson, param: str) -> int:
+        """How many tokens are left for an input and its answer. Raises ApiError if there are none."""
+        return self._generator.room_after(self._request_for(lesson, {"content": "?"}, param).prompts[0])
 
     def _readings_or_error(self, index: int, turn: Message | ApiError, room: int) -> list[_Reading] | ApiError:
         if isinstance(turn, ApiError):
@@ -98,13 +90,25 @@ class Extraction:
         text, param, has_images = turn["content"], f"inputs[{index}]", "images" in turn
         if not (text.strip() or has_images):
             return ApiError(f"{param} is empty.", param=param, code="invalid_value")
+        lesson = self._examples.lesson(text, self._leave_one_out)
+        has_own_examples = isinstance(self._examples, NearestExamples)
         try:
-            places = self._cut(text, room, param) if self._split and not has_images else [(0, len(text))]
-            return [_Reading(at, end, self._request_for(turn | {"content": text[at:end]}, param)) for at, end in places]
+            places = [(0, len(text))]
+            if self._split and not has_images:
+                places = self._cut(text, self._room(lesson, param) if has_own_examples else room, param)
+            if len(places) > 1:
+                # The parts share the whole text's examples, and so their start. A hint would name others' values.
+                lesson = self._examples.lesson(text, self._leave_one_out, with_hints=False)
+            return [
+                _Reading(start, end, self._request_for(lesson, turn | {"content": text[start:end]}, param))
+                for start, end in places
+            ]
         except ApiError as error:
-            if error.code == "context_length_exceeded" and not (self._split or has_images):
-                return ApiError(f"{error} With split, it is read in parts.", param=param, code=error.code)
-            return error
+            if error.code != "context_length_exceeded":
+                return error
+            cures = [" The prompt includes its nearest examples."] * has_own_examples
+            cures += [" With split, it is read in parts."] * (not (self._split or has_images))
+            return ApiError(f"{error}{''.join(cures)}", param=error.param, code=error.code)
 
     def _cut(self, text: str, room: int, param: str) -> list[tuple[int, int]]:
         size = room - min(self._request.max_tokens or room // 3, room // 2)
@@ -116,8 +120,9 @@ class Extraction:
             raise ApiError(message, param=param, code="context_length_exceeded")
         return [(start, end) for start, end in places if text[start:end].strip()]
 
-    def _request_for(self, turn: Message, param: str) -> GenerationRequest:
-        messages = [*self._conversation.messages, {"role": "user", **turn}]
+    def _request_for(self, lesson: Lesson, turn: Message, param: str) -> GenerationRequest:
+        last_turn = {"role": "user", **turn, "content": turn["content"] + lesson.hint}
+        messages = [*self._conversation.messages, *lesson.turns, last_turn]
         prompt, output_format = self._renderer.chat(replace(self._conversation, messages=messages, param=param))
         self._generator.room_after(prompt)
         return replace(
@@ -140,7 +145,10 @@ class Extraction:
             if error.status == 503:  # The server's, and the same for every input.
                 raise
             return {"index": index, **error.body()}
-        return {"index": index, "value": json.loads(answer.text), **answer.extensions()}
+        entry = {"index": index, "value": json.loads(answer.text), **answer.extensions()}
+        if "images" not in turn and self._examples.has(text):
+            entry["own_example"] = "hidden" if self._leave_one_out else "shown"
+        return entry
 
     async def _merged_answer(self, text: str, readings: list[_Reading], lanes: asyncio.Semaphore) -> Delta:
         whole = replace(readings[0].request.prompts[0], sources=(Source(text),))
@@ -158,7 +166,7 @@ class Extraction:
         if not self._request.confidence:
             answer.confidence = None
         elif calibration := self._request.calibration:
-            answer.review = calibration.review(answer.confidence or {})
+            answer.review = calibration.review(answer.confidence or {}, answer.overruled)
         return answer
 
     async def _part(self, reading: _Reading, lanes: asyncio.Semaphore) -> Part:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 from transformers import AutoTokenizer
 
-from strictserve.core.generation import Delta
+from strictserve.core.generation import Delta, Overruled
 from strictserve.core.pointers import scalars
 from strictserve.features.extraction.merging import Part, merge
 from strictserve.features.extraction.splitting import cut
@@ -62,3 +62,11 @@ def test_another_field_takes_the_likeliest_value_that_is_not_null():
 
 def test_a_null_that_stood_in_for_a_missing_item_is_left_out():
     assert merge(TEXT, [part(FIRST, [None], had_no_fit=True), part(SECOND, ["Cy", None])]).text == '["Cy", null]'
+
+
+def test_an_overruled_value_is_reported_where_the_merged_value_has_it_or_still_lacks_it():
+    first, second = part(FIRST, {"who": "Ann", "all": [{"n": 1}]}, 0.4), part(SECOND, {"who": "Cy", "all": [{}]}, 0.9)
+    converted, dropped = Overruled("one", "converted"), Overruled("soon", "dropped")
+    first.answer.overruled = {"/who": converted, "/all/0/n": converted, "/when": dropped}
+    second.answer.overruled = {"/all/0/n": dropped}
+    assert merge(TEXT, [first, second]).overruled == {"/all/0/n": converted, "/when": dropped, "/all/1/n": dropped}
