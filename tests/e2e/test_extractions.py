@@ -93,7 +93,7 @@ def test_the_command_picks_up_where_it_stopped_and_keeps_other_results_safe(extr
     assert output.read_text() == marked
 
     assert "is not a result of this input" in extract("--instructions", "Another task").stderr
-    assert "is not a result of this input" in extract("--output", "in.jsonl").stderr
+    assert "in.jsonl is the input" in extract("--output", "in.jsonl").stderr
     assert output.read_text() == marked
     assert (tmp_path / "in.jsonl").read_text(encoding="utf-16").splitlines() == rows
 

@@ -1,32 +1,48 @@
 """Results as the rows of a table: the input's columns, one for each field, and `error`."""
 
-import csv
-import io
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from strictserve.cli.batch.inputs import Line
-from strictserve.cli.batch.tables import as_text, find_column
+from strictserve.cli.batch.tables import find_column
 from strictserve.core.pointers import child, is_within
 from strictserve_grammar.analysis import Location, References
 
 Result = dict[str, Any]
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_ANY = "any"
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+# A schema may refer to itself.
+_DEEPEST_SCHEMA = 6
 
 
 class Column(NamedTuple):
     name: str
     read: Callable[[Result], Any]
+    kind: str | None = "string"
+    """Its cells' JSON type, for a format that has types. None if they may have several."""
+
+
+def task_columns(task: dict[str, Any]) -> list[Column]:
+    """All that a table adds to its input's columns."""
+    *columns, error = result_columns(task["schema"])
+    if task.get("confidence"):
+        columns += confidence_columns(
+            task["schema"], with_review=bool((task.get("calibration") or {}).get("precision"))
+        )
+    return [*columns, error]
 
 
 def result_columns(schema: Any) -> list[Column]:
     """One for each property that the root lists. Whatever else it may hold goes under `value`."""
-    parts, names = list(_applied_at_root(schema)), root_keys(schema)
+    references, names = References(schema), root_keys(schema)
+    places = list(_applied_at_root(references))
+    parts = [place.schema for place in places]
+
+    def kind(name: str) -> str | None:
+        listing = [place.child("properties") for place in places if isinstance(place.schema.get("properties"), dict)]
+        return _kind_of((each.child(name) for each in listing if name in each.schema), references)
 
     def field(name: str, result: Result) -> Any:
         return value.get(name) if isinstance(value := result.get("value"), dict) else None
@@ -42,7 +58,9 @@ def result_columns(schema: Any) -> list[Column]:
         or part.get("type") not in (None, "object", "null")
         for part in parts
     )
-    columns = [Column(name, partial(field, name)) for name in names] + [Column("value", rest)] * has_rest
+    columns = [Column(name, partial(field, name), kind(name)) for name in names]
+    if has_rest:
+        columns.append(Column("value", rest, None if names else _kind_of([references.root], references)))
     return [*columns, Column("error", lambda result: result.get("error", {}).get("message"))]
 
 
@@ -58,38 +76,53 @@ def confidence_columns(schema: Any, with_review: bool) -> list[Column]:
         return ", ".join(pointer[1:] or "value" for pointer in result["review"]) if "review" in result else "error"
 
     names = root_keys(schema)
-    columns = [Column(f"{name} confidence", partial(least, child("", name))) for name in names if len(names) > 1]
-    return [*columns, Column("confidence", partial(least, "")), *[Column("review", review)] * with_review]
+    pointers = {f"{name} confidence": child("", name) for name in names if len(names) > 1} | {"confidence": ""}
+    columns = [Column(name, partial(least, pointer), "number") for name, pointer in pointers.items()]
+    return [*columns, *[Column("review", review)] * with_review]
 
 
 def root_keys(schema: Any) -> list[str]:
-    return list(dict.fromkeys(name for part in _applied_at_root(schema) for name in _named_keys(part)))
+    places = _applied_at_root(References(schema))
+    return list(dict.fromkeys(name for place in places for name in _named_keys(place.schema)))
 
 
-class TableLayout:
-    def __init__(self, lines: Sequence[Line], columns: Sequence[Column], separator: str) -> None:
-        self._inputs = list(dict.fromkeys(name for line in lines for name in line.cells))
-        self._columns, self._separator = columns, separator
-
-    def header(self) -> bytes:
-        names = self._inputs.copy()
-        for name, _ in self._columns:
-            while find_column(names, name):
-                name += " (extracted)"
-            names.append(name)
-        return "\ufeff".encode() + self._row(names)  # Without the mark, Excel reads the file in a local code page.
-
-    def row(self, line: Line, result: Result) -> bytes:
-        return self._row([*map(line.cells.get, self._inputs), *(column.read(result) for column in self._columns)])
-
-    def _row(self, cells: Iterable[Any]) -> bytes:
-        row = io.StringIO()
-        csv.writer(row, delimiter=self._separator).writerow(_never_a_formula(as_text(cell)) for cell in cells)
-        return row.getvalue().encode(errors="replace")
+def column_names(inputs: Iterable[str], added: Iterable[str]) -> list[str]:
+    """The input's columns keep their names, and an added one gives way."""
+    names = list(inputs)
+    for name in added:
+        while find_column(names, name):
+            name += " (extracted)"
+        names.append(name)
+    return names
 
 
-def _never_a_formula(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+def _kind_of(places: Iterable[Location], references: References) -> str | None:
+    """The one JSON type, besides null, of the values that any of these schemas allows."""
+    kinds = {kind for place in places for kind in _kinds(place, references, depth=0)} - {"null"}
+    if {"integer", "number"} <= kinds:
+        kinds.remove("integer")
+    return kinds.pop() if len(kinds) == 1 and kinds != {_ANY} else None
+
+
+def _kinds(place: Location, references: References, depth: int) -> set[str]:
+    """May name more types than the schema allows, but never fewer. An array of strings is `string[]`."""
+    if not isinstance(schema := place.schema, dict) or depth > _DEEPEST_SCHEMA:
+        return {_ANY}
+    if isinstance(values := [schema["const"]] if "const" in schema else schema.get("enum"), list):
+        return {_JSON_TYPES.get(type(value), _ANY) for value in values}
+    if isinstance(stated := schema.get("type"), str | list):
+        kinds = {stated} if isinstance(stated, str) else set(map(str, stated))
+        if "array" in kinds and "items" in schema and "prefixItems" not in schema:
+            items = _kinds(place.child("items"), references, depth + 1) - {"null"}
+            kinds = kinds - {"array"} | {f"{item}[]" for item in items}
+        return kinds
+    with suppress(LookupError):
+        return _kinds(references.resolve(str(schema["$ref"]), place.resource), references, depth + 1)
+    for keyword in ("anyOf", "oneOf", "allOf"):
+        if isinstance(schema.get(keyword), list):
+            branches = map(place.child(keyword).child, range(len(schema[keyword])))
+            return {kind for branch in branches for kind in _kinds(branch, references, depth + 1)}
+    return {_ANY}
 
 
 def _named_keys(schema: dict[str, Any]) -> Iterator[str]:
@@ -98,16 +131,15 @@ def _named_keys(schema: dict[str, Any]) -> Iterator[str]:
             yield from map(str, names)
 
 
-def _applied_at_root(schema: Any) -> Iterator[dict[str, Any]]:
+def _applied_at_root(references: References) -> Iterator[Location]:
     """The schema may be invalid: the server says so."""
-    references = References(schema)
     places: list[Location] = [references.root]
     seen = set()
     for place in places:  # Grows as it is read.
         if not isinstance(part := place.schema, dict) or place.pointer in seen:
             continue
         seen.add(place.pointer)
-        yield part
+        yield place
         with suppress(LookupError):
             places.append(references.resolve(str(part["$ref"]), place.resource))
         places += [place.child(keyword) for keyword in ("then", "else") if keyword in part]

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from pathlib import Path
 import pypdfium2
 from PIL import Image
 
+from strictserve.cli.batch.pdf_text import page_text
 from strictserve.core.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 
 _TIFF_SUFFIXES = (".tif", ".tiff")
@@ -31,8 +33,12 @@ UNREADABLE = (OSError, ValueError, pypdfium2.PdfiumError, Image.DecompressionBom
 
 # About 175 dpi for A4.
 _LONGEST_EDGE = 2048
-# Less text than this over a scan is a stamp or a page number.
-_STAMP_CHARACTERS = 80
+# A fax has up to four times as many dots across as down. A greater ratio is a fault in the file's tags.
+_MOST_STRETCH = 4.5
+_ORIENTATION_TAG, _FIRST_SIDEWAYS_ORIENTATION = 274, 5
+
+# Many forms also have an XFA version, of which pypdfium2 warns. Their ordinary fields hold the same values.
+logging.getLogger("pypdfium2").setLevel(logging.ERROR)
 
 
 @dataclass(frozen=True)
@@ -67,9 +73,10 @@ def _pages(file: Path, name: str) -> Iterator[Page]:
     with file.open("rb") as data:
         digest = hashlib.file_digest(data, "sha256").hexdigest()
     if file.suffix.lower() == ".pdf":
-        with pypdfium2.PdfDocument(file) as document:
+        with _open_pdf(file) as document:
             for index, page in enumerate(document):
-                text = _text_of(page)
+                text = page_text(page)
+                page.close()
                 yield Page(name, index + 1, text or digest, None if text else partial(_render, file, index))
     elif file.suffix.lower() in _TIFF_SUFFIXES:
         # A scanner's TIFF holds several pages, often uncompressed.
@@ -84,18 +91,18 @@ def _pages(file: Path, name: str) -> Iterator[Page]:
         yield Page(name, None, digest, file.read_bytes)
 
 
-def _text_of(page: pypdfium2.PdfPage) -> str:
-    text: str = page.get_textpage().get_text_bounded().replace("\r\n", "\n").strip()
-    if len(text) < _STAMP_CHARACTERS:
-        for image in page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]):
-            left, bottom, right, top = image.get_bounds()
-            if (right - left) * (top - bottom) > page.get_width() * page.get_height() / 4:
-                return ""
-    return text
+def _open_pdf(file: Path) -> pypdfium2.PdfDocument:
+    document = pypdfium2.PdfDocument(file)
+    if document.get_formtype() == pypdfium2.raw.FORMTYPE_XFA_FULL:
+        document.close()
+        raise ValueError("it is an XFA form, which only Adobe's programs can show. Print it to a new PDF from one")
+    # Without this, a form's values are neither read nor drawn.
+    document.init_forms()
+    return document
 
 
 def _render(file: Path, index: int) -> bytes:
-    with pypdfium2.PdfDocument(file) as document:
+    with _open_pdf(file) as document:
         page = document[index]
         return _as_png(page.render(scale=_LONGEST_EDGE / max(page.get_size())).to_pil())
 
@@ -103,7 +110,16 @@ def _render(file: Path, index: int) -> bytes:
 def _frame(file: Path, index: int) -> bytes:
     with Image.open(file) as image:
         image.seek(index)
-        return _as_png(image.convert("RGB") if image.mode in ("CMYK", "YCbCr") else image)
+        across, down = (float(dots) for dots in image.info.get("dpi", (1, 1)))
+        if image.getexif().get(_ORIENTATION_TAG, 1) >= _FIRST_SIDEWAYS_ORIENTATION:
+            across, down = down, across  # Pillow turns the page upright as it loads it.
+        frame = image.convert("RGB") if image.mode in ("CMYK", "YCbCr") else image
+        # A model takes pixels to be square, and a fax's are twice as tall as they are wide.
+        if min(across, down) > 0 and 1.1 < max(across, down) / min(across, down) < _MOST_STRETCH:
+            frame.load()
+            size = (round(frame.width * max(1, down / across)), round(frame.height * max(1, across / down)))
+            frame = frame.resize(size)
+        return _as_png(frame)
 
 
 def _as_png(image: Image.Image) -> bytes:

@@ -1,23 +1,32 @@
-"""Reads the inputs to extract from: JSON Lines, a JSON array, a table, or images and PDFs."""
+"""The inputs to extract from, as one stream of lines: JSON Lines, a JSON array, a table, or images and PDFs."""
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice, starmap
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from strictserve.cli.batch.delimited import read_delimited
 from strictserve.cli.batch.documents import DOCUMENT_SUFFIXES, read_pages
-from strictserve.cli.batch.tables import TABLE_SUFFIXES, as_text, find_column, read_table
-from strictserve.cli.text_files import decode
+from strictserve.cli.batch.json_inputs import JsonItems
+from strictserve.cli.batch.spool import Spool
+from strictserve.cli.batch.tables import TEXT_COLUMN, Row, Table, Unreadable, as_text, find_column
 from strictserve.core.errors import StartError
 
+if TYPE_CHECKING:
+    from strictserve.cli.batch.parquet_inputs import ParquetSource
+
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+_TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOK_SUFFIXES, ".parquet")
 # Well within the server's limit on a body, however the text is escaped.
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_PICTURES = 8
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Line:
     """A line, an array's item, a table's row or a document's page."""
 
@@ -32,24 +41,63 @@ class Line:
     """Reads the image that is sent in place of the text."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """Each iteration reads the lines again, so that only a few are in memory at once. Raises StartError."""
+
+    path: Path
+    count: int
+    columns: dict[str, type]
+    """The names of the lines' cells, each with `bool`, `int` or `float` if all its cells are that, or else `str`."""
+    read: Callable[[], Iterator[Line]]
+    parquet: "ParquetSource | None" = None
+    is_interpreted: bool = False
+    """Whether the text is our reading of a workbook or a PDF, which a later release may improve."""
+
+    def __iter__(self) -> Iterator[Line]:
+        with reading(self.path):
+            yield from islice(self.read(), self.count)  # Lines that are added during a run are the next run's.
+
+
+def open_inputs(path: Path, field: str | None, sheet: str | None = None) -> Inputs:
+    """Reads the file once, so that a fault in it shows before anything is sent. Raises StartError."""
+    suffix, hint = path.suffix.lower(), ""
+    with reading(path):
+        if is_parquet(path):
+            from strictserve.cli.batch.parquet_inputs import ParquetSource
+
+            source = ParquetSource(path)
+            inputs = dataclasses.replace(_table_inputs(path, source.table(), field), parquet=source)
+        elif path.is_dir() or suffix in DOCUMENT_SUFFIXES:
+            return _page_inputs(path)
+        elif suffix in _WORKBOOK_SUFFIXES:
+            from strictserve.cli.batch.workbooks import read_workbook
+
+            inputs = _table_inputs(path, read_workbook(path, field, sheet), field)
+            inputs = dataclasses.replace(inputs, is_interpreted=True)
+        elif suffix in _TABLE_SUFFIXES:
+            inputs = _table_inputs(path, read_delimited(path, field), field)
+        else:
+            inputs = _json_inputs(path, field)
+            hint = f", and it must be JSON Lines, a JSON array, or end in {', '.join(_TABLE_SUFFIXES)}"
+    if not inputs.count:
+        raise StartError(f"{path} has no lines.")
+    if all(line.problem for line in inputs):
+        raise StartError(f"no line of {path} can be used{hint}. {next(iter(inputs)).problem}")
+    return inputs
+
+
 def read_inputs(path: Path, field: str | None, sheet: str | None = None) -> list[Line]:
-    """Raises StartError if no line can be used."""
-    if path.is_dir() or path.suffix.lower() in DOCUMENT_SUFFIXES:
-        return _page_lines(path)
-    is_table = path.suffix.lower() in TABLE_SUFFIXES
-    lines = _table_lines(path, field, sheet) if is_table else _json_lines(path, field)
-    if not lines:
-        raise StartError(f"{path} has no {'rows below its header' if is_table else 'lines'}.")
-    if all(line.problem for line in lines):
-        kinds = "" if is_table else f", and it must be JSON Lines, a JSON array, or end in {', '.join(TABLE_SUFFIXES)}"
-        raise StartError(f"no line of {path} can be used{kinds}. {lines[0].problem}")
-    return lines
+    """All the lines at once, for a sample or a file of labels."""
+    return list(open_inputs(path, field, sheet))
 
 
 def read_examples(path: Path) -> list[dict[str, Any]]:
     """The server checks their values against the schema."""
     examples = []
-    for line in _json_lines(path, "input"):
+    with reading(path):
+        lines = _json_inputs(path, "input")
+    for line in lines:
         if line.problem or "value" not in line.cells:
             cause = line.problem or f"Line {line.number} has no 'value'."
             raise StartError(f'{path}: {cause} An example is {{"input": TEXT, "value": ANSWER}}.')
@@ -59,7 +107,15 @@ def read_examples(path: Path) -> list[dict[str, Any]]:
     return examples
 
 
-def batches(lines: Sequence[Line], most: int) -> Iterator[list[Line]]:
+def is_parquet(path: Path) -> bool:
+    """A folder is one table if it has Parquet files and no documents."""
+    if path.suffix.lower() == ".parquet" or not path.is_dir():
+        return path.suffix.lower() == ".parquet"
+    suffixes = {file.suffix.lower() for file in path.rglob("*")}
+    return ".parquet" in suffixes and suffixes.isdisjoint(DOCUMENT_SUFFIXES)
+
+
+def batches(lines: Iterable[Line], most: int) -> Iterator[list[Line]]:
     batch: list[Line] = []
     characters = 0
     for line in lines:
@@ -72,73 +128,72 @@ def batches(lines: Sequence[Line], most: int) -> Iterator[list[Line]]:
         yield batch
 
 
-def _page_lines(path: Path) -> list[Line]:
-    lines = []
-    for number, page in enumerate(read_pages(path), 1):
-        name = page.file if page.number is None else f"{page.file}#page={page.number}"
-        lines.append(
-            Line(number, page.text, name, page.problem, {"file": page.file, "page": page.number}, page.picture)
-        )
-    if all(line.problem for line in lines):
-        raise StartError(lines[0].problem if lines else f"{path} holds no image or PDF.")
-    return lines
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Turns whatever a reader raises into a StartError that names the file."""
+    try:
+        yield
+    except StartError:
+        raise
+    except OSError as error:
+        raise StartError(f"cannot read {path}: {error.strerror or error}") from None
+    except Exception as error:  # A damaged workbook fails in any of a dozen ways.
+        suffix = Path(path).suffix.lower()
+        raise StartError(f"cannot read {path}{f' as a {suffix} file' * bool(suffix)}: {error}") from None
 
 
-def _table_lines(path: Path, field: str | None, sheet: str | None) -> list[Line]:
-    if not (rows := read_table(path, field or "text", sheet)):
-        return []
-    names = list(rows[0].cells)
-    column, id_column = find_column(names, field or "text"), find_column(names, "id")
+def line_reader(names: list[str], field: str | None, table_name: Path | str) -> Callable[[Row], Line]:
+    """What makes a line of each row of a table with these columns. Raises StartError."""
+    column, id_column = find_column(names, field or TEXT_COLUMN), find_column(names, "id")
     # With no name to look for, only a first row that names every column is sure to be the header, and not a title.
     is_plain = len(names) > 1 and not any(f"column {index}" in names for index in range(2, len(names) + 1))
     if not column and (field or not is_plain):
         shown = ", ".join(f"{name!r:.60}" for name in names[:20])
-        raise StartError(f"{path} has no column {field or 'text'!r}. Its first row has {shown}. Name one with --field.")
-    lines = []
-    for number, cells, problem in rows:
+        wanted = field or TEXT_COLUMN
+        raise StartError(f"{table_name} has no column {wanted!r}. Its first row has {shown}. Name one with --field.")
+
+    def read(row: Row) -> Line:
+        number, cells, problem = row
         text = as_text(cells[column]) if column else json.dumps(cells, ensure_ascii=False)
+        for cell in [cells[column]] if column else cells.values():
+            if isinstance(cell, Unreadable):
+                problem = problem or cell.cause
         problem = problem or (None if text.strip() else f"Row {number} has no text under {column!r}.")
-        lines.append(Line(number, text, cells[id_column] if id_column else None, problem, cells))
-    return lines
+        return Line(number, text, cells[id_column] if id_column else None, problem, cells)
+
+    return read
 
 
-def _json_lines(path: Path, field: str | None) -> list[Line]:
-    try:
-        # Bytes that are not UTF-8 become lone surrogates, and so fail their own line only.
-        text = decode(path.read_bytes(), errors="surrogateescape")
-    except (OSError, UnicodeError) as error:
-        raise StartError(f"cannot read {path}: {error}") from None
-    rows = _array_items(path, text) or text.split("\n")
-    keys = dict.fromkeys(key for row in rows for key in _keys(row))
-    # Once some lines have a text, one without it is a fault, and not a record to send whole.
-    field = (find_column(keys, field) or field) if field else "text" if "text" in keys else None
-    return [_read_line(number, row, field) for number, row in enumerate(rows, 1) if row.strip()]
+def _table_inputs(path: Path, table: Table, field: str | None) -> Inputs:
+    if not table.count:
+        raise StartError(f"{path} has no rows below its header.")
+    read = line_reader(table.names, field, path)
+    return Inputs(path, table.count, dict.fromkeys(table.names, str), lambda: map(read, table.rows()))
 
 
-def _array_items(path: Path, text: str) -> list[str] | None:
-    """Each item as a line of its own, if the file is one array."""
-    if not text.lstrip().startswith("["):
-        return None
-    try:
-        return [json.dumps(item, ensure_ascii=False) for item in json.loads(text)] or [""]
-    except (ValueError, RecursionError) as error:
-        if path.suffix.lower() == ".json":
-            raise StartError(f"{path} is not a JSON array: {error}.") from None
-        return None
+def _page_inputs(path: Path) -> Inputs:
+    def lines() -> Iterator[Line]:
+        for number, page in enumerate(read_pages(path), 1):
+            name = page.file if page.number is None else f"{page.file}#page={page.number}"
+            yield Line(number, page.text, name, page.problem, {"file": page.file, "page": page.number}, page.picture)
+
+    pages = Spool(lines())
+    if all(line.problem for line in pages):
+        raise StartError(next((line.problem for line in pages), f"{path} holds no image, PDF or Parquet file."))
+    return Inputs(path, sum(1 for _ in pages), {"file": str, "page": int}, pages.__iter__, is_interpreted=True)
 
 
-def _keys(row: str) -> list[str]:
-    with suppress(ValueError, RecursionError):
-        return list(record) if isinstance(record := json.loads(row.lstrip("\ufeff")), dict) else []
-    return []
+def _json_inputs(path: Path, field: str | None) -> Inputs:
+    items = JsonItems(path, field)
+    return Inputs(path, items.count, items.columns, lambda: starmap(partial(_json_line, items.field), items))
 
 
-def _read_line(number: int, row: str, field: str | None) -> Line:
+def _json_line(field: str | None, number: int, item: str) -> Line:
     def refused(cause: str) -> Line:
-        return Line(number, row, problem=f"Line {number} {cause}.", cells={field or "text": row})
+        return Line(number, item, problem=f"Line {number} {cause}.", cells={field or TEXT_COLUMN: item})
 
     try:
-        record = json.loads(row.lstrip("\ufeff"))  # Files that were joined keep their marks.
+        record = json.loads(item.lstrip("\ufeff"))  # Files that were joined keep their marks.
         whole = json.dumps(record, ensure_ascii=False)
         whole.encode()
     except UnicodeError:
@@ -146,10 +201,10 @@ def _read_line(number: int, row: str, field: str | None) -> Line:
     except (ValueError, RecursionError) as error:
         return refused(f"is not JSON: {getattr(error, 'msg', error)}")
     if isinstance(record, str):
-        return Line(number, record, cells={field or "text": record})
+        return Line(number, record, cells={field or TEXT_COLUMN: record})
     if not isinstance(record, dict):
         return refused("must be a JSON string or object")
     text = record.get(field) if field else whole
     if not isinstance(text, str):
-        return Line(number, row, record.get("id"), f"Line {number} has no text under {field!r}.", record)
+        return Line(number, item, record.get("id"), f"Line {number} has no text under {field!r}.", record)
     return Line(number, text, record.get("id"), cells=record)

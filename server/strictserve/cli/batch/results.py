@@ -1,135 +1,285 @@
-"""The results file, which is also the record of how far a run has come. A table is written beside one."""
+"""The results file, which is also the record of how far a job has come: a row of JSON for each input, in order."""
 
 import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import re
+import shutil
+import time
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from strictserve.cli.batch.columns import Column, TableLayout
-from strictserve.cli.batch.inputs import Line
+from strictserve.cli.batch.columns import Result
+from strictserve.cli.batch.inputs import Inputs, Line, is_parquet, reading
 from strictserve.core.errors import StartError
 
-_ROW_START = b'{"line": '
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_NEVER_WRITTEN = (".xlsx", ".xlsm", ".xls", ".parquet")
+ROW_START = b'{"line": '
+LIMITS = ("close_on_limit", "max_tokens", "split")
+"""The options that may differ when failed rows are sent again."""
+
+_SECONDS_BETWEEN_SYNCS = 1
+_CUT_AT = re.compile(r"cut at (\d+) tokens")
+
+
+def task_digest(task: dict[str, Any]) -> "hashlib._Hash":
+    # What is not set stays out, so that a new option leaves earlier digests as they are.
+    return hashlib.sha256(json.dumps({name: task[name] for name in sorted(task) if task[name]}).encode())
+
+
+def limits_of(task: dict[str, Any]) -> dict[str, Any]:
+    return {name: task[name] for name in LIMITS if task.get(name)}
+
+
+def progress_file(table: Path) -> Path:
+    return table.with_name(f"{table.name}.progress")
+
+
+def read_results(path: Path) -> Iterator[Result]:
+    """The rows of any output of `extract`. Those of a folder that Ray wrote are in no order. Raises StartError."""
+    with reading(path):
+        if is_parquet(path) and not holds_rows(path):
+            from strictserve.cli.batch.parquet_outputs import read_parquet_results
+
+            yield from read_parquet_results(path)
+            return
+        if path.suffix.lower() in (".csv", ".tsv") and not holds_rows(path):
+            if not progress_file(path).exists():
+                raise StartError(f"the results behind {path} are in {progress_file(path)}, which is missing.")
+            path = progress_file(path)
+        for number, row in enumerate(_rows(path), 1):
+            if not (isinstance(row, dict) and "line" in row and ("value" in row or "error" in row)):
+                raise StartError(f"row {number} of {path} is not a result of `strictserve extract`.")
+            yield row
+
+
+def holds_rows(path: Path) -> bool:
+    """The first release wrote JSON Lines under any name, and such a file goes on as it began."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(ROW_START)) == ROW_START
 
 
 class Results:
-    """A row has a digest of its input and of the task, so that a run goes on only with results of its own."""
+    """A row has a digest of its input and its task, so that a job goes on only with results of its own.
 
-    def __init__(self, file: BinaryIO, task: dict[str, Any], name: Path) -> None:
-        """`name` is the output, as the user knows it."""
-        self._name = name
-        self.done = 0
+    A row that is done again goes to a side file first, which is merged in when the run ends, or when the next starts.
+    Raises StartError, and OSError if a file cannot be written.
+    """
+
+    def __init__(self, path: Path, task: dict[str, Any], retry_errors: bool) -> None:
+        self.path = path
+        self.count = 0
         self.failed = 0
-        self._file = file
-        # What is not set stays out, so that a later option leaves earlier digests as they are.
-        self._task = hashlib.sha256(json.dumps({name: task[name] for name in sorted(task) if task[name]}).encode())
+        self.to_redo = 0
+        self.model: str | None = None
+        self._task, self._limits, self._retry_errors = task, limits_of(task), retry_errors
+        self._digests: dict[tuple[Any, ...], hashlib._Hash] = {}
+        self._unstated_limits: dict[str, Any] = {}
+        self._misread: set[int] = set()
+        self._redoing = deque[tuple[int, bool]]()
+        self._synced_at = 0.0
+        self._files = ExitStack()
+        self._redone_path = path.with_name(f".{path.name}.redone")
+        self._redone: BinaryIO | None = None
+        self._file = self._lock(path)
 
-    def resume(self, lines: Sequence[Line]) -> None:
-        self._file.seek(0)
-        for row in self._file:
-            result = None
-            with suppress(ValueError):
-                result = json.loads(row)
-            if result is None and not row.endswith(b"\n") and row.startswith(_ROW_START[: len(row)]):
-                self._file.truncate(self._file.tell() - len(row))  # The run was ended in the middle of this row.
-                return
-            if result is None and not row.strip():
-                continue
-            digest = result.get("digest") if isinstance(result, dict) else None
-            if self.done == len(lines) or digest != self._digest(lines[self.done]):
-                raise StartError(
-                    f"row {self.done + 1} of {self._name} is not a result of this input, schema and options. "
-                    "Choose another --output, or delete that file."
-                )
-            self._record(lines[self.done], result or {})
-            if not row.endswith(b"\n"):
-                self._file.write(b"\n")
+    def close(self) -> None:
+        self._files.close()
 
-    def append(self, lines: Sequence[Line], results: Sequence[dict[str, Any]]) -> None:
-        for line, result in zip(lines, results, strict=True):
-            named = {} if line.id is None else {"id": line.id}
-            row = {"line": line.number, **named, **result, "digest": self._digest(line)}
-            self._file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
-            self._record(line, result)
-        self._file.flush()
-        os.fsync(self._file.fileno())
+    def resume(self, inputs: Inputs) -> None:
+        """Checks the rows that are there, and counts them."""
+        self._merge_redone()
+        lines, seen_limits, matched = iter(inputs), list[dict[str, Any]](), 0
+        for index, row in enumerate(_rows(self.path)):
+            line = next(lines, None)
+            if line is None or not isinstance(row, dict) or "digest" not in row:
+                raise self._not_ours(index)
+            is_same_line, is_retried = row.get("line") == line.number, self._retry_errors and "error" in row
+            if (limits := self._limits_behind(row, line)) is not None:
+                matched += 1
+                seen_limits += [limits] * (limits not in seen_limits)
+            elif not (is_same_line and is_retried):  # A failed row's input may have been corrected.
+                # A row without a model is from a release that misread some cells and pages.
+                if not (is_same_line and inputs.is_interpreted and "model" not in row):
+                    raise self._not_ours(index)
+                self._misread.add(index)
+            self.count += 1
+            self.failed += "error" in row
+            self.to_redo += is_retried or index in self._misread
+            self.model = self.model or row.get("model")
+        if self._misread and not matched:
+            raise self._not_ours(0)
+        if seen_limits and self._limits not in seen_limits and not self._retry_errors:
+            raise self._not_ours(0, "It was made under other limits, which only --retry-errors may change. ")
+        if self.model and self._task.get("model") not in (None, self.model):
+            raise StartError(f"the results in {self.path} are from the model {self.model!r}. Choose another --output.")
+        self._mend_last_row()
 
-    def _record(self, line: Line, result: dict[str, Any]) -> None:
-        self.done += 1
-        self.failed += "error" in result
+    def rows(self) -> Iterator[Result]:
+        return islice(_rows(self.path), self.count)
 
-    def _digest(self, line: Line) -> str:
-        digest = self._task.copy()
+    def pending(self, inputs: Inputs) -> Iterator[Line]:
+        """The lines to send. `save` must get them in this order."""
+        if not self.to_redo:
+            yield from islice(inputs, self.count, None) if self.count < inputs.count else ()
+            return
+        lines = iter(inputs)
+        for index, (row, line) in enumerate(zip(self.rows(), lines, strict=False)):
+            if index in self._misread or (self._retry_errors and "error" in row):
+                self._redoing.append((index, "error" in row))
+                yield line
+        yield from lines
+
+    def save(self, lines: Sequence[Line], entries: Sequence[Result], model: str | None) -> list[tuple[Line, Result]]:
+        """Returns the rows that were appended, and not done again."""
+        appended = []
+        for line, entry in zip(lines, entries, strict=True):
+            row = result_row(line, entry, model, self._limits)
+            if self._redoing and self._unstated_limits:
+                # The kept rows of an earlier release do not state their limits, and this row may have been the clue.
+                row["earlier_limits"] = self._unstated_limits
+            row["digest"] = self._digest(line, self._limits, model=None)
+            if self._redoing:
+                index, had_failed = self._redoing.popleft()
+                self._redone = self._redone or self._files.enter_context(self._create_beside(self._redone_path))
+                self._redone.write(_encoded([index, row]))
+                self.failed -= had_failed
+            else:
+                self._file.write(_encoded(row))
+                self.count += 1
+                appended.append((line, row))
+            self.failed += "error" in row
+        self._flush(to_disk=time.monotonic() - self._synced_at > _SECONDS_BETWEEN_SYNCS)
+        return appended
+
+    def finish(self) -> bool:
+        """Returns whether rows have been replaced."""
+        self._flush(to_disk=True)
+        return self._merge_redone()
+
+    def _lock(self, path: Path) -> BinaryIO:
+        file = self._files.enter_context(path.open("a+b"))
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise StartError(f"another run is writing {self.path}.") from None
+        return file
+
+    def _create_beside(self, path: Path) -> BinaryIO:
+        file = path.open("wb")
+        shutil.copymode(self.path, path)
+        return file
+
+    def _flush(self, to_disk: bool) -> None:
+        for file in filter(None, (self._file, self._redone)):
+            file.flush()
+            if to_disk:
+                os.fsync(file.fileno())
+                self._synced_at = time.monotonic()
+
+    def _merge_redone(self) -> bool:
+        if not self._redone_path.exists():
+            return False
+        target = self.path.resolve()
+        merged_path = target.with_name(f".{target.name}.merged")
+        with self._create_beside(merged_path) as merged, self.path.open("rb") as old:
+            rows, position = (row for row in old if row.strip()), 0
+            # What follows a line that a crash has damaged is simply sent again.
+            with closing(_rows(self._redone_path)) as redone, suppress(TypeError):
+                for index, row in redone:
+                    merged.writelines(islice(rows, index - position))
+                    if next(rows, None):
+                        merged.write(_encoded(row))
+                    position = index + 1
+            merged.writelines(rows)
+            merged.flush()
+            os.fsync(merged.fileno())
+        self._file = self._lock(merged_path)
+        merged_path.replace(target)
+        self._redone_path.unlink()
+        self._redone = None
+        return True
+
+    def _mend_last_row(self) -> None:
+        """A run may have been ended in the middle of a row."""
+        size = self._file.seek(0, os.SEEK_END)
+        if not size or os.pread(self._file.fileno(), 1, size - 1) == b"\n":
+            return
+        with self.path.open("rb") as file:
+            (last,) = deque(file, maxlen=1)
+        if _parsed(last) is None:
+            self._file.truncate(size - len(last))
+        else:
+            self._file.write(b"\n")
+            self._file.flush()
+
+    def _limits_behind(self, row: Result, line: Line) -> dict[str, Any] | None:
+        """The limits that the row was made under, or None if it is no result of this line and task."""
+        if "model" in row:
+            limits = row.get("limits", {})
+            return limits if row["digest"] == self._digest(line, limits, model=None) else None
+        # Earlier releases put --model and the limits into the digest, and stated neither.
+        for limits in chain([self._unstated_limits, self._limits], self._likely_limits()):
+            if row["digest"] == self._digest(line, limits, self._task.get("model")):
+                self._unstated_limits = limits
+                return limits
+        return None
+
+    def _likely_limits(self) -> Iterator[dict[str, Any]]:
+        for values in product((None, True), self._token_limits_in_file, (None, True)):
+            yield limits_of(dict(zip(LIMITS, values, strict=True)))
+
+    @cached_property
+    def _token_limits_in_file(self) -> set[int | None]:
+        found = {None, self._limits.get("max_tokens")}
+        for row in _rows(self.path):
+            if isinstance(row, dict) and "digest" in row:
+                found.update(row.get(name, {}).get("max_tokens") for name in ("limits", "earlier_limits"))
+                found.update(map(int, _CUT_AT.findall(row.get("error", {}).get("message", ""))))
+        return found
+
+    def _digest(self, line: Line, limits: dict[str, Any], model: str | None) -> str:
+        if (key := (model, *limits.items())) not in self._digests:
+            self._digests[key] = task_digest(self._task | dict.fromkeys(LIMITS) | limits | {"model": model})
+        digest = self._digests[key].copy()
         digest.update(json.dumps([line.id, line.text]).encode())
         return digest.hexdigest()[:16]
 
-
-class TableResults(Results):
-    """A table has no place for digests, so the results file stays the record, and the table follows it."""
-
-    def __init__(self, file: BinaryIO, task: dict[str, Any], table: BinaryIO, layout: TableLayout) -> None:
-        super().__init__(file, task, Path(table.name))
-        self._table, self._layout = table, layout
-        self._unwritten = [layout.header()]
-
-    def resume(self, lines: Sequence[Line]) -> None:
-        self._table.seek(0)
-        if not (written := self._table.read()):
-            self._file.truncate(0)  # To delete the table is to start again.
-        super().resume(lines)
-        if not (whole := b"".join(self._unwritten)).startswith(written):
-            kept = f" The results so far are in {self._file.name}." * bool(self.done)
-            raise StartError(
-                f"{self._name} is not a result of this input, schema and options, or it has been edited. "
-                f"Choose another --output, or delete that file.{kept}"
-            )
-        self._unwritten = [whole[len(written) :]]
-        self._write()
-
-    def append(self, lines: Sequence[Line], results: Sequence[dict[str, Any]]) -> None:
-        super().append(lines, results)
-        self._write()
-
-    def _record(self, line: Line, result: dict[str, Any]) -> None:
-        super()._record(line, result)
-        self._unwritten.append(self._layout.row(line, result))
-
-    def _write(self) -> None:
-        self._table.writelines(self._unwritten)
-        self._table.flush()
-        self._unwritten = []
+    def _not_ours(self, index: int, cause: str = "") -> StartError:
+        return StartError(
+            f"row {index + 1} of {self.path} is not a result of this input, schema and options. "
+            f"{cause}Nothing was changed. Choose another --output, or move that file away to start again."
+        )
 
 
-@contextmanager
-def open_results(
-    path: Path, lines: Sequence[Line], task: dict[str, Any], columns: Sequence[Column]
-) -> Iterator[Results]:
-    """`columns` are what a table adds to the input's own."""
-    suffix = path.suffix.lower()
-    if path.exists() and not path.is_file():
-        raise StartError(f"{path} must be a plain file, since a run reads it to pick up where it stopped.")
-    if suffix in _NEVER_WRITTEN and not path.exists():
-        raise StartError(f"a {suffix} file cannot be written. Let --output end in .csv, .tsv or .jsonl.")
-    try:
-        with ExitStack() as files:
-            file = files.enter_context(path.open("a+b"))
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            file.seek(0)
-            # Version 0.1 wrote JSON Lines under any name, and such a file goes on as it began.
-            if suffix in _SEPARATORS and file.read(len(_ROW_START)) != _ROW_START:
-                record = files.enter_context(path.with_name(f"{path.name}.progress").open("a+b"))
-                results: Results = TableResults(record, task, file, TableLayout(lines, columns, _SEPARATORS[suffix]))
-            else:
-                results = Results(file, task, path)
-            results.resume(lines)
-            yield results
-    except BlockingIOError:
-        raise StartError(f"another run is writing {path}.") from None
-    except OSError as error:
-        raise StartError(f"cannot write {path}: {error.strerror}") from None
+def result_row(line: Line, entry: Result, model: str | None, limits: dict[str, Any]) -> Result:
+    row = {"line": line.number, **({} if line.id is None else {"id": line.id}), **entry, "model": model}
+    return row | {"limits": limits} if limits else row
+
+
+def _rows(path: Path) -> Generator[Any]:
+    """None for a line that is not JSON. Blank lines are left out, and so is a last row that was cut short."""
+    with path.open("rb") as file:
+        for line in file:
+            row = _parsed(line)
+            is_cut_short = not line.endswith(b"\n") and line.startswith(ROW_START[: len(line)])
+            if row is not None or (line.strip() and not is_cut_short):
+                yield row
+
+
+def _parsed(line: bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(line)
+    return None
+
+
+def _encoded(row: Any) -> bytes:
+    return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"

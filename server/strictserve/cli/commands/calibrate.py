@@ -112,7 +112,7 @@ def _calibrate(
         progress.total = (progress.total or 0) + len(done.intersection(indexes))
         for batch in batches([lines[index] for index in indexes], options.batch_size):
             try:
-                entries += sender.send(batch)
+                entries += await sender.send(batch)
             except Refused as refusal:
                 raise ApiError(str(refusal), code=refusal.code) from None
             progress.update(len(batch))

@@ -3,10 +3,17 @@
 import argparse
 import os
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
+from strictserve.cli import flag_values
 from strictserve.cli.batch.options import INTERRUPTED, add_task_flags, read_task
+from strictserve.core.errors import StartError
+
+_SOME_ROWS_FAILED = 1
+# argparse exits with 2 for a wrong command line.
+_STOPPED = 3
 
 
 def add_parser(commands: Any) -> None:
@@ -16,57 +23,114 @@ def add_parser(commands: Any) -> None:
         help="extract one schema from every row of a table or a JSON file",
         description="Send each row of INPUT to a running server's /v1/extractions, and write one result a row. "
         "Run it again to pick up where it stopped.",
-        epilog="A key is read from STRICTSERVE_API_KEY. The exit status is 1 if any row has an error.",
+        epilog="A key is read from STRICTSERVE_API_KEY. The exit status is 0 if every row has a value, "
+        f"{_SOME_ROWS_FAILED} if the job is done and some rows have an error, and {_STOPPED} if it stopped early.",
     )
+    # These two stay text, since a Path would lose a URL's slashes and a folder's last one.
     extract.add_argument(
         "input",
-        type=Path,
         metavar="INPUT",
-        help="JSON Lines, a JSON array, .csv, .tsv, .xlsx, .parquet, or images and PDFs: one or a folder",
+        help="JSON Lines, a JSON array, .csv, .tsv, .xlsx, or Parquet, images and PDFs: one file or a folder",
     )
     add_task_flags(extract)
     extract.add_argument(
         "--output",
         "-o",
-        type=Path,
         metavar="FILE",
-        help=".csv, .tsv or JSON Lines (default: INPUT's name + .results.jsonl)",
+        help=".csv, .tsv, .parquet or JSON Lines (default: INPUT's name + .results.jsonl)",
     )
     extract.add_argument("--score-fields", action="store_true", help="score closed fields, and give probabilities")
     extract.add_argument("--top-candidates", type=int, metavar="N", help="list only so many for a scored field")
     extract.add_argument("--confidence", action="store_true", help="give each value's probability")
     extract.add_argument("--calibration", type=Path, metavar="FILE", help="as `strictserve calibrate` wrote it")
+    extract.add_argument(
+        "--retry-errors",
+        action="store_true",
+        help="send the failed rows again; --max-tokens, --close-on-limit and --split may then differ",
+    )
+    extract.add_argument(
+        "--concurrency",
+        type=_positive,
+        default=256,
+        metavar="N",
+        help="the most requests in flight; fewer are sent when the servers slow down (default: %(default)s)",
+    )
+    extract.add_argument(
+        "--max-wait",
+        type=flag_values.seconds,
+        default=3600,
+        metavar="SECONDS",
+        help="stop once a request has failed for this long (default: %(default)s)",
+    )
     extract.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
+    try:
+        output, count, failed = _extract(options)
+    except KeyboardInterrupt:
+        print("Interrupted. The results so far are saved, and the same command goes on.", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+    except StartError as error:
+        print(f"strictserve: {error}", file=sys.stderr)
+        sys.exit(_STOPPED)
+    except Exception:  # Python's own status would say that the job is done.
+        traceback.print_exc()
+        sys.exit(_STOPPED)
+    advice = " --retry-errors sends those again." * bool(failed and not options.retry_errors)
+    print(f"{count - failed} values and {failed} errors are in {output}.{advice}", file=sys.stderr)
+    sys.exit(_SOME_ROWS_FAILED if failed else 0)
+
+
+def _extract(options: argparse.Namespace) -> tuple[Path | str, int, int]:
+    """The output, how many rows it has, and how many of those have an error."""
+    import asyncio
+
     from tqdm import tqdm
 
-    from strictserve.cli.batch.columns import confidence_columns, result_columns
-    from strictserve.cli.batch.inputs import batches, read_inputs
-    from strictserve.cli.batch.results import open_results
-    from strictserve.cli.batch.sender import Sender
+    from strictserve.cli.batch.inputs import Line, batches, open_inputs
+    from strictserve.cli.batch.outputs import open_output
+    from strictserve.cli.batch.pacing import Pace
+    from strictserve.cli.batch.pipeline import send_all
+    from strictserve.cli.batch.sender import Entry, Sender
+
+    task = _read_task(options)
+    inputs = open_inputs(Path(options.input), options.field, options.sheet)
+    path = _output_path(options)
+    with open_output(path, inputs, task, options.retry_errors) as output:
+        results = output.results
+        with tqdm(total=inputs.count, initial=results.count - results.to_redo, unit="line") as progress:
+
+            def save(lines: list[Line], entries: list[Entry], model: str | None) -> None:
+                output.save(lines, entries, model)
+                progress.update(len(lines))
+
+            key = os.environ.get("STRICTSERVE_API_KEY")
+            sender = Sender(options.url, key, task, Pace(options.concurrency), options.max_wait)
+            sender.model = results.model
+            asyncio.run(send_all(batches(results.pending(inputs), options.batch_size), sender, save))
+    if results.count < inputs.count:
+        raise StartError(f"{inputs.path} changed during the run: it had {inputs.count} rows, and then {results.count}.")
+    return path, results.count, results.failed
+
+
+def _read_task(options: argparse.Namespace) -> dict[str, Any]:
     from strictserve.cli.calibration.stored import load_calibration
 
     task = read_task(options) | {"score_fields": options.score_fields, "top_candidates": options.top_candidates}
     calibration = options.calibration and load_calibration(options.calibration)
-    task |= {"calibration": calibration, "confidence": options.confidence or bool(calibration) or None}
-    *columns, error = result_columns(task["schema"])
-    if task["confidence"]:
-        columns += confidence_columns(task["schema"], with_review=bool(calibration and calibration["precision"]))
-    lines = read_inputs(options.input, options.field, options.sheet)
-    beside = options.input.resolve() if options.input.is_dir() else options.input  # "." has no name.
-    output = options.output or beside.with_name(f"{beside.stem}.results.jsonl")
-    sender = Sender(options.url, os.environ.get("STRICTSERVE_API_KEY"), task)
+    return task | {"calibration": calibration, "confidence": options.confidence or bool(calibration) or None}
 
-    with open_results(output, lines, task, [*columns, error]) as results:
-        try:
-            with tqdm(total=len(lines), initial=results.done, unit="line") as progress:
-                for batch in batches(lines[results.done :], options.batch_size):
-                    results.append(batch, sender.send(batch))
-                    progress.update(len(batch))
-        except KeyboardInterrupt:
-            print(f"Interrupted. {results.done} results are in {output}; the same command goes on.", file=sys.stderr)
-            sys.exit(INTERRUPTED)
-    print(f"{len(lines) - results.failed} values and {results.failed} errors are in {output}.", file=sys.stderr)
-    sys.exit(1 if results.failed else 0)
+
+def _output_path(options: argparse.Namespace) -> Path:
+    if not options.output:
+        source = Path(options.input)
+        beside = source.resolve() if source.is_dir() else source  # "." has no name.
+        return beside.with_name(f"{beside.stem}.results.jsonl")
+    return Path(options.output)
+
+
+def _positive(text: str) -> int:
+    if not (number := flag_values.natural(text)):
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return number

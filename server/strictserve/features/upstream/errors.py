@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from strictserve.core.errors import ApiError
+from strictserve.core.retry_after import retry_after_seconds
 
 _LONGEST_QUOTE = 500
 _LONGEST_RETRY_AFTER = 3600
@@ -82,12 +80,8 @@ def from_status(status: int, headers: Mapping[str, str], error: Any) -> Upstream
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    text, seconds = headers.get("retry-after", ""), math.nan
-    with suppress(ValueError, OverflowError):
-        seconds = (parsedate_to_datetime(text).replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds()
-    with suppress(ValueError):
-        seconds = float(text)
-    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+    seconds = retry_after_seconds(headers)
+    return None if seconds is None else min(seconds, _LONGEST_RETRY_AFTER)
 
 
 def _quote(text: str) -> str:
