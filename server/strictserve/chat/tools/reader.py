@@ -17,6 +17,9 @@ _NAME_SLOT = "\x00"
 
 class CallReader:
     def __init__(self, calling: Calling, text_is_free: bool) -> None:
+        self.input_offsets: list[int] = []
+        """For each call, the byte at which its arguments start in the text that was read."""
+        self._length = 0
         self._calling = calling
         self._spelling = calling.spelling
         self._cursor = Cursor()
@@ -31,6 +34,7 @@ class CallReader:
 
     def read(self, more: str, is_all: bool) -> tuple[str, list[CallPiece]]:
         self._cursor.unread += more
+        self._length += len(more.encode())
         self._text, self._pieces, self._cursor.is_all = "", [], is_all
         next(self._reading, None)
         return self._text, self._pieces
@@ -95,6 +99,7 @@ class CallReader:
     def _call(self, tool: Tool) -> Reading[None]:
         call = Call(len(self._calls), f"call_{uuid.uuid4().hex[:24]}", tool.name, tool.is_custom)
         self._calls.append(call)
+        self.input_offsets.append(self._length - len(self._cursor.unread.encode()))
         self._pieces.append(CallPiece(call, "", is_first=True, is_last=False))
         while tool.is_custom:
             self._emit(self._cursor.take())
