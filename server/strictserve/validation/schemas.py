@@ -54,7 +54,7 @@ def rejected_strings(schema: str, value: Any) -> set[str]:
     errors = schema_errors(schema, value)
     for error in errors:  # Grows as it is read.
         errors += error.context or ()
-    return {error.instance for error in errors if error.validator in ("pattern", "format")}
+    return {str(error.instance) for error in errors if error.validator in ("pattern", "format")}
 
 
 def json_value(schema: Any) -> Span:
@@ -131,6 +131,11 @@ def _format_checker() -> jsonschema.FormatChecker:
         # An IRI is a URI once its characters beyond ASCII are percent-encoded.
         return lambda text: not isinstance(text, str) or standard.conforms(quote(text, safe=_ASCII), uri_format)
 
+    def check_without_zone(zoned_format: str) -> Callable[[object], bool]:
+        return lambda text: not isinstance(text, str) or standard.conforms(f"{text}Z", zoned_format)
+
+    checker.checks("time-local")(check_without_zone("time"))
+    checker.checks("date-time-local")(check_without_zone("date-time"))
     checker.checks("iri")(check_as("uri"))
     checker.checks("iri-reference")(check_as("uri-reference"))
     return checker

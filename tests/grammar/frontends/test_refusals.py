@@ -7,6 +7,7 @@ from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS
 from tests.grammar.support import default_compiler, record
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+QUOTED = {"x-verbatim": True}
 
 REFUSALS = [
     (record(a={"type": "text"}), "/properties/a/type", "must be one of"),
@@ -29,6 +30,11 @@ REFUSALS = [
     ({"not": {"$ref": "https://example.com/schema.json"}}, "/not/$ref", "nothing is fetched"),
     ({"anyOf": [{"type": "null"}, {"$ref": "#"}]}, "/anyOf/1/$ref", "back to itself"),
     ({"$schema": DRAFT_7, "contentMediaType": "application/json"}, "/contentMediaType", "cannot be enforced"),
+    (record(a={"type": ["integer", "null"], **QUOTED}), "/properties/a/x-verbatim", "only for strings.*number"),
+    ({"anyOf": [{"type": "number"}, {"type": "string"}], **QUOTED}, "/x-verbatim", "type number"),
+    ({"$defs": {"n": {"enum": [1, 2]}}, "$ref": "#/$defs/n", **QUOTED}, "/x-verbatim", "type number"),
+    ({"allOf": [{"type": "number"}, QUOTED]}, "/allOf/1/x-verbatim", "type number"),
+    ({"type": "array", "items": {"type": "string"}, **QUOTED}, "/x-verbatim", "type array"),
     (False, "", "No document"),
     ({"enum": []}, "/enum", "No document"),
     (

@@ -9,6 +9,7 @@ from strictserve_grammar.frontends.schema import terms as t
 from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS, draft_lacks
 from strictserve_grammar.frontends.schema.readers import READERS, Abilities, Site
 from strictserve_grammar.frontends.schema.references import Location, References
+from strictserve_grammar.frontends.schema.verbatim import require_verbatim_strings
 
 _REFERENCES = {"$ref": None, "$dynamicRef": "$dynamicAnchor", "$recursiveRef": "$recursiveAnchor"}
 
@@ -25,6 +26,7 @@ class _Parser:
         self._refs: list[tuple[t.Ref, Location]] = []
         self._doubtful: list[t.Doubtful] = []
         self._tracks_evaluation = False
+        self._has_verbatim = False
         self._depth = 0
 
     def run(self) -> t.Term:
@@ -34,6 +36,8 @@ class _Parser:
         cleared: set[t.Term] = set()
         for ref, _ in self._refs:
             _refuse_loop(ref, [], cleared)
+        if self._has_verbatim:
+            require_verbatim_strings(self._parsed.values())
         if self._tracks_evaluation:
             for doubtful in self._doubtful:  # A validator that skips the keyword evaluates nothing by it.
                 doubtful.part = doubtful.part.negation.negation
@@ -68,6 +72,7 @@ class _Parser:
                 cause = f"'{keyword}' must be {EXPECTATIONS[keyword].description}, not {schema[keyword]!r:.60}"
                 raise site.error(keyword, cause, "Correct the schema.")
 
+        self._has_verbatim |= "x-verbatim" in keywords
         parts = list(self._parts(site, keywords))
         term = parts[0] if len(parts) == 1 else t.AllOf(tuple(parts), pointer=pointer) if parts else t.TRUE
         unevaluated = [keyword for keyword in keywords if keyword.startswith("unevaluated")]

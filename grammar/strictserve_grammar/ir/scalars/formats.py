@@ -17,9 +17,11 @@ _BY_FOUR = "(?:0[48]|[2468][048]|[13579][26])"
 _DAY = "(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
 _DATE = f"(?:{_YEAR}-{_DAY}|(?:[0-9]{{2}}{_BY_FOUR}|{_BY_FOUR}00)-02-29)"
 _CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
-_TIME = rf"{_CLOCK}:[0-5][0-9](?:\.[0-9]{{1,12}})?(?:[Zz]|[+-]{_CLOCK})"
+_LOCAL_TIME = rf"{_CLOCK}:[0-5][0-9](?:\.[0-9]{{1,12}})?"
+_TIME = f"{_LOCAL_TIME}(?:[Zz]|[+-]{_CLOCK})"
 _LOOSE_DATE = f"(?:{_DATE}|0000-[0-9]{{2}}-[0-9]{{2}})"
-_LOOSE_TIME = rf"{_CLOCK}:[0-6][0-9](?:\.[0-9]+)?(?:[Zz]|[+-]{_CLOCK})\n?"
+_LOOSE_LOCAL_TIME = rf"{_CLOCK}:[0-6][0-9](?:\.[0-9]+)?"
+_LOOSE_TIME = rf"{_LOOSE_LOCAL_TIME}(?:[Zz]|[+-]{_CLOCK})\n?"
 
 _N = "[0-9]{1,9}"
 _HOURS = f"T(?:{_N}H(?:{_N}M(?:{_N}S)?)?|{_N}M(?:{_N}S)?|{_N}S)"
@@ -119,6 +121,9 @@ _FORMATS = {
     "date": (_DATE, _LOOSE_DATE),
     "time": (_TIME, _LOOSE_TIME),
     "date-time": (f"{_DATE}[Tt]{_TIME}", f"{_LOOSE_DATE}[Tt]{_LOOSE_TIME}"),
+    # OpenAPI's registry has these two, for a time on the clock that names no zone.
+    "time-local": (_LOCAL_TIME, _LOOSE_LOCAL_TIME),
+    "date-time-local": (f"{_DATE}[Tt]{_LOCAL_TIME}", f"{_LOOSE_DATE}[Tt]{_LOOSE_LOCAL_TIME}"),
     "duration": (_DURATION, f"[+-]?P{_ANY}"),
     "email": (_EMAIL, f"{_ANY}@{_ANY}"),
     "idn-email": (_EMAIL, f"{_ANY}@{_ANY}"),

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from strictserve.core import limits
+from strictserve.core.constraints import VERBATIM
 from strictserve.core.sloppy_schemas import as_meant
 from strictserve.features.report.exactness import narrowings
 from strictserve.features.report.forcing import forced_share
@@ -68,9 +69,18 @@ class Analyst:
         grammar = served_grammar(self._compiler, self._compiler.schema_ir(schema, spelling="any"))
         grammar.opening  # noqa: B018  The server works this out too, and it can refuse.
         milliseconds = round(1000 * (time.perf_counter() - started), 1)
+        size = grammar.size
+        if grammar.needs_sources:
+            # A report has no source to quote from, so it measures verbatim strings as ordinary ones.
+            ordinary = json.loads(json.dumps(schema), object_hook=_not_verbatim)
+            grammar = served_grammar(self._compiler, self._compiler.schema_ir(ordinary, spelling="any"))
         # Both engines give the same masks, and xgrammar takes seconds to import.
         program = pickle.loads(grammar.dump())._replace(ebnf=None)
-        return pickle.dumps(program), milliseconds, grammar.size
+        return pickle.dumps(program), milliseconds, size
+
+
+def _not_verbatim(subschema: dict[str, Any]) -> dict[str, Any]:
+    return subschema | {VERBATIM: False} if subschema.get(VERBATIM) is True else subschema
 
 
 def _exactness(schema: Any) -> Result:

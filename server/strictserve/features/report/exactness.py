@@ -9,7 +9,9 @@ from strictserve_grammar.analysis import losses, narrows_multiples, narrows_patt
 
 _DIRECTLY = "State the allowed values directly, or tell the branches apart by a required constant."
 _FORMATS = {
-    **dict.fromkeys(("time", "date-time"), "no leap second, and at most 12 digits of fraction"),
+    **dict.fromkeys(
+        ("time", "date-time", "time-local", "date-time-local"), "no leap second, and at most 12 digits of fraction"
+    ),
     "duration": "at most 9 digits a unit",
     **dict.fromkeys(("email", "idn-email"), "only ASCII, no quoted part, and a domain of two labels or more"),
     **dict.fromkeys(("hostname", "idn-hostname"), "only ASCII, no Punycode and no final dot"),

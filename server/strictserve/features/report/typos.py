@@ -15,7 +15,10 @@ _ANNOTATIONS = (
     *("contentSchema", "nullable", "discriminator", "externalDocs", "xml"),
 )
 _KNOWN = (*EXPECTATIONS, *_ANNOTATIONS)
-_FORMATS = ("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid", "regex")
+_FORMATS = (
+    *("date", "time", "date-time", "time-local", "date-time-local", "duration"),
+    *("email", "hostname", "ipv4", "ipv6", "uri", "uuid", "regex"),
+)
 _SYNONYMS = {"min": "minimum", "max": "maximum", "ge": "minimum", "le": "maximum", "regex": "pattern"}
 _SYNONYMS |= {"choices": "enum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum", "url": "uri"}
 # Keywords that say the same of different types stand in one column.

@@ -37,6 +37,12 @@ def test_the_figures_of_a_closed_record(check):
     assert check({"const": {"a": "b"}}).forced_share == 1 > report.forced_share > check(closed(a=TEXT)).forced_share > 0
 
 
+def test_a_required_verbatim_string_is_measured_with_no_source(check):
+    report = check(closed(city={"type": "string", "maxLength": 40, "x-verbatim": True}))
+    assert (report.enforcement, report.findings) == ("exact", [])
+    assert report.min_tokens > 0 and report.forced_share > 0
+
+
 def test_a_sloppy_schema_is_pointed_out_and_judged_as_meant(check):
     report = check(optional(a={"type": "BOOLEAN", "required": True}))
     assert (report.enforcement, report.shapes) == ("exact", 1)
