@@ -68,9 +68,7 @@ class Generator:
         """
         for prompt in request.prompts:
             self.room_after(prompt)  # Before the compiling, which may take seconds.
-        compiled, constraint = narrowed or await self._compile(request), request.output_format.constraint
-        if compiled and constraint and request.sampling.temperature != 0:
-            await self.grammars.require_quick_masks(compiled, constraint, request.n)
+        compiled = narrowed or await self._compile(request)
         sequences = await self._plan(request, compiled)
         outline = await self.grammars.outline(request.output_format.content, request.close_on_limit)
         outputs: asyncio.Queue[tuple[int, Delta] | Exception] = asyncio.Queue()

@@ -13,7 +13,7 @@ from strictserve.core.constraint_sources import error_code
 from strictserve.core.constraints import NO_SOURCE_FITS, Constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Prompt
-from strictserve.workers.compiling import EMBEDDING_KINDS, Compiled, MaskTimer, SchemaCompiler
+from strictserve.workers.compiling import EMBEDDING_KINDS, Compiled, SchemaCompiler
 from strictserve.workers.fitting import SourceFitter
 from strictserve.workers.pool import Overrun, WorkerPool
 from strictserve_grammar import ConstraintError, SourceError
@@ -21,10 +21,6 @@ from strictserve_grammar.analysis import Outline
 
 _ENTRY_OVERHEAD_BYTES = 600
 _BYTES_A_TOKEN = 40
-# The engine would refuse these too, but only after it has computed every choice's prompt.
-_MANY_CHOICES = 16
-_TIMED_KINDS = ("regex", "grammar", "lark")
-_HOPELESS_SECONDS = 4.0  # For one token of all choices: several times the engine's limit
 
 
 @dataclass
@@ -79,17 +75,6 @@ class GrammarService:
             except SourceError as error:
                 raise ApiError(f"{prompt.param}: {error}", param=prompt.param, code=NO_SOURCE_FITS) from None
         return replace(compiled, opening=fit[0], min_tokens=fit[1]) if fit else compiled
-
-    async def require_quick_masks(self, compiled: Compiled, constraint: Constraint, choices: int) -> None:
-        """Raises ApiError if a trial shows that masks for so many sampled choices would take far too long."""
-        if choices < _MANY_CHOICES or constraint.kind not in _TIMED_KINDS:
-            return
-        with as_refusals(constraint):
-            if await self._pool.call(MaskTimer, compiled.grammar, compiled.opening, _HOPELESS_SECONDS / choices):
-                message = (
-                    f"{constraint.param}: its masks are too costly for {choices} choices. Simplify it, or lower n."
-                )
-                raise ApiError(message, param=constraint.param, code="schema_too_costly")
 
     async def outline(self, constraint: Constraint | None, closing: bool) -> Outline | None:
         """Where the JSON documents in a template or a tag may stand."""

@@ -1,19 +1,14 @@
 """The grammar workers' calls that compile a constraint or try one out."""
 
 import json
-import math
 from dataclasses import dataclass, replace
 from functools import cache
-from random import Random
-
-import numpy as np
 
 from strictserve.core.constraint_sources import Kind
-from strictserve_grammar import Compiler, ConstraintError, Grammar, Matcher, Vocabulary
-from strictserve_grammar.analysis import SchemaIR, dump_outline, is_closed, unpack, working_seconds
+from strictserve_grammar import Compiler, Grammar, Vocabulary
+from strictserve_grammar.analysis import SchemaIR, dump_outline, is_closed
 
 EMBEDDING_KINDS = ("template", "structural_tag")
-_TIMED_CHOICES = 3
 _CACHE_BYTES = 32 << 20
 
 
@@ -70,29 +65,3 @@ class OpeningChecker:
 
     def __call__(self, grammar: bytes, tokens: tuple[int, ...], budget: int | None, sources: tuple[str, ...]) -> bool:
         return self._compiler.admits(grammar, list(tokens), budget, sources)
-
-
-class MaskTimer:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._compiler = shared_compiler(vocabulary)
-        self(self._compiler.regex(".+").dump(), (), math.inf)  # This pays for the first use's set-up.
-
-    def __call__(self, grammar: bytes, opening: tuple[int, ...], seconds: float) -> bool:
-        """Whether choices that part at their first token each need a mask that takes longer than this."""
-        start = self._compiler.load(grammar).matcher()
-        all(map(start.advance, opening))
-        try:
-            tokens = np.flatnonzero(unpack(start.mask())).tolist()
-            if len(tokens) < _TIMED_CHOICES:
-                return False
-            # Where choices share a state, only the first one's mask is slow.
-            return all(_mask_seconds(start, token) > seconds for token in Random(0).sample(tokens, _TIMED_CHOICES))
-        except ConstraintError:  # One mask alone went past the matcher's own limit.
-            return True
-
-
-def _mask_seconds(start: Matcher, token: int) -> float:
-    choice, started = start.copy(), working_seconds()
-    choice.advance(token)
-    choice.mask()
-    return working_seconds() - started

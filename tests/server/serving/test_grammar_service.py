@@ -71,18 +71,3 @@ def test_a_schema_that_overruns_is_a_400():
         assert (caught.value.status, caught.value.code) == (400, "schema_too_costly")
 
     with_service(scenario, caps=Caps(seconds=0, memory_bytes=1 << 30))
-
-
-def test_an_exploding_regex_is_refused_for_many_choices_before_the_model_runs():
-    async def scenario(service):
-        async def try_out(pattern, choices):
-            constraint = Constraint(json.dumps(pattern), "guided_regex", kind="regex")
-            await service.require_quick_masks(await service.compile(constraint), constraint, choices)
-
-        for pattern, choices in ((".*[aeiou].{16}", 2), (".{1,500}", 128), ("yes|no", 128), ("a", 128)):
-            await try_out(pattern, choices)
-        with pytest.raises(ApiError, match="128 choices") as raised:
-            await try_out(".*[aeiou].{16}", 128)
-        assert raised.value.code == "schema_too_costly"
-
-    with_service(scenario)
