@@ -21,6 +21,7 @@ from strictserve.chat.tools.arguments import why_unwritable
 from strictserve.chat.tools.calling import Calling
 from strictserve.chat.tools.config import ToolConfig
 from strictserve.chat.tools.formats import BARE, PLAIN, CallFormat, for_template
+from strictserve.chat.tools.results import in_call_order
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError, prompt_too_long
 from strictserve.core.generation import ImagePart, Message, Prompt
@@ -91,6 +92,8 @@ class Renderer:
         self._reasoning_parser = reasoning_parser
 
     def chat(self, conversation: Conversation) -> tuple[Prompt, OutputFormat]:
+        if history.has_calls(conversation.messages):
+            conversation = replace(conversation, messages=in_call_order(conversation.messages))
         conversation = self._defused(conversation.with_image_marks())
         if own := self._own_format(conversation):
             try:

@@ -28,7 +28,7 @@ def in_own_format(messages: list[Message], own: CallFormat) -> list[Message]:
         ids[call["id"]] = {"any": call["id"], "short": _short(call["id"]), "named": named}[own.ids]
         if own.arguments_as_text and not isinstance(function["arguments"], str):
             function = function | {"arguments": json.dumps(function["arguments"], ensure_ascii=False)}
-        return {**call, "id": ids[call["id"]], "function": function}
+        return {"id": ids[call["id"]], "type": "function", "function": function}
 
     turns = []
     for message in map(dict, messages):
