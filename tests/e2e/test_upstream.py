@@ -181,6 +181,37 @@ def test_the_sdk_streams_a_repaired_answer(sdk, upstream):
     assert "stream" not in script.requests[0]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_tool_loop_gives_the_upstream_its_signature_and_its_thinking_back(sdk, upstream, stream):
+    signed = {"extra_content": {"google": {"thought_signature": "c2lnbmVk"}}}
+    calls = [{"id": name, "function": {"name": name, "arguments": "{}"}} for name in ("not_offered", "list_pets")]
+    first = {"content": None, "reasoning_content": "Look first.", "tool_calls": [calls[0] | signed, calls[1]]}
+    script = upstream.script(completion(first, finish_reason="tool_calls"), completion({"content": "None.", **signed}))
+
+    def turn(*history):
+        fields = {"model": BLACK_BOX, "messages": [*MESSAGES, *history], "user": script.name}
+        fields["tools"] = [{"type": "function", "function": {"name": "list_pets", "strict": True}}]
+        if not stream:
+            return sdk.chat.completions.create(**fields).choices[0].message
+        with sdk.chat.completions.stream(**fields) as chunks:
+            return chunks.get_final_completion().choices[0].message
+
+    last = turn(turn(), {"role": "tool", "tool_call_id": "list_pets", "content": "[]"})
+    assert (last.content, last.extra_content) == ("None.", signed["extra_content"])
+    assert script.requests[1]["messages"][-2] == {
+        "role": "assistant",
+        "content": None,
+        "reasoning_content": "Look first.",
+        "tool_calls": [{**calls[1], "type": "function", **signed}],
+    }
+
+
+def test_a_list_that_ends_for_an_unknown_reason_is_not_passed_off_as_whole(ask):
+    reply = completion("[1, 2, ", finish_reason="model_length")
+    assert only_choice(ask(reply, schema={"type": "array"}))["closed_early"]
+    assert only_choice(ask(reply))["finish_reason"] == "length"
+
+
 def test_a_free_request_passes_through_without_the_key(ask):
     assert only_choice(ask(f"```{KEY}```", stop="x"))["message"]["content"] == "```[redacted]```"
     assert (ask.script.requests[0]["messages"], ask.script.requests[0]["stop"]) == (MESSAGES, "x")
@@ -200,6 +231,7 @@ def test_a_free_request_passes_through_without_the_key(ask):
         completion({"content": None, "refusal": "No."}),
         completion({"content": [{"type": "refusal", "refusal": "No."}]}),
         completion(json.dumps(TOM), finish_reason="content_filter"),
+        completion('{"kind": "cat", "ag', finish_reason="content_filter: RECITATION"),
         completion("I'm sorry, but I can't help with that."),
     ],
 )

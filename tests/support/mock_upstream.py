@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Reply:
-    body: Json | bytes = b""
+    body: Json | list[Json] | bytes = b""
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
     stalls: bool = False

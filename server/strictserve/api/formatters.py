@@ -48,6 +48,7 @@ def logprob_entries(rows: list[TokenLogprob], token_bytes: TokenBytes) -> list[J
     return [
         entry(_reply_bytes(row, token_bytes), row.logprob)
         | {"top_logprobs": [entry(token_bytes(token), logprob) for token, logprob in row.likeliest]}
+        | ({"drafted": True} if row.is_drafted else {})
         for row in rows
     ]
 
@@ -64,9 +65,10 @@ def _call(piece: CallPiece, text: str) -> Json:
     """The SDK joins whatever a stream repeats, so only the first piece has the id and the name."""
     call = piece.call
     kind, key = ("custom", "input") if call.is_custom else ("function", "arguments")
-    return (
-        {"id": call.id, "type": kind, kind: {"name": call.name, key: text}} if piece.is_first else {kind: {key: text}}
-    )
+    if not piece.is_first:
+        return {kind: {key: text}}
+    extra = {"extra_content": call.extra_content} if call.extra_content else {}
+    return {"id": call.id, "type": kind, kind: {"name": call.name, key: text}, **extra}
 
 
 class _ChoicesFormatter:
@@ -189,6 +191,7 @@ class ChatFormatter(_ChoicesFormatter):
         # Clients of vLLM read the first name, and those of DeepSeek, SGLang and llama.cpp the second.
         is_shown = delta.reasoning and self._with_reasoning
         fields: Json = dict.fromkeys(("reasoning", "reasoning_content"), delta.reasoning) if is_shown else {}
+        fields |= {"extra_content": delta.extra_content} if delta.extra_content else {}
         return fields | ({"refusal": delta.refusal, "content": delta.text or None} if delta.refusal else {})
 
     def _logprobs(self, delta: Delta) -> Json | None:

@@ -1,7 +1,7 @@
 """The messages of a chat, and the form in which chat templates take them."""
 
 import json
-from collections import deque
+from collections import OrderedDict
 from typing import Annotated, Any, Literal
 
 from pydantic import ValidationInfo, field_validator, model_validator
@@ -101,6 +101,11 @@ def count_arguments(arguments: Any, info: ValidationInfo) -> Any:
     return None if arguments == [] else arguments
 
 
+def _for_upstream(extra_content: Any) -> dict[str, Any]:
+    """An upstream model may have put this in a message or a call, and needs it back. Gemini's holds a signature."""
+    return {"extra_content": extra_content} if extra_content and isinstance(extra_content, dict) else {}
+
+
 class CalledFunction(ApiModel):
     idle_fields = frozenset({"parsed_arguments"})
 
@@ -121,8 +126,12 @@ class ToolCall(ApiModel):
     id: str = ""
     function: CalledFunction | None = None
     custom: CalledCustomTool | None = None
+    extra_content: Any = None
 
     def for_template(self, param: str) -> dict[str, Any]:
+        return self._called(param) | _for_upstream(self.extra_content)
+
+    def _called(self, param: str) -> dict[str, Any]:
         if self.custom:
             return {"id": self.id, "type": "custom", "custom": {"name": self.custom.name, "input": self.custom.input}}
         if not self.function:
@@ -149,6 +158,7 @@ class ChatMessage(ApiModel):
     function_call: CalledFunction | None = None
     reasoning: Any = None
     reasoning_content: Any = None
+    extra_content: Any = None
 
     def for_template(self, param: str, content_field: str = "content") -> Message:
         if self.content is None and self.role == "user":
@@ -165,7 +175,7 @@ class ChatMessage(ApiModel):
             message["tool_calls"] = [call.for_template(f"{param}.tool_calls[{at}]") for at, call in enumerate(calls)]
         if isinstance(thought := self.reasoning_content or self.reasoning or self._thought_in_parts(), str):
             message["reasoning"] = message["reasoning_content"] = thought
-        return message
+        return message | _for_upstream(self.extra_content)
 
     def _thought_in_parts(self) -> str | None:
         parts = self.content if isinstance(self.content, list) else ()
@@ -178,13 +188,13 @@ Messages = Annotated[list[ChatMessage], AtMost(limits.MAX_MESSAGES)]
 def read_messages(stated: list[ChatMessage]) -> list[Message]:
     """Calls without ids, as the deprecated `function_call` has them, are paired with their results in order."""
     messages = [message.for_template(f"messages[{index}]") for index, message in enumerate(stated)]
-    unanswered: deque[str] = deque()
+    unanswered: OrderedDict[str, None] = OrderedDict()
     for index, message in enumerate(messages):
         if "tool_calls" in message:
             for number, call in enumerate(message["tool_calls"]):
                 call["id"] = call["id"] or f"call_{index}_{number}"
-            unanswered = deque(call["id"] for call in message["tool_calls"])
+            unanswered = OrderedDict.fromkeys(call["id"] for call in message["tool_calls"])
         elif message["role"] == "tool" and unanswered:
-            oldest = unanswered.popleft()
-            message["tool_call_id"] = message.get("tool_call_id") or oldest
+            message["tool_call_id"] = message.get("tool_call_id") or next(iter(unanswered))
+            unanswered.pop(message["tool_call_id"], None)
     return messages

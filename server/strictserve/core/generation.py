@@ -161,6 +161,8 @@ class TokenLogprob:
     likeliest: list[tuple[int, float]]
     text: bytes | None = None
     """What the token became in the reply, if a change of layout touched it."""
+    is_drafted: bool = False
+    """Whether a draft guessed the token, so that it took no forward pass of its own."""
 
     @classmethod
     def certain(cls, token: int, max_listed: int) -> "TokenLogprob":
@@ -174,6 +176,8 @@ class Call:
     id: str
     name: str
     is_custom: bool
+    extra_content: dict[str, Any] | None = field(default=None, compare=False)
+    """What an upstream model attached to the call, and wants back in the next request."""
 
 
 @dataclass(frozen=True)
@@ -242,6 +246,8 @@ class Delta:
     refusal: str = ""
     changes: list[dict[str, Any]] | None = None
     """What was repaired in an upstream model's answer."""
+    extra_content: dict[str, Any] | None = None
+    """What an upstream model attached to its message, as a Call's."""
     prompt_logprobs: Sequence[TokenLogprob] = ()
     """In the first delta, for each token of the prompt but the first."""
     stop_string: str | None = None

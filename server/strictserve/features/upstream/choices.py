@@ -27,7 +27,7 @@ def require_substance(draft: UpstreamResponse, is_held: bool) -> None:
 
 def as_it_came(draft: UpstreamResponse) -> Delta:
     delta = Delta(draft.text, finish_reason=draft.finish_reason, reasoning=draft.reasoning, refusal=draft.refusal)
-    return replace(delta, changes=[]) if draft.finish_reason else delta
+    return replace(delta, changes=[], extra_content=draft.extra_content) if draft.finish_reason else delta
 
 
 class ChoiceMaker:
@@ -110,8 +110,13 @@ class ChoiceMaker:
     def _set_calls(self, calls: list[tuple[UpstreamCall, str, bool, str]]) -> None:
         used, pieces = set[str](), []
         for number, (call, name, is_custom, text) in enumerate(calls):
+            extra = call.extra_content
+            if not (number or extra):
+                # Gemini signs only a turn's first call, and refuses a history whose first call has no signature.
+                # So where a repair has removed that call, or made one from text, the signature moves.
+                extra = (self._draft.calls[0] if self._draft.calls else self._draft).extra_content
             used.add(call_id := call.id if call.id and call.id not in used else f"call_{uuid.uuid4().hex[:24]}")
-            pieces.append(CallPiece(Call(number, call_id, name, is_custom), text, is_first=True, is_last=True))
+            pieces.append(CallPiece(Call(number, call_id, name, is_custom, extra), text, is_first=True, is_last=True))
         self._choice.calls = pieces
 
     async def _repair(self, constraint: Constraint, text: str, is_cut: bool, may_refuse: bool) -> Repaired:

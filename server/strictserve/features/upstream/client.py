@@ -2,18 +2,18 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
-from itertools import count
+from functools import partial
 from typing import Any, TypeVar
 
 import httpx
 from prometheus_client import Counter
 from pydantic_core import from_json
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential, wait_random
 
 from strictserve.core.upstream_target import UpstreamTarget
-from strictserve.features.upstream import errors
+from strictserve.features.upstream import errors, thinking
 from strictserve.features.upstream.errors import UpstreamError
 from strictserve.features.upstream.secrecy import Redactor
 
@@ -37,7 +37,7 @@ class Client:
     def __init__(self, target: UpstreamTarget, first_wait_seconds: float = 0.5) -> None:
         self.redactor = Redactor(target.key)
         self._target = target
-        self._first_wait_seconds = first_wait_seconds
+        self._backoff = wait_exponential(first_wait_seconds) + wait_random(0, first_wait_seconds / 2)
         # Uncompressed, so that a reply's size is known before it is in memory.
         headers = {"Accept-Encoding": "identity", **({"Authorization": f"Bearer {target.key}"} if target.key else {})}
         self._http = httpx.AsyncClient(
@@ -50,22 +50,22 @@ class Client:
     async def complete(self, request: Json, read: Callable[[Any], T]) -> T:
         """`read` may find the reply's JSON at fault, which counts as a failed attempt."""
 
-        async def attempt() -> T:
+        async def attempt(request: Json) -> T:
             async with self._post(request) as response:
                 return read(self._reply(await _body(response, MAX_REPLY_BYTES)))
 
-        return await self._retried(attempt)
+        return await self._retried(attempt, request)
 
     async def stream(self, request: Json, read: Callable[[Any], T]) -> AsyncGenerator[T]:
         """Only the wait for the first event is retried. Each further one has the whole time limit again."""
 
-        async def attempt() -> tuple[T, AsyncGenerator[T]]:
+        async def attempt(request: Json) -> tuple[T, AsyncGenerator[T]]:
             events = self._events(request, read)
             if (first := await anext(events, None)) is None:
                 raise errors.empty(is_cut=False)
             return first, events
 
-        first, events = await self._retried(attempt)
+        first, events = await self._retried(attempt, request)
         event: T | None = first
         async with aclosing(events):
             while event is not None:
@@ -77,21 +77,39 @@ class Client:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def _retried(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        now = asyncio.get_running_loop().time
-        deadline = now() + self._target.seconds
-        for number in count(1):
-            try:
-                with _recorded():
-                    async with self._in_time(deadline):
-                        return await attempt()
-            except UpstreamError as problem:
-                backoff = self._first_wait_seconds * 2 ** (number - 1) * random.uniform(0.75, 1.25)
-                wait = backoff if problem.retry_after is None else problem.retry_after
-                if not problem.passes or number == ATTEMPTS or wait > min(_LONGEST_WAIT_SECONDS, deadline - now()):
-                    raise problem.after(number) from None
-            await asyncio.sleep(wait)
-        raise AssertionError
+    async def _retried(self, attempt: Callable[[Json], Awaitable[T]], request: Json) -> T:
+        deadline = asyncio.get_running_loop().time() + self._target.seconds
+        try:
+            return await self._attempts(partial(attempt, request), deadline)
+        except UpstreamError as problem:
+            if not (problem.complaint and (other := thinking.adapted(request, problem.complaint))):
+                raise
+        return await self._attempts(partial(attempt, other), deadline)
+
+    async def _attempts(self, attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
+        def wait(state: RetryCallState) -> float:
+            problem = state.outcome and state.outcome.exception()
+            asked = problem.retry_after if isinstance(problem, UpstreamError) else None
+            return self._backoff(state) if asked is None else asked
+
+        def would_wait_too_long(state: RetryCallState) -> bool:
+            return state.upcoming_sleep > min(_LONGEST_WAIT_SECONDS, deadline - asyncio.get_running_loop().time())
+
+        async def once() -> T:
+            with _recorded():
+                async with self._in_time(deadline):
+                    return await attempt()
+
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda error: isinstance(error, UpstreamError) and error.passes),
+            wait=wait,
+            stop=lambda state: state.attempt_number == ATTEMPTS or would_wait_too_long(state),
+            reraise=True,
+        )
+        try:
+            return await retrying(once)
+        except UpstreamError as problem:
+            raise problem.after(retrying.statistics["attempt_number"]) from None
 
     @asynccontextmanager
     async def _in_time(self, deadline: float | None = None) -> AsyncIterator[None]:
@@ -138,7 +156,7 @@ class Client:
             reply = from_json(body.removeprefix(b"\xef\xbb\xbf"))
         except ValueError:
             raise errors.broken("it is not JSON") from None
-        if isinstance(reply, dict) and reply.get("error"):
+        if errors.is_error(reply):
             raise errors.from_status(200, {}, self.redactor.error(reply))
         return reply
 

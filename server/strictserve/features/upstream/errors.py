@@ -1,5 +1,6 @@
 """What can go wrong with an upstream, as errors for our caller."""
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -22,6 +23,8 @@ class UpstreamError(ApiError):
         super().__init__(message, code=code, status=status, headers=wait if status == 429 else {**_FINAL, **wait})
         self.passes = passes
         self.retry_after = retry_after
+        self.complaint = ""
+        """All that the upstream said, if it rejected the request as malformed."""
 
     def after(self, attempts: int) -> "UpstreamError":
         if attempts > 1:
@@ -35,7 +38,9 @@ def broken(cause: str) -> UpstreamError:
 
 def empty(is_cut: bool) -> UpstreamError:
     if is_cut:
-        message = "The upstream model reached its token limit before it began to answer. Raise the limit."
+        message = (
+            "The upstream model was cut off before it began to answer, most likely by its token limit. Raise that."
+        )
         return UpstreamError(message, "upstream_empty_reply")
     return UpstreamError("The upstream's reply is empty.", "upstream_empty_reply", passes=True)
 
@@ -56,12 +61,18 @@ def refused(text: str | None) -> UpstreamError:
     return UpstreamError(cause, "upstream_refusal", 400)
 
 
+def is_error(reply: Any) -> bool:
+    """Some APIs send an error with the status 200, or inside a stream."""
+    return isinstance(fields := _first(reply), dict) and bool(fields.get("error"))
+
+
 def from_status(status: int, headers: Mapping[str, str], error: Any) -> UpstreamError:
     """`error` is the reply's JSON, with the key taken out."""
-    fields = error.get("error", error) if isinstance(error, dict) else None
-    text = fields.get("message", fields.get("detail")) if isinstance(fields, dict) else fields
+    fields = _first(error)
+    fields = _first(fields.get("error") or fields) if isinstance(fields, dict) else fields
+    text = _message(error)
     code = fields.get("code") if isinstance(fields, dict) else None
-    said = f"The upstream answered {status}" + (f": {_quote(text)}" if text and isinstance(text, str) else ".")
+    said = f"The upstream answered {status}" + (f": {_quote(text)}" if text else ".")
     if status in (401, 403):  # Its message is left out, since it may quote a part of the key.
         return UpstreamError(
             f"The upstream answered {status}: it does not accept this server's key.", "upstream_unauthorized"
@@ -74,9 +85,26 @@ def from_status(status: int, headers: Mapping[str, str], error: Any) -> Upstream
     if code in ("content_filter", "content_policy_violation"):
         return refused(None)
     if status in (400, 413, 422):
-        return UpstreamError(said, code if code == "context_length_exceeded" else "upstream_rejected_request", 400)
+        rejection = UpstreamError(said, code if code == "context_length_exceeded" else "upstream_rejected_request", 400)
+        rejection.complaint = json.dumps(error)
+        return rejection
     passes = status >= 500 or status in (200, 408, 409)
     return UpstreamError(said, "upstream_error", passes=passes, retry_after=_retry_after(headers))
+
+
+def _first(value: Any) -> Any:
+    """Gemini wraps its error in a list."""
+    return value[0] if value and isinstance(value, list) else value
+
+
+def _message(error: Any) -> str:
+    """The text of an error, or of each in a list, as Gemini, Cloudflare and servers built on FastAPI send them."""
+    if isinstance(error, list):
+        return " ".join(filter(None, map(_message, error)))
+    if isinstance(error, dict):
+        inner = (_message(error.get(name)) for name in ("error", "errors", "message", "detail", "msg"))
+        return next(filter(None, inner), "")
+    return error if isinstance(error, str) else ""
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -8,6 +8,7 @@ from strictserve.chat import instructions
 from strictserve.chat.renderer import Conversation
 from strictserve.chat.tools.config import Tool, ToolConfig
 from strictserve.core.constraints import ANY_OBJECT, Constraint
+from strictserve.features.upstream import thinking
 
 Json = dict[str, Any]
 
@@ -56,6 +57,8 @@ class UpstreamRequest:
             body |= _tools(tools, self.fields.get("parallel_tool_calls"))
 
         messages = [_message(message) for message in self.conversation.messages]
+        if any(thinking.REASONING in message for message in messages):
+            messages = thinking.with_reasoning_in_every_turn(messages)
         if self.conversation.schema_in_prompt != "none" and (demand := _demands(content, tools)):
             if messages[0]["role"] == "system":
                 demand += f"\n\n{messages.pop(0)['content']}"
@@ -87,7 +90,7 @@ def _as_it_is(text: str, param: str) -> str:
 
 
 def _message(message: Json) -> Json:
-    message = {name: value for name, value in message.items() if name not in ("reasoning", "reasoning_content")}
+    message = {name: value for name, value in message.items() if name != "reasoning"}  # It repeats reasoning_content.
     if "tool_calls" in message:
         message |= {"content": message["content"] or None, "tool_calls": [*map(_call, message["tool_calls"])]}
     return message

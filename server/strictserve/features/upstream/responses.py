@@ -9,10 +9,10 @@ from pydantic import BaseModel, Field, ValidationError
 from strictserve.core.generation import FinishReason, Usage
 from strictserve.core.limits import MAX_CHOICES
 from strictserve.features.upstream import errors
+from strictserve.features.upstream.finish_reasons import read_finish_reason
 from strictserve.features.upstream.secrecy import Redactor
 
 _MAX_CALLS = 128
-_CUT = ("length", "max_tokens")
 
 
 class _Part(BaseModel):
@@ -31,6 +31,7 @@ class _Call(BaseModel):
     id: Any = None
     function: _Called | None = None
     custom: _Called | None = None
+    extra_content: Any = None
 
 
 class _Message(BaseModel):
@@ -38,6 +39,7 @@ class _Message(BaseModel):
     refusal: str | None = None
     reasoning: Any = None
     reasoning_content: Any = None
+    extra_content: Any = None
     tool_calls: list[_Call] | None = Field(default=None, max_length=_MAX_CALLS)
 
 
@@ -59,6 +61,7 @@ class UpstreamCall:
     name: str
     input: str
     """Its arguments, or a custom tool's text."""
+    extra_content: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class UpstreamResponse:
     calls: list[UpstreamCall]
     finish_reason: FinishReason | None
     """Never tool_calls. None in a piece that is not the last."""
+    extra_content: dict[str, Any] | None = None
 
     @property
     def is_cut(self) -> bool:
@@ -85,7 +89,7 @@ def read_responses(reply: Any, redactor: Redactor) -> tuple[list[UpstreamRespons
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"][:4]))
         raise errors.broken(f"it is no chat completion ({place or 'not an object'})") from None
-    return [_draft(number, each, redactor) for number, each in enumerate(parsed.choices)], _usage(parsed.usage)
+    return [_response(number, each, redactor) for number, each in enumerate(parsed.choices)], _usage(parsed.usage)
 
 
 def _usage(usage: Any) -> Usage:
@@ -98,17 +102,12 @@ def _usage(usage: Any) -> Usage:
     )
 
 
-def _draft(number: int, choice: _Choice, redactor: Redactor) -> UpstreamResponse:
+def _response(number: int, choice: _Choice, redactor: Redactor) -> UpstreamResponse:
     reason, message = choice.finish_reason, choice.message or choice.delta or _Message()
-    if reason in ("error", "abort"):
-        raise errors.broken(f"its finish_reason is {reason}")
+    # A whole reply has ended even if it gives no reason, but an event of a stream has not.
+    finish_reason = read_finish_reason(reason or "stop") if reason or choice.message else None
     parts = message.content if isinstance(message.content, list) else [_Part(text=message.content)]
     thought = message.reasoning_content or message.reasoning
-    finish_reason: FinishReason | None = None
-    if reason in ("content_filter", "refusal"):
-        finish_reason = "content_filter"
-    elif reason or choice.message:
-        finish_reason = "length" if reason in _CUT else "stop"
     return UpstreamResponse(
         index=number if choice.index is None else choice.index,
         text=redactor.text("".join(part.text or "" for part in parts if part.type.endswith("text"))),
@@ -116,6 +115,7 @@ def _draft(number: int, choice: _Choice, redactor: Redactor) -> UpstreamResponse
         refusal=redactor.text(message.refusal or "".join(part.refusal or "" for part in parts)),
         calls=[_call(call, redactor) for call in message.tool_calls or ()],
         finish_reason=finish_reason,
+        extra_content=_extra(message.extra_content, redactor),
     )
 
 
@@ -124,4 +124,14 @@ def _call(call: _Call, redactor: Redactor) -> UpstreamCall:
     given = called.input if called.arguments is None else called.arguments
     text = "" if given is None else given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
     call_id = redactor.text(call.id) if isinstance(call.id, str) else None
-    return UpstreamCall(call_id or None, redactor.text(called.name or ""), redactor.text(text))
+    extra_content = _extra(call.extra_content, redactor)
+    return UpstreamCall(call_id or None, redactor.text(called.name or ""), redactor.text(text), extra_content)
+
+
+def _extra(stated: Any, redactor: Redactor) -> dict[str, Any] | None:
+    if not isinstance(stated, dict):
+        return None
+    try:
+        return dict(json.loads(redactor.text(json.dumps(stated, allow_nan=False))))
+    except ValueError:
+        raise errors.broken("its extra_content is not JSON") from None

@@ -27,6 +27,8 @@ class Redactor:
         """The JSON of an error, in which even a placeholder is hidden."""
         if isinstance(value, dict):
             return {name: self.error(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.error(item) for item in value]
         if isinstance(value, str) and self._key:
             return re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", REDACTED, self.text(value))
         return value

@@ -91,11 +91,12 @@ class Upstream:
     async def _relayed(self, body: Json) -> Outputs:
         """A free answer, delta by delta as it comes. The last waits for the usage, which follows it."""
         redactor, held = self._client.redactor, defaultdict[str, str](str)
-        has_begun, last, usage = False, None, Usage()
+        has_begun, last, usage, extra_content = False, None, Usage(), None
         async with aclosing(self._client.stream(body, partial(read_responses, redactor=redactor))) as events:
             async for drafts, spent in events:
                 usage = Usage(*map(max, astuple(usage), astuple(spent)))
                 for draft in () if last else drafts[:1]:
+                    extra_content = draft.extra_content or extra_content
                     has_ended, safe = draft.finish_reason is not None, {}
                     for part in ("text", "reasoning", "refusal"):
                         safe[part], held[part] = redactor.so_far(held[part] + getattr(draft, part), has_ended)
@@ -111,4 +112,4 @@ class Upstream:
                         yield 0, delta
         if last is None:
             raise errors.broken("its stream stopped before the answer's end")
-        yield 0, replace(last, usage=usage)
+        yield 0, replace(last, usage=usage, extra_content=extra_content)

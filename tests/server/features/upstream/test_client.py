@@ -7,7 +7,6 @@ import pytest
 
 from strictserve.core.errors import StartError
 from strictserve.core.upstream_target import KEY_VARIABLE, UpstreamTarget, read_target
-from strictserve.features.upstream import client as client_module
 from strictserve.features.upstream.client import ATTEMPTS, MAX_REPLY_BYTES, Client
 from strictserve.features.upstream.errors import UpstreamError
 from strictserve.features.upstream.responses import read_responses
@@ -21,10 +20,13 @@ def mock():
         yield server
 
 
-def fetch(mock, script, seconds=60, stream=False):
+def fetch(mock, script, seconds=60, stream=False, messages=()):
     async def run():
         client = Client(UpstreamTarget(f"{mock.url}/chat/completions", "m", KEY, seconds), first_wait_seconds=0)
-        request, read = {"user": script.name}, partial(read_responses, redactor=client.redactor)
+        request, read = (
+            {"user": script.name, "messages": [*messages]},
+            partial(read_responses, redactor=client.redactor),
+        )
         try:
             if stream:
                 return [drafts[0].text async for drafts, _ in client.stream(request, read)]
@@ -60,6 +62,9 @@ def failing(status, code=None, **headers):
         (Reply({"choices": [{"message": {"content": 5}}]}), 502, "upstream_bad_reply", ATTEMPTS),
         (Reply(b"{}", headers={"content-length": "100"}), 502, "upstream_bad_reply", ATTEMPTS),
         (completion("a", finish_reason="error"), 502, "upstream_bad_reply", ATTEMPTS),
+        (completion("a", finish_reason="insufficient_system_resource"), 502, "upstream_bad_reply", ATTEMPTS),
+        (Reply([failing(400).body], 400), 400, "upstream_rejected_request", 1),
+        (Reply([failing(200).body]), 502, "upstream_error", ATTEMPTS),
         (Reply(b" " * (MAX_REPLY_BYTES + 1), stalls=True), 502, "upstream_reply_too_large", 1),
     ],
 )
@@ -73,6 +78,58 @@ def test_faults_are_named_and_retried_within_bounds(mock, caplog, reply, status,
     assert KEY not in json.dumps(caught.value.body()) + caplog.text
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        [{"error": {"code": 400, "message": "No such tool.", "status": "INVALID_ARGUMENT"}}],
+        {"errors": [{"code": 5006, "message": "No such tool."}], "success": False},
+        {"detail": [{"loc": ["body", "tools"], "msg": "No such tool."}]},
+        {"object": "error", "message": {"detail": [{"msg": "No such tool."}]}},
+        {"error": "No such tool."},
+    ],
+)
+def test_an_errors_message_is_found_in_every_shape(mock, body):
+    with pytest.raises(UpstreamError, match='answered 400: "No such tool'):
+        fetch(mock, mock.script(Reply(body, 400)))
+
+
+@pytest.mark.parametrize(
+    ("stated", "meant"),
+    [
+        *((stated, "stop") for stated in ("stop", "STOP", "tool_calls", "eos", "end_turn", None)),
+        *((stated, "length") for stated in ("length", "MAX_TOKENS", "model_length", "OTHER", "never heard of")),
+        *((stated, "content_filter") for stated in ("content_filter: RECITATION", "SAFETY", "refusal")),
+    ],
+)
+def test_only_a_known_finish_reason_counts_as_a_whole_answer(stated, meant):
+    (choice,), _ = read_responses(completion("[1, 2", finish_reason=stated).body, Redactor(None))
+    assert choice.finish_reason == meant
+
+
+@pytest.mark.parametrize(
+    ("sent", "complaint", "then"),
+    [
+        ({"reasoning_content": "Hm."}, "property 'reasoning_content' is unsupported", {}),
+        ({}, "The `reasoning_content` in the thinking mode must be passed back", {"reasoning_content": ""}),
+        (
+            {"tool_calls": [{"id": "a", "extra_content": {"b": 1}}]},
+            "Unknown: extra_content",
+            {"tool_calls": [{"id": "a"}]},
+        ),
+    ],
+)
+def test_earlier_thinking_is_sent_again_as_the_upstream_wants_it(mock, sent, complaint, then):
+    rejection, turn = Reply({"error": {"message": complaint}}, 400), {"role": "assistant"}
+    script = mock.script(rejection, completion("Hello"))
+    assert fetch(mock, script, messages=[turn | sent]).text == "Hello"
+    assert [request["messages"] for request in script.requests] == [[turn | sent], [turn | then]]
+
+    script = mock.script(rejection)
+    with pytest.raises(UpstreamError, match=complaint):
+        fetch(mock, script, messages=[turn | sent])
+    assert len(script.requests) == 2
+
+
 def test_a_passing_fault_is_got_over(mock):
     script = mock.script(failing(503), Reply(b"{"), completion("Hello"))
     assert fetch(mock, script).text == "Hello"
@@ -81,10 +138,14 @@ def test_a_passing_fault_is_got_over(mock):
 
 def test_retry_after_is_heeded_within_bounds(mock, monkeypatch):
     waits, sleep = [], asyncio.sleep
-    monkeypatch.setattr(client_module.asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
     replies = [failing(429, **{"retry-after": wait}) for wait in ("7", "Wed, 21 Oct 2015 07:28:00 GMT", "90")]
     assert fetch(mock, mock.script(*replies[:2], completion("Hello"))).text == "Hello"
     assert [wait for wait in waits if wait] == [7]
+
+    exact = failing(429, **{"retry-after": "90", "retry-after-ms": "250"})
+    assert fetch(mock, mock.script(exact, completion("Hello"))).text == "Hello"
+    assert [wait for wait in waits if wait] == [7, 0.25]
 
     script = mock.script(replies[2])
     with pytest.raises(UpstreamError) as caught:

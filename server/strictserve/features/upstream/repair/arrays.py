@@ -1,15 +1,12 @@
 """Fits an array to one of a node's shapes."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from strictserve.features.upstream.repair.changes import Change
-from strictserve.features.upstream.repair.fits import ArrayFit, Fit, Score, total
+from strictserve.features.upstream.repair.fits import ArrayFit, Fit, PartFitter, Score, total
 from strictserve.features.upstream.repair.values import Unreadable, identity, spell
 from strictserve_grammar.analysis import ArrayShape, below
-
-if TYPE_CHECKING:
-    from strictserve.features.upstream.repair.fitting import Fitter
 
 
 @dataclass(eq=False)
@@ -24,12 +21,12 @@ class _Item:
     is_owed: bool = False
 
 
-def fit_array(fitter: "Fitter", value: list[Any], shape: ArrayShape, pointer: str) -> Fit:
+def fit_array(fitter: PartFitter, value: list[Any], shape: ArrayShape, pointer: str) -> Fit:
     return _Array(fitter, value, shape, pointer).fit()
 
 
 class _Array:
-    def __init__(self, fitter: "Fitter", value: list[Any], shape: ArrayShape, pointer: str) -> None:
+    def __init__(self, fitter: PartFitter, value: list[Any], shape: ArrayShape, pointer: str) -> None:
         self._fitter = fitter
         self._value = value
         self._shape = shape

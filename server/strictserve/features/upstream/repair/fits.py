@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from strictserve.features.upstream.repair.changes import Change
-from strictserve_grammar.analysis import Extra, StringSet
+from strictserve_grammar.analysis import Extra, SchemaIR, StringSet
 
 
 class Score(NamedTuple):
@@ -92,6 +92,17 @@ class ArrayFit(Fit):
 
     def value(self) -> Any:
         return [item.value() for item in self.items]
+
+
+class PartFitter(Protocol):
+    """What fitting an array or an object needs for the values inside it."""
+
+    form: SchemaIR
+    is_wary: bool
+
+    def fit(self, value: Any, place: int, pointer: str, may_reshape: bool = True) -> Fit: ...
+
+    def hole(self, place: int, change: Change) -> Fit: ...
 
 
 def total(*scores: Score) -> Score:

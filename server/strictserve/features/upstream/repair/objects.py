@@ -1,18 +1,15 @@
 """Fits an object to one of a node's shapes."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from strictserve.features.upstream.repair.changes import Change
-from strictserve.features.upstream.repair.fits import Fit, ObjectFit, Score, total
+from strictserve.features.upstream.repair.fits import Fit, ObjectFit, PartFitter, Score, total
 from strictserve.features.upstream.repair.values import Unreadable, folded, spell
 from strictserve_grammar.analysis import Extra, ObjectShape, StringSet, below
 
-if TYPE_CHECKING:
-    from strictserve.features.upstream.repair.fitting import Fitter
 
-
-def fit_object(fitter: "Fitter", value: dict[str, Any], shape: ObjectShape, pointer: str) -> Fit:
+def fit_object(fitter: PartFitter, value: dict[str, Any], shape: ObjectShape, pointer: str) -> Fit:
     listed = {member.name: member for member in shape.properties}
     keys = {name: name for name in listed if name in value} | _misspelled(value, shape)
     members: dict[str, Fit] = {}
