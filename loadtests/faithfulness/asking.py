@@ -28,7 +28,7 @@ class Asker:
         self._known: dict[str, Json] = {row["key"]: row for row in map(json.loads, lines)}
 
     def ask(self, bodies: Sequence[Json]) -> list[Json]:
-        """Each one's `content`, and its length in `tokens`."""
+        """Each one's `content` and `overruled`, and its length in `tokens`."""
         missing = [body for body in bodies if _key(body) not in self._known]
         if missing:
             _ = self._server
@@ -65,6 +65,7 @@ class Asker:
             "key": key,
             "text": body["messages"][-1]["content"],
             "content": reply["choices"][0]["message"]["content"],
+            "overruled": reply["choices"][0].get("overruled", {}),
             "tokens": reply["usage"]["completion_tokens"],
             "count": self._server.metric(counter) - before if counter else None,
         }

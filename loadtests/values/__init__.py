@@ -1,0 +1,1 @@
+"""Whether values in the forms that people write reach the caller with their meaning."""
