@@ -17,18 +17,18 @@ _MAX_SHARE = 1 / 16
 
 class NarrowHead:
     def __init__(self, model: Any) -> None:
-        self._model = model
+        self._model, self._head = model, _output_layer(model)
 
     @classmethod
     def of(cls, model: Any) -> "NarrowHead | None":
         """None unless the output layer is one plain matrix, with a row for each token."""
-        head: Any = getattr(model, "lm_head", None)
+        head = _output_layer(model)
         return cls(model) if hasattr(head, "cpu_linear") and head.weight.ndim == 2 else None
 
     @torch.inference_mode()
     def logits(self, hidden_states: torch.Tensor, masks: NDArray[np.int32] | None) -> torch.Tensor:
         """Right wherever any of the masks allows a token. With no masks, right everywhere."""
-        head = self._model.lm_head
+        head = self._head
         tokens = None if masks is None else _few_allowed(masks, int(len(head.weight) * _MAX_SHARE))
         if tokens is None:
             return self._model.compute_logits(hidden_states)
@@ -44,6 +44,12 @@ class NarrowHead:
             return self._model.compute_logits(hidden_states)
         finally:
             head.cpu_linear = whole_product
+
+
+def _output_layer(model: Any) -> Any:
+    """Inside LoRA's wrapper, if it has one. An adapter's change is added to the product afterwards."""
+    head = getattr(model, "lm_head", None)
+    return getattr(head, "base_layer", head)
 
 
 def _few_allowed(masks: NDArray[np.int32], most: int) -> torch.Tensor | None:

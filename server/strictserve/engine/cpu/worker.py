@@ -9,7 +9,7 @@ from vllm.v1.worker.cpu_worker import CPUWorker
 # isort: split
 from strictserve.engine.cpu.fused_layers import fuse_layers
 from strictserve.engine.cpu.half_weights import half_weights
-from strictserve.engine.cpu.lora import leave_base_tokens_unadapted
+from strictserve.engine.cpu.lora import replace_lora_kernels
 from strictserve.engine.cpu.narrow_head import NarrowHead
 from strictserve.engine.cpu.waiting import sleep_while_waiting
 from strictserve.engine.worker.masking import MaskingWorker
@@ -19,7 +19,7 @@ from strictserve.engine.worker.v1 import V1Hooks
 class MaskingCpuWorker(MaskingWorker, CPUWorker):
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         if self.lora_config:
-            leave_base_tokens_unadapted()
+            replace_lora_kernels()
         is_eager = self.model_config.enforce_eager
         with half_weights() if is_eager else nullcontext():
             super().load_model(*args, **kwargs)

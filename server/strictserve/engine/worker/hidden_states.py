@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.output import SchedulerOutput
 
 from strictserve.engine.messages import KeptStates
+from strictserve.engine.worker.adapters import map_rows_to_adapter
 
 Row = tuple[float, list[int], list[float]]
 """A token's logprob, and the likeliest tokens in its place with theirs."""
@@ -24,6 +26,7 @@ _ROWS_AT_ONCE = 64
 class _Answer:
     first_position: int
     """That of the prompt's last token, whose state predicts the answer's first."""
+    adapter: LoRARequest | None
     positions: list[torch.Tensor] = field(default_factory=list)
     states: list[torch.Tensor] = field(default_factory=list)
 
@@ -43,7 +46,7 @@ class HiddenStates:
         for request in scheduled.scheduled_new_reqs:
             if kept := KeptStates.of(request.sampling_params):
                 self._keys[request.req_id] = kept.key
-                self._answers.setdefault(kept.key, _Answer(kept.prompt_tokens - 1))
+                self._answers.setdefault(kept.key, _Answer(kept.prompt_tokens - 1, request.lora_request))
         state = self._runner.execute_model_state
         if not self._keys or getattr(state, "hidden_states", None) is None:
             return
@@ -70,16 +73,19 @@ class HiddenStates:
         wanted = [rows.get(answer.first_position + place) for place in places]
         if None in wanted:
             return None
-        return list(self._rows(torch.cat(answer.states)[wanted], tokens, most)) or None
+        return list(self._rows(torch.cat(answer.states)[wanted], tokens, most, answer.adapter)) or None
 
     def release(self, key: str) -> None:
         self._answers.pop(key, None)
 
-    def _rows(self, states: torch.Tensor, tokens: list[int], most: int) -> Iterator[Row]:
-        for start in range(0, len(tokens), _ROWS_AT_ONCE):
-            logits = self._runner.model.compute_logits(states[start : start + _ROWS_AT_ONCE])
+    def _rows(self, states: torch.Tensor, tokens: list[int], most: int, adapter: LoRARequest | None) -> Iterator[Row]:
+        at_once = min(_ROWS_AT_ONCE, self._runner.max_num_tokens)  # An adapter map is no longer than a pass.
+        for start in range(0, len(tokens), at_once):
+            some = states[start : start + at_once]
+            map_rows_to_adapter(self._runner, adapter, len(some))
+            logits = self._runner.model.compute_logits(some)
             if logits is not None:  # Under tensor parallelism, perhaps only the first worker gets them.
                 logprobs = logits.log_softmax(-1, dtype=torch.float32)
-                own = logprobs[range(len(logprobs)), tokens[start : start + _ROWS_AT_ONCE]]
+                own = logprobs[range(len(logprobs)), tokens[start : start + at_once]]
                 values, likeliest = logprobs.topk(min(most, logprobs.shape[-1]))
                 yield from zip(own.tolist(), likeliest.tolist(), values.tolist(), strict=True)
