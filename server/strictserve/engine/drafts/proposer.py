@@ -1,65 +1,29 @@
-"""Turns the likeliest guesses into one request's draft, with the tokens that its grammar forces between them."""
+"""Chooses among the guesses for one request, and learns from how they turn out."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, chain
-from typing import NamedTuple, Protocol
 
 from strictserve.engine.drafts import guesses
-from strictserve.engine.drafts.acceptance import Acceptance, Rule
-from strictserve.engine.drafts.guesses import BREAK, Guess, Piece, Place, Reading
+from strictserve.engine.drafts.acceptance import Rule
+from strictserve.engine.drafts.draft import MAX_DRAFT_TOKENS, Draft, DraftBuilder, Grammar, Tokenizer
+from strictserve.engine.drafts.guesses import BREAK, Guess, Piece
+from strictserve.engine.drafts.history import History
+from strictserve.engine.drafts.places import Place
+from strictserve.engine.drafts.values import ValueGuesser
 from strictserve_grammar import Vocabulary
 
-MAX_DRAFT_TOKENS = 48
+__all__ = ["MAX_DRAFT_TOKENS", "Draft", "History", "Proposer"]
 
-_REMEMBERED_ANSWERS, _REMEMBERED_BYTES = 16, 2048
-# Text that is right may still be written in other tokens.
-_SAME_TOKENS = 0.98
-# As if every request wrote this many, so that prose is drafted only where that gains clearly.
-_MIN_TOKENS_A_PASS = 6
-_SCHEMA, _PUNCTUATION = Rule("schema", 0.9), Rule("punctuation", 0.6)
+# With a guess this likely, no other source is asked.
+_LIKELY_ENOUGH = 0.85
+_MAX_MARKERS = 8
 
+_FORCED, _SCHEMA, _OPTIONAL_KEY = Rule("forced", 1.0), Rule("schema", 0.98), Rule("optional key", 0.7)
+_MARKER, _OPENING = Rule("marker", 0.75), Rule("opening", 0.5)
+_COMMA, _CLOSING, _ONLY_MARK = Rule("comma", 0.62), Rule("closing bracket", 0.35), Rule("only mark", 0.9)
 
-class Grammar(Protocol):
-    def likely_bytes(self) -> bytes: ...
-    def forced_tokens(self) -> list[int]: ...
-    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool: ...
-    def validate_tokens(self, tokens: list[int]) -> list[int]: ...
-    def rollback(self, num_tokens: int) -> None: ...
-
-
-@dataclass
-class Draft:
-    tokens: list[int] = field(default_factory=list)
-    sampled: list[int] = field(default_factory=lambda: [0])
-    """The places where the model is asked: each guessed token's, and the one after the draft. The rest are forced."""
-    predicted: list[int] = field(default_factory=list)
-    """The places of the guesses that came from the request's `prediction`."""
-    expected_hits: float = 0
-
-
-class History:
-    """What is learnt from answers. Only requests that may see each other's text share one."""
-
-    def __init__(self) -> None:
-        self.acceptance = Acceptance()
-        self.text = b""
-        self._answers: deque[bytes] = deque(maxlen=_REMEMBERED_ANSWERS)
-
-    def add(self, answer: bytes) -> None:
-        self._answers.append(answer[:_REMEMBERED_BYTES])
-        self.text = b"".join(self._answers)
-
-
-class _Trial(NamedTuple):
-    """A guess for the place `len(before)` bytes after `start`. It is judged whether or not it was drafted."""
-
-    start: int
-    before: bytes
-    piece: Piece
-    field: bytes
+_Trial = tuple[int, Piece, bytes]
+"""A guess, with where in the answer it starts and its field. It is judged whether or not it was drafted."""
 
 
 class Proposer:
@@ -71,199 +35,165 @@ class Proposer:
         history: History,
         stops: Sequence[str] = (),
     ) -> None:
-        self._vocabulary = vocabulary
+        self._tokenizer = Tokenizer.of(vocabulary)
         self._prompt_tokens = prompt
         self._prediction = BREAK + prediction.encode() if prediction else b""
-        self._history, self._own = history, Acceptance()
+        self._history = history
         self._stops = [stop.encode(errors="replace") for stop in stops]
-        self._text = bytearray(BREAK)
+        self._text = BREAK
         self._place = Place()
-        self._reading_from = -1
-        self._trials: list[_Trial] = []
-        self._tokens = self._passes = 0
-
-    @cached_property
-    def _prompt(self) -> bytes:
-        return b"".join([piece or BREAK for piece in map(self._vocabulary.token_bytes, self._prompt_tokens)])
+        self._guessed_text = b""
+        self._trials: list[_Trial] = []  # Those of the last draft, in the order of their starts
+        self._half_written: list[_Trial] = []
 
     def extend(self, tokens: Sequence[int]) -> None:
         """Takes the answer's next tokens."""
-        self._write(tokens)
-        self._tokens += len(tokens)
-        text, waiting = self._text, []
+        agreed = len(self._text)
+        self._text = text = self._text + self._tokenizer.text(tokens)
+        self._place = self._place.after(text)
+        if len(text) == agreed or not (self._trials or self._half_written):
+            return
+        reached = self._half_written
         for trial in self._trials:
-            start, before, piece, key = trial
-            at = start + len(before)
-            written = text[at : at + len(piece.text)]
-            if not before.startswith(text[start:at]):
-                continue
-            if len(written) < len(piece.text) and piece.text.startswith(written):
-                waiting.append(trial)
-                continue
-            hit = written == piece.text
-            self._own.record(piece.rule, None, hit)
-            self._history.acceptance.record(piece.rule, key, hit)
-        self._trials = waiting
-        self._place, self._reading_from = self._moved_on(self._place, self._reading_from)
+            if (start := trial[0]) >= len(text) or not text.startswith(self._guessed_text[agreed:start], agreed):
+                break
+            reached.append(trial)
+            agreed = start
+        self._trials, self._half_written = [], []
+        for trial in reached:
+            start, piece, field = trial
+            hit = text.startswith(piece.text, start)
+            if not hit and piece.text.startswith(text[start:]):
+                self._half_written.append(trial)
+            else:
+                self._history.record(piece.rule, field, hit)
 
     def finish(self) -> None:
-        self._history.add(bytes(self._text))
+        self._history.add_answer(self._text, self._place.values)
+        if self._place.values:
+            self._values.learn(self._place)
 
     def propose(self, grammar: Grammar | None, max_tokens: int, pass_share: float) -> Draft:
-        """The grammar, which has taken the answer so far, is left as it was.
+        """`pass_share` is what the request gains by needing one pass less, in the time that a pass takes for a token.
 
-        An accepted token saves the part of a pass that the request's tokens take on average. A rejected one wastes its
-        own time. So a draft goes on for as long as the chance of it all being right makes up for the waste.
+        The grammar, which has taken the answer so far, is left as it was.
         """
-        draft, length = Draft(), len(self._text)
-        self._passes += 1
-        gain = pass_share / max(_MIN_TOKENS_A_PASS, self._tokens / self._passes)
+        builder = DraftBuilder(self._tokenizer, grammar, self._text, self._stops, max_tokens, pass_share)
+        place, last_rule, self._trials = self._place, None, []
         try:
-            self._fill(draft, grammar, min(max_tokens, MAX_DRAFT_TOKENS), 1 / (1 + gain), length)
+            while True:
+                sources = self._sources(builder, place, grammar is not None, last_rule)
+                # Once a quote shows that a value is a string, each rule has another chance than before it.
+                field = place.field if place.string_start is None else place.field + b'"'
+                pieces, is_whole = self._likeliest(builder, sources, field)
+                if not (pieces and builder.add(pieces) and is_whole):
+                    break
+                place, last_rule = place.after(builder.text), pieces[-1][0].rule
+            self._guessed_text = builder.text
+            return builder.finish()
         finally:
-            del self._text[length:]
-            if grammar:
-                grammar.rollback(len(draft.tokens))
-        return draft
+            if grammar and builder.tokens:
+                grammar.rollback(len(builder.tokens))
 
-    def _fill(self, draft: Draft, grammar: Grammar | None, max_tokens: int, least: float, start: int) -> None:
-        place, reading_from, chance = self._place, self._reading_from, 1.0
-        while len(draft.tokens) < max_tokens:
-            pieces = self._guess(grammar, place, reading_from, start, least / chance)
-            if not pieces:
-                return
-            for token, token_chance in self._tokenise(pieces, grammar):
-                if grammar and not grammar.accept_tokens("", [token]):
-                    return
-                # Exactly what a jump would append had the token been sampled, or drafts would change answers.
-                forced = grammar.forced_tokens() if grammar else []
-                run, chance = [token, *forced], chance * token_chance
-                # The model is asked after a draft anyway, which is all that a guess just before the end needs.
-                if (
-                    len(draft.tokens) + len(run) > max_tokens
-                    or run[-1] in self._vocabulary.end_tokens
-                    or self._completes_a_stop(token)
-                    or chance < least
-                ):
-                    if grammar:
-                        grammar.rollback(1)
-                    return
-                if grammar and forced:
-                    grammar.accept_tokens("", forced)
-                if pieces[0][0].rule.name.startswith("prediction"):
-                    draft.predicted.append(len(draft.tokens))
-                draft.tokens += run
-                draft.sampled.append(len(draft.tokens))
-                draft.expected_hits += chance
-                self._write(run)
-                if forced:
-                    break
-            place, reading_from = self._moved_on(place, reading_from)
-
-    def _guess(
-        self, grammar: Grammar | None, place: Place, reading_from: int, start: int, least: float
-    ) -> list[tuple[Piece, float]]:
-        """The likeliest guess that the grammar lets start, for as long as its chance stays above `least`."""
-        before = bytes(self._text[start:])
-
-        def judged(piece: Piece) -> tuple[Piece, float]:
-            self._trials.append(_Trial(start, before, piece, place.field))
-            prior = self._own.chance(piece.rule, None, piece.rule.prior)
-            return piece, self._history.acceptance.chance(piece.rule, place.field, prior)
-
-        def likelier(piece: Piece) -> tuple[Piece, float, bool]:
-            usual = judged(piece)
-            other = judged(piece.otherwise) if piece.otherwise else usual
-            return (*other, True) if other[1] > usual[1] else (*usual, False)
-
-        sources = self._sources(grammar, place, reading_from)
-        firsts = [(likelier(head), guess) for guess in sources if (head := next(guess, None))]
-        for first, guess in sorted(firsts, key=lambda each: -each[0][1]):
-            if first[1] < least:
+    def _likeliest(
+        self, builder: DraftBuilder, sources: Iterator[Guess | None], field: bytes
+    ) -> tuple[list[tuple[Piece, float]], bool]:
+        """The pieces of the likeliest guess that the grammar allows, and whether all of them were likely enough."""
+        start, least = len(builder.text), builder.least_chance
+        best, best_chance, best_guess = None, least, None
+        for guess in sources:
+            if guess and (head := next(guess, None)):
+                piece, chance = self._likelier(head, start, field)
+                is_vouched_for = piece.rule in (_FORCED, _SCHEMA, _OPTIONAL_KEY)
+                if chance > best_chance and (is_vouched_for or builder.allows(piece.text)):
+                    best, best_chance, best_guess = piece, chance, guess if piece is head else None
+                    if chance >= _LIKELY_ENOUGH:
+                        break
+        if best is None:
+            return [], False
+        pieces, whole = [(best, best_chance)], best_chance
+        for offered in best_guess or ():
+            start += len(pieces[-1][0].text)
+            piece, chance = self._likelier(offered, start, field)
+            if (whole := whole * chance) < least:
+                return pieces, False
+            pieces.append((piece, chance))
+            if piece is not offered:
                 break
-            if grammar and not grammar.validate_tokens(self._vocabulary.encode(first[0].text)[:1]):
-                continue
-            pieces, whole = [], 1.0
-            for piece, chance, is_last in chain([first], map(likelier, guess)):
-                if (whole := whole * chance) < least:
-                    break
-                pieces.append((piece, chance))
-                before += piece.text
-                if is_last:
-                    break
-            return pieces
-        return []
+        return pieces, True
 
-    def _sources(self, grammar: Grammar | None, place: Place, reading_from: int) -> Iterator[Guess]:
-        text, prompt = self._text, self._prompt
+    def _likelier(self, piece: Piece, start: int, field: bytes) -> tuple[Piece, float]:
+        """The piece or its alternative, with its chance. Both are put on trial."""
+        self._trials.append((start, piece, field))
+        chance = self._history.chance(piece.rule, field)
+        if other := piece.otherwise:
+            self._trials.append((start, other, field))
+            if chance < 0.5 and (other_chance := self._history.chance(other.rule, field)) > chance:
+                return other, other_chance
+        return piece, chance
+
+    def _sources(
+        self, builder: DraftBuilder, place: Place, has_grammar: bool, last_rule: Rule | None
+    ) -> Iterator[Guess | None]:
+        text, history = builder.text, self._history
         if self._prediction:
             yield guesses.predicted(self._prediction, text)
-        if grammar and (likely := grammar.likely_bytes()):
-            yield iter([Piece(likely, _SCHEMA)])
-        elif grammar and place.value_start is None and (mark := self._punctuation(grammar, text)):
-            yield iter([Piece(mark, _PUNCTUATION)])
-        value = None if place.value_start is None else bytes(text[place.value_start :])
-        if value:
-            yield guesses.copied(prompt, value, self._reading(reading_from))
-        elif value is not None:
-            yield from guesses.next_value(prompt, place.field, self._reading(reading_from).last_value)
-        yield from guesses.as_before(self._history.text, text, prompt)
-        yield guesses.repeat(prompt, text, "prompt", len(prompt), value)
-        yield guesses.repeat(text, text, "answer", len(text) - 1, value)
+        if has_grammar and not (place.is_at_value and last_rule in (_SCHEMA, _OPTIONAL_KEY)):
+            yield self._from_grammar(builder, place)
+        written = place.written_value(text) if place.is_at_value else None
+        if written in (b"", b'"'):
+            yield from self._values.starts(
+                place, self._space(text), written or b"", builder.allows if has_grammar else None
+            )
+            yield guesses.repeated(self._prompt, len(self._prompt), text, guesses.RECORD_IN_PROMPT, 32)
+            if has_grammar:
+                return
+        elif written:
+            yield from self._values.rests(place, written)
+        if has_grammar and place.string_start is None:
+            yield from self._punctuation(builder, place, is_after_value=bool(written) or text[-1] in b'"]}')
+        shortest = guesses.shortest_useful_match(builder.least_chance)
+        if len(text) < 8:
+            yield guesses.started_as_before(history.text, text)
+        else:
+            yield guesses.repeated(history.text, len(history.text), text, guesses.EARLIER_ANSWERS, shortest)
+        if len(text) > 1:
+            yield guesses.repeated(text, len(text) - 1, text, guesses.ANSWER, shortest)
+            yield guesses.repeated(self._prompt, len(self._prompt), text, guesses.PROMPT, shortest)
 
-    def _tokenise(self, pieces: list[tuple[Piece, float]], grammar: Grammar | None) -> Iterator[tuple[int, float]]:
-        """Each token, with the chances of the pieces that start in it. The grammar takes one before the next."""
-        tokens = self._vocabulary.encode(b"".join(piece.text for piece, _ in pieces))
-        starts = deque(zip(accumulate((len(piece.text) for piece, _ in pieces), initial=0), pieces, strict=False))
-        end = 0
-        for number, token in enumerate(tokens, 1):
-            end += len(self._vocabulary.pieces[token])
-            chance = _SAME_TOKENS
-            while starts and starts[0][0] < end:
-                chance *= starts.popleft()[1][1]
-            is_closing = number == len(tokens) and pieces[-1][0].text == b'"'
-            yield self._with_what_follows(token, grammar) if is_closing else token, chance
+    def _from_grammar(self, builder: DraftBuilder, place: Place) -> Guess | None:
+        expected, is_forced = builder.expected_by_grammar()
+        if not expected:
+            return None
+        rule = _FORCED if is_forced else _SCHEMA
+        if not is_forced and expected[:1] == b"," and builder.allows(b"}"):
+            rule = _OPTIONAL_KEY
+        return iter([Piece(expected, rule)])
 
-    def _with_what_follows(self, token: int, grammar: Grammar | None) -> int:
-        """A closing quote shares its token with the punctuation after it."""
-        text, following = self._vocabulary.pieces[token], b","
-        if grammar and grammar.accept_tokens("", [token]):
-            forced = b"".join(map(self._vocabulary.token_bytes, grammar.forced_tokens()))
-            following = grammar.likely_bytes() or forced or self._punctuation(grammar, text)
-            grammar.rollback(1)
-        return self._vocabulary.encode(text + following[:8])[0]
+    def _punctuation(self, builder: DraftBuilder, place: Place, is_after_value: bool) -> Iterator[Guess]:
+        if builder.text == BREAK:
+            # A constraint that allows a special token here, such as the start of a tool call, has usually shown it.
+            markers = self._tokenizer.markers
+            for token in sorted(markers.keys() & set(self._prompt_tokens))[:_MAX_MARKERS]:
+                if builder.allows(markers[token]):
+                    yield iter([Piece(markers[token], _MARKER)])
+            yield iter([Piece(b'{"', _OPENING)])
+        elif place.containers and is_after_value:
+            marks = {b",": _COMMA, b"]" if place.containers.endswith(b"[") else b"}": _CLOSING}
+            allowed = [mark for mark in marks if builder.allows(mark)]
+            yield from (iter([Piece(mark, marks[mark] if len(allowed) > 1 else _ONLY_MARK)]) for mark in allowed)
 
-    def _punctuation(self, grammar: Grammar, text: bytes | bytearray) -> bytes:
-        """What usually comes next between the strings of a JSON document."""
-        for mark in {b":": (b' "',), b",": (b' "',), b'"': (b",", b"}", b"]")}.get(bytes(text[-1:]), ()):
-            if grammar.validate_tokens(self._vocabulary.encode(mark)[:1]):
-                return mark
-        return b""
-
-    def _completes_a_stop(self, token: int) -> bool:
-        """Stop strings are found in the front end, which would count and show the tokens that came with one."""
-        piece = self._vocabulary.token_bytes(token)
-        return any(stop in self._text[-len(stop) :] + piece for stop in self._stops)
-
-    def _write(self, tokens: Sequence[int]) -> None:
-        self._text += b"".join(map(self._vocabulary.text_bytes, tokens))
-
-    def _moved_on(self, place: Place, reading_from: int) -> tuple[Place, int]:
-        """The place at the text's end, and the end in the prompt of the last value that was copied."""
-        moved = place.after(self._text)
-        if place.value_start is not None and moved.settled > place.value_start:
-            value = guesses.searchable(bytes(self._text[place.value_start :]).partition(b'"')[0])
-            if value and (starts := guesses.find_value(self._prompt, value, self._reading(reading_from))):
-                reading_from = starts[0] + len(value)
-        return moved, reading_from
-
-    def _reading(self, reading_from: int) -> Reading:
-        return Reading(self._last_message, self._last_message if reading_from < 0 else reading_from)
+    def _space(self, text: bytes) -> bytes:
+        """What the layout has before a value. Until the answer shows that, it is taken from earlier ones."""
+        if text[-1] not in b":,":
+            return b""
+        shown = text if text.count(b'":') > 1 else self._history.text
+        return b" " if not shown or b'": ' in shown else b""
 
     @cached_property
-    def _last_message(self) -> int:
-        """Where the last stretch of text starts that is longer than a chat template's own words."""
-        end = len(self._prompt)
-        while (start := self._prompt.rfind(BREAK, 0, end)) > 0 and end - start < 24:
-            end = start
-        return start + 1
+    def _prompt(self) -> bytes:
+        return self._tokenizer.prompt_text(self._prompt_tokens)
+
+    @cached_property
+    def _values(self) -> ValueGuesser:
+        return ValueGuesser(self._prompt, self._history)

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from strictserve.engine.drafts.acceptance import CPU_PASS
-from strictserve.engine.drafts.proposer import MAX_DRAFT_TOKENS, History, Proposer
+from strictserve.engine.drafts.draft import MAX_DRAFT_TOKENS
+from strictserve.engine.drafts.history import History
+from strictserve.engine.drafts.places import Place
+from strictserve.engine.drafts.proposer import Proposer
 from strictserve_grammar import Compiler, MatcherInputs
 from tests.support.calls import closed
 from tests.support.models import MODEL
@@ -56,7 +58,7 @@ class Run:
 def write(compiler):
     vocabulary = compiler.vocabulary
 
-    def write(answer, prompt, schema=None, requests=1, prediction=None, history=None, spelling="any"):
+    def write(answer, prompt, schema=None, share=19, prediction=None, history=None, spelling="any"):
         text, written, run = answer.encode(), b"", Run()
         inputs = MatcherInputs(max_rollback=MAX_DRAFT_TOKENS + 1)
         grammar = schema and Grammar(compiler.json_schema(schema, spelling=spelling).matcher(inputs=inputs))
@@ -71,7 +73,7 @@ def write(compiler):
 
         while len(written) < len(text):
             mask = grammar and grammar.mask()
-            draft = proposer.propose(grammar, 100, CPU_PASS.share(requests))
+            draft = proposer.propose(grammar, 100, share)
             assert not grammar or (grammar.mask() == mask).all()
             assert not grammar or grammar.validate(draft.tokens) == len(draft.tokens)
             run.passes += 1
@@ -95,7 +97,7 @@ def write(compiler):
 def test_a_copied_value_takes_about_two_passes_in_any_layout(write, layout):
     answer = json.dumps(RECORD, **layout)
     assert write(answer, LETTER, PERSON).passes <= 11
-    assert write(answer, LETTER, PERSON, requests=1000).passes >= 25
+    assert write(answer, LETTER, PERSON, share=0).passes >= 25
 
 
 def test_a_draft_goes_on_across_a_strings_end_through_forced_tokens(write, compiler):
@@ -118,11 +120,11 @@ def test_a_prediction_is_found_again_after_a_change(write):
 
 
 def test_prose_with_nothing_to_copy_gets_next_to_no_drafts(write):
-    assert write(PROSE, "Write a story about the weather in the town.").rejected <= 2
+    assert write(PROSE, "Write a story about the weather in the town.", share=2).rejected <= 2
 
 
-def test_drafts_shrink_with_the_load_down_to_none(write):
-    runs = [write(json.dumps(RECORD), LETTER, PERSON, requests=requests) for requests in (1, 16, 65)]
+def test_drafts_shrink_with_what_a_pass_is_worth_down_to_none(write):
+    runs = [write(json.dumps(RECORD), LETTER, PERSON, share=share) for share in (19, 2, 0)]
     alone, busy, full = (run.accepted + run.rejected for run in runs)
     assert alone > busy > full == 0
 
@@ -131,7 +133,7 @@ def test_drafts_stop_where_they_keep_being_rejected(write):
     dice = random.Random(0)
     words = PROSE.lower().replace(".", "").replace(",", "").split()
     prompt, answer = (" ".join(dice.choices(words, k=200)) for _ in range(2))
-    drafts = write(answer, prompt, requests=4).drafts
+    drafts = write(answer, prompt, share=5).drafts
     assert sum(len(draft.tokens) for draft in drafts[-100:]) <= 10
 
 
@@ -141,6 +143,55 @@ def test_what_earlier_answers_always_wrote_is_drafted_whole(write):
     first, _, third = (write(answer, "Route it.", schema, history=history, spelling="fixed") for _ in range(3))
     assert first.passes >= 3
     assert third.passes == 1
+
+
+def test_where_a_fields_values_start_and_end_is_learnt(write):
+    schema, history = closed(note=STRING, sender=STRING), History()
+    notes = ["fragile goods", "keep dry", "this side up", "no hooks please", "store below ten degrees"]
+    senders = ["old mill bakery", "harbour books", "the tea shed", "north lane garage", "river stone works"]
+    passes = [
+        write(json.dumps({"note": note, "sender": sender}), text, schema, history=history).passes
+        for note, sender in zip(notes, senders, strict=True)
+        for text in [f"a box came from {sender} and it was marked {note} on the lid"]
+    ]
+    assert passes[0] >= 4
+    assert passes[-1] == 1
+
+
+def test_a_field_that_is_usually_null_is_drafted_so_unless_the_message_has_a_known_value(write):
+    nullable = {"type": ["string", "null"]}
+    schema, history = closed(colour=nullable, size=nullable, scent=nullable), History()
+
+    def passes(title, **values):
+        answer = json.dumps(dict.fromkeys(schema["properties"]) | values)
+        return write(answer, f"The title is: {title}", schema, history=history).passes
+
+    for _ in range(3):
+        passes("plain mug")
+        passes("plain jug")
+        passes("a mug in teal", colour="teal")
+    assert [passes("plain bowl"), passes("a big bowl in teal", colour="teal")] == [1, 1]
+
+
+def test_numbers_are_taken_from_the_message_in_order(write):
+    schema = closed(amount={"type": "integer"}, rate={"type": "number"}, years={"type": "integer"})
+    answer = json.dumps({"amount": 250000, "rate": 3.75, "years": 25})
+    assert write(answer, "What does a loan of $250,000 at 3.75% cost over 25 years?", schema, share=50).passes <= 2
+
+
+def test_values_that_the_message_gives_as_json_are_drafted_whole(write):
+    prompt = f"Check this. {LETTER}\nKnown values: {json.dumps(RECORD)}"
+    assert write(json.dumps(RECORD), prompt, PERSON).passes <= 2
+
+
+def test_a_place_is_the_same_however_the_text_arrives():
+    text = rb'Sure: {"a": [1, {"b": "x\"}"}], "c": -2.5, "d": "op'
+    place = Place()
+    for end in range(len(text) + 1):
+        place = place.after(text[:end])
+    assert place == Place().after(text)
+    assert place.values == ((b"a", b"["), (b"a[]", b"1"), (b"a[]", b"{"), (b"b", rb'"x\"}"'), (b"c", b"-2.5"))
+    assert (place.field, place.written_value(text), place.containers) == (b"d", b'"op', b"{")
 
 
 def test_any_text_keeps_the_grammar_and_its_jumps_intact(write):
