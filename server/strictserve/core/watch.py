@@ -16,24 +16,24 @@ MIN_SHARE = 0.5
 
 _KEY = re.compile(rb"""(?:"([^"]*)"|([\w.$@+-]+)'?):""")
 _CLOSES_STRING = (b'"', b"'", b"<", b"\n<")
-_FOLLOWS_STRING = (b",", b"}", b"]", b")")
+_FOLLOWS_VALUE = (b",", b"}", b"]", b")")
 
 
 @dataclass(frozen=True)
 class Watch:
     """Asks the engine to report where the mask overrules the model. Its fields are plain, so that it can be sent."""
 
-    optional_keys: Sequence[str] = ()
-    """The keys that may be left out. The model may want null for one, so no part of its value is forced."""
+    keys: Sequence[str] = ()
+    """No start of these keys' values is forced, not even a space or a quote: the model may want null, or `.75`."""
     commas: bool = False
     """Whether to ask the model after a digit and a comma, where it may want more digits."""
 
     def before_pause(self, recent: bytes, pieces: Sequence[bytes]) -> int:
         """How many of the forced tokens may be appended. `recent` ends the answer so far, and `pieces` spell them."""
         forced, last = b"".join(pieces), recent[-1:]
-        if last.isdigit() and forced.startswith(_CLOSES_STRING):
-            return 0  # A unit, a zone or "PM" may follow.
-        if last in (b'"', b"'") and forced.startswith(_FOLLOWS_STRING):
+        if last.isdigit() and forced.startswith(_CLOSES_STRING + _FOLLOWS_VALUE):
+            return 0  # The model may want more digits, a unit, a zone or "PM".
+        if last in (b'"', b"'") and forced.startswith(_FOLLOWS_VALUE):
             return 0  # The model may have meant the quote as a part of the string.
         if self.commas and last == b"," and recent[-2:-1].isdigit():
             return 0
@@ -45,4 +45,4 @@ class Watch:
 
     @cached_property
     def _keys(self) -> frozenset[bytes]:
-        return frozenset(key.encode(errors="replace") for key in self.optional_keys)
+        return frozenset(key.encode(errors="replace") for key in self.keys)

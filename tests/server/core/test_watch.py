@@ -4,7 +4,7 @@ import pytest
 
 from strictserve.core.watch import Watch
 
-WATCH = Watch(optional_keys=["limit", "sort by"], commas=True)
+WATCH = Watch(keys=["limit", "sort by"], commas=True)
 
 
 @pytest.mark.parametrize(
@@ -12,6 +12,7 @@ WATCH = Watch(optional_keys=["limit", "sort by"], commas=True)
     [
         ('{"at": "07:30', '",| "|room|":', ""),
         ("<parameter=at>\n07:30", "\n|</|parameter|>", ""),
+        ('{"agent": 0', ',| "|name|":', ""),
         ('{"on": "2019', "-", "-"),
         ('{"code": "print("', "}", ""),
         ('{"a": true, "', 'name|":', 'name|":'),
