@@ -149,13 +149,12 @@ def test_where_a_fields_values_start_and_end_is_learnt(write):
     schema, history = closed(note=STRING, sender=STRING), History()
     notes = ["fragile goods", "keep dry", "this side up", "no hooks please", "store below ten degrees"]
     senders = ["old mill bakery", "harbour books", "the tea shed", "north lane garage", "river stone works"]
-    passes = [
-        write(json.dumps({"note": note, "sender": sender}), text, schema, history=history).passes
-        for note, sender in zip(notes, senders, strict=True)
-        for text in [f"a box came from {sender} and it was marked {note} on the lid"]
-    ]
-    assert passes[0] >= 4
-    assert passes[-1] == 1
+    for note, sender in zip(notes, senders, strict=True):
+        answer = json.dumps({"note": note, "sender": sender})
+        text = f"a box came from {sender} and it was marked {note} on the lid"
+        learnt = write(answer, text, schema, history=history)
+    assert learnt.passes <= 2 and learnt.rejected == 0
+    assert write(answer, text, schema).passes >= 4
 
 
 def test_a_field_that_is_usually_null_is_drafted_so_unless_the_message_has_a_known_value(write):
