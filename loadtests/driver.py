@@ -31,19 +31,34 @@ class Outcome:
     tokens: int
     first_token_seconds: float
     seconds: float
+    computed_prompt_tokens: int = 0
+    """Those that the server does not report as cached."""
+    calls: tuple[tuple[str, str], ...] = ()
+    """Each tool call's name and arguments."""
 
     def value(self) -> Json | None:
-        """The answer, if it is a finished document that its schema accepts."""
+        """The answer, if it is a finished document or finished calls, which their schemas accept."""
+        if self.case.tools:
+            return self._valid_calls() if self.finish_reason == "tool_calls" else None
         if self.case.schema is None or self.finish_reason != "stop":
             return None
-        try:
-            value: Json = json.loads(self.text)
-        except ValueError:
-            return None
-        return value if jsonschema.Draft202012Validator(self.case.schema).is_valid(value) else None
+        return _valid(self.text, self.case.schema)
 
     def fields_right(self) -> list[bool]:
         return list(_compare(self.case.truth, self.value())) if self.case.truth else []
+
+    def _valid_calls(self) -> Json | None:
+        schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in self.case.tools}
+        calls = [{"name": name, "arguments": _valid(text, schemas.get(name, False))} for name, text in self.calls]
+        return None if any(call["arguments"] is None for call in calls) else {"calls": calls}
+
+
+def _valid(text: str, schema: Json | bool) -> Json | None:
+    try:
+        value: Json = json.loads(text)
+    except ValueError:
+        return None
+    return value if jsonschema.Draft202012Validator(schema).is_valid(value) else None
 
 
 def _compare(truth: Any, answer: Any) -> Iterator[bool]:
@@ -93,6 +108,8 @@ def whole_request_body(model: str, case: Case) -> Json:
     }
     if case.cache_salt:
         body["cache_salt"] = case.cache_salt
+    if case.tools:
+        return body | {"tools": list(case.tools)}
     if case.schema is None:
         return body | {"ignore_eos": True}
     wrapper = {"name": "answer", "strict": True, "schema": case.schema}
@@ -101,7 +118,9 @@ def whole_request_body(model: str, case: Case) -> Json:
 
 async def _ask(session: aiohttp.ClientSession, target: Target, case: Case) -> Outcome:
     started = time.perf_counter()
-    text, finish_reason, tokens, first_token_at = "", None, 0, None
+    text, finish_reason, first_token_at = "", None, None
+    usage: Json = {}
+    calls: dict[int, tuple[str, str]] = {}
     async with session.post(f"{target.base_url}/chat/completions", json=request_body(target.model, case)) as response:
         if not response.ok:
             raise RuntimeError(f"{target.name} answered {response.status}: {await response.text()}")
@@ -109,11 +128,18 @@ async def _ask(session: aiohttp.ClientSession, target: Target, case: Case) -> Ou
             if not line.startswith(b"data: {"):
                 continue
             chunk = json.loads(line.removeprefix(b"data: "))
-            tokens = (chunk.get("usage") or {}).get("completion_tokens", tokens)
+            usage = chunk.get("usage") or usage
             for choice in chunk.get("choices", ()):
                 text += choice["delta"].get("content") or ""
+                for call in choice["delta"].get("tool_calls") or ():
+                    (name, arguments), more = calls.get(call["index"], ("", "")), call.get("function") or {}
+                    calls[call["index"]] = name + (more.get("name") or ""), arguments + (more.get("arguments") or "")
                 finish_reason = choice.get("finish_reason") or finish_reason
-            if text and first_token_at is None:
+            if (text or calls) and first_token_at is None:
                 first_token_at = time.perf_counter()
     ended = time.perf_counter()
-    return Outcome(case, text, finish_reason, tokens, (first_token_at or ended) - started, ended - started)
+    times = (first_token_at or ended) - started, ended - started
+    computed = usage.get("prompt_tokens", 0) - (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
+    return Outcome(
+        case, text, finish_reason, usage.get("completion_tokens", 0), *times, computed, tuple(calls.values())
+    )

@@ -1,5 +1,6 @@
 """Workloads whose text no template made. The data is public, and is read from a folder that the caller names."""
 
+import argparse
 import gzip
 import json
 import random
@@ -15,6 +16,20 @@ from loadtests.workloads import Case, Json, Workload, record
 FILES = {"products": "products.jsonl.gz", "bfcl": "bfcl.jsonl.gz"}
 
 _EXAMPLES = 3
+
+
+def add_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, metavar="FOLDER", help=f"holds {' and '.join(FILES.values())}")
+
+
+def from_options(parser: argparse.ArgumentParser, options: argparse.Namespace) -> dict[str, Workload]:
+    """The workloads in `--data`. It ends the program if `--workloads` names one that cannot be read."""
+    if not options.data and (wanted := [name for name in options.workloads or () if name in FILES]):
+        parser.error(f"the workload {wanted[0]} needs --data, a folder that holds {FILES[wanted[0]]}")
+    try:
+        return read_workloads(options.data) if options.data else {}
+    except OSError as error:
+        parser.error(f"cannot read --data: {error}")
 
 
 def read_workloads(folder: Path) -> dict[str, Workload]:

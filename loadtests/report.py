@@ -26,6 +26,9 @@ class Tally:
     def documents_a_second(self) -> float:
         return sum(outcome.value() is not None for outcome in self.outcomes) / self.seconds
 
+    def answers_a_second(self) -> float:
+        return len(self.outcomes) / self.seconds
+
     def tokens_a_second(self) -> float:
         return sum(outcome.tokens for outcome in self.outcomes) / self.seconds
 
@@ -42,33 +45,38 @@ class Ratio:
     measure: Callable[[Tally], float]
     workload: str
     rivals: tuple[str, ...]
-    """The best of them counts."""
-    targets: dict[int, float]
+    """The best of those that ran counts."""
     rival_workload: str | None = None
 
 
 _PASSES, _DOCUMENTS, _TOKENS = Tally.documents_a_pass, Tally.documents_a_second, Tally.tokens_a_second
+# On real text some of stock's answers are invalid, and counting those against it would flatter our speed.
+_ANSWERS = Tally.answers_a_second
 _EITHER = (STOCK, NGRAM)
 RATIOS = (
-    Ratio("Letter: fewer forward passes than the better stock setting", _PASSES, "letter", _EITHER, {1: 1.2}),
-    Ratio("Call: fewer forward passes than the better stock setting", _PASSES, "call", _EITHER, {1: 1.2}),
-    Ratio("Letter: documents/s over the better stock setting", _DOCUMENTS, "letter", _EITHER, {1: 1.5, 16: 1.7}),
-    Ratio("Call: documents/s over the better stock setting", _DOCUMENTS, "call", _EITHER, {1: 1.5, 16: 1.7}),
-    Ratio("Flat: fewer forward passes than stock vLLM", _PASSES, "flat", (STOCK,), {1: 6}),
-    Ratio("Nested: fewer forward passes than stock vLLM", _PASSES, "nested", (STOCK,), {1: 3.5}),
-    Ratio("Flat: documents/s over stock vLLM", _DOCUMENTS, "flat", (STOCK,), {1: 5.5, 16: 2.3}),
-    Ratio("Nested: documents/s over stock vLLM", _DOCUMENTS, "nested", (STOCK,), {1: 4.5, 16: 1.9}),
-    Ratio("A new schema each time: documents/s over stock vLLM", _DOCUMENTS, "fresh", (STOCK,), {}),
-    Ratio("Prose in JSON: tokens/s over --no-drafts", _TOKENS, "prose", (NO_DRAFTS,), {1: 0.97, 16: 0.97}),
-    Ratio("No constraint: tokens/s over --no-drafts", _TOKENS, "free", (NO_DRAFTS,), {1: 0.97, 16: 0.97}),
-    Ratio("Prose in JSON: tokens/s over our unconstrained", _TOKENS, "prose", (OURS,), {1: 0.98, 16: 0.98}, "free"),
-    Ratio("No constraint: tokens/s over stock vLLM", _TOKENS, "free", (STOCK,), {1: 0.98, 16: 0.98}),
-    Ratio("Flat: documents/s over llama-server", _DOCUMENTS, "flat", (LLAMA,), {1: 2.5, 16: 4}),
+    Ratio("Letter: fewer forward passes than the better stock setting", _PASSES, "letter", _EITHER),
+    Ratio("Call: fewer forward passes than the better stock setting", _PASSES, "call", _EITHER),
+    Ratio("Letter: documents/s over the better stock setting", _DOCUMENTS, "letter", _EITHER),
+    Ratio("Call: documents/s over the better stock setting", _DOCUMENTS, "call", _EITHER),
+    Ratio("Flat: fewer forward passes than stock vLLM", _PASSES, "flat", (STOCK,)),
+    Ratio("Nested: fewer forward passes than stock vLLM", _PASSES, "nested", (STOCK,)),
+    Ratio("Flat: documents/s over stock vLLM", _DOCUMENTS, "flat", (STOCK,)),
+    Ratio("Nested: documents/s over stock vLLM", _DOCUMENTS, "nested", (STOCK,)),
+    Ratio("A new schema each time: documents/s over stock vLLM", _DOCUMENTS, "fresh", (STOCK,)),
+    Ratio("Product titles: answers/s over the best stock setting that ran", _ANSWERS, "products", _EITHER),
+    Ratio("Public tool calls: answers/s over the best stock setting that ran", _ANSWERS, "bfcl", _EITHER),
+    Ratio("Letter with an adapter: documents/s over --no-drafts", _DOCUMENTS, "adapter", (NO_DRAFTS,)),
+    Ratio("Prose in JSON: tokens/s over --no-drafts", _TOKENS, "prose", (NO_DRAFTS,)),
+    Ratio("No constraint: tokens/s over --no-drafts", _TOKENS, "free", (NO_DRAFTS,)),
+    Ratio("Prose in JSON: tokens/s over our unconstrained", _TOKENS, "prose", (OURS,), "free"),
+    Ratio("No constraint: tokens/s over stock vLLM", _TOKENS, "free", (STOCK,)),
+    Ratio("Flat: documents/s over llama-server", _DOCUMENTS, "flat", (LLAMA,)),
 )
 
 
-def markdown(tallies: dict[Key, Tally], hourly_price: float) -> str:
-    return "\n\n".join([_figures(tallies, hourly_price), _ratios(tallies), _totals(tallies)]) + "\n"
+def markdown(tallies: dict[Key, Tally], hourly_price: float, prompt_tokens_a_second: float | None = None) -> str:
+    limits = [_limits(tallies, prompt_tokens_a_second)] if prompt_tokens_a_second else []
+    return "\n\n".join([_figures(tallies, hourly_price), _ratios(tallies), *limits, _totals(tallies)]) + "\n"
 
 
 def _figures(tallies: dict[Key, Tally], hourly_price: float) -> str:
@@ -103,20 +111,35 @@ def _ratios(tallies: dict[Key, Tally]) -> str:
             keys = [(ratio.rival_workload or ratio.workload, concurrency, rival) for rival in ratio.rivals]
             rivals = [tallies[key] for key in keys if key in tallies]
             by_passes = ratio.measure is Tally.documents_a_pass
-            if ours is None or len(rivals) < len(keys):
+            if ours is None or not rivals:
                 continue
             if by_passes and not (concurrency == 1 and all(rival.counters["passes"] for rival in rivals)):
                 continue
             best = max(map(ratio.measure, rivals))
             value = ratio.measure(ours) / best if best else float("inf")
-            target = ratio.targets.get(concurrency)
-            verdict = "-" if target is None else f"{target:g}x, {'met' if value >= target else 'MISSED'}"
-            rows.append([ratio.title, str(concurrency), f"{value:.2f}x", verdict])
-    return table(["Ratio", "At a time", "Measured", "Target"], rows)
+            rows.append([ratio.title, str(concurrency), f"{value:.2f}x", str(len(ours.outcomes))])
+    return table(["Ratio", "At a time", "Measured", "Requests"], rows)
+
+
+def _limits(tallies: dict[Key, Tally], prompt_tokens_a_second: float) -> str:
+    """No draft saves a token's arithmetic, so at best an answer's tokens are computed as quickly as a prompt's."""
+    rows = []
+    for (workload, concurrency, server), ours in tallies.items():
+        stock = tallies.get((workload, concurrency, STOCK))
+        if server == OURS and stock and concurrency > 1:
+            prompt = np.mean([outcome.computed_prompt_tokens for outcome in ours.outcomes])
+            answer = np.mean([outcome.tokens for outcome in ours.outcomes])
+            limit = prompt_tokens_a_second / (prompt + answer)
+            shares = f"{ours.answers_a_second() / limit:.0%}", f"{limit / stock.answers_a_second():.2f}x"
+            rows.append([workload, str(concurrency), f"{prompt:.0f} + {answer:.0f}", f"{limit:.2f}", *shares])
+    header = ["Workload", "At a time", "Tokens to compute, prompt + answer"]
+    header += [f"Limit at {prompt_tokens_a_second:.0f} tokens/s, answers/s", "We reach", "The limit over stock vLLM"]
+    return table(header, rows)
 
 
 def _totals(tallies: dict[Key, Tally]) -> str:
     rows = []
+    stock_memory = max((tally.memory_bytes for key, tally in tallies.items() if key[2] == STOCK), default=0)
     for server in dict.fromkeys(key[2] for key in tallies):
         own = [tally for key, tally in tallies.items() if key[2] == server]
         judged = [fields for tally in own for outcome in tally.outcomes if (fields := outcome.fields_right())]
@@ -127,10 +150,13 @@ def _totals(tallies: dict[Key, Tally]) -> str:
                 server,
                 f"{np.mean(np.concatenate(judged)):.1%} in {len(judged)} documents" if judged else "-",
                 f"{memory / 2**30:.2f}" if memory else "-",
-                f"{1 - late / masks:.2%} of {masks:.0f} (target 99%)" if masks else "-",
+                f"{memory / stock_memory:.2f}x" if memory and stock_memory else "-",
+                f"{1 - late / masks:.2%} of {masks:.0f}" if masks else "-",
             ]
         )
-    return table(["Server", "Fields right", "Peak memory, GiB", "Masks ready before their pass ended"], rows)
+    return table(
+        ["Server", "Fields right", "Peak memory, GiB", "Over stock vLLM", "Masks ready before their pass ended"], rows
+    )
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

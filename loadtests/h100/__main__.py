@@ -31,16 +31,8 @@ _LATENCY = (
 def main() -> None:
     parser = _parser()
     options = parser.parse_args()
-    workloads = {name: WORKLOADS[name] for name in ("flat", "nested", "letter", "call")} | prose.workloads()
-    try:
-        workloads |= real_text.read_workloads(options.data) if options.data else {}
-    except OSError as error:
-        parser.error(f"cannot read --data: {error}")
+    workloads = WORKLOADS | prose.workloads() | real_text.from_options(parser, options)
     names = options.workloads or [*_DEFAULT_WORKLOADS, *(real_text.FILES if options.data else ())]
-    if unknown := [name for name in names if name not in workloads]:
-        parser.error(
-            f"there is no workload {unknown[0]!r}. Choose from {', '.join(workloads)}, or give --data for more"
-        )
     prepare_environment()
     from loadtests.h100.benchmark import Benchmark
 
@@ -85,14 +77,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--json", type=Path, metavar="FILE", help="write each row of the table to this file")
+    real_text.add_option(parser)
     add(
-        "--data",
-        type=Path,
-        metavar="FOLDER",
-        help=f"adds the workloads in its {' and '.join(real_text.FILES.values())}",
-    )
-    add(
-        "--workloads", nargs="+", metavar="NAME", help=f"(default: {' '.join(_DEFAULT_WORKLOADS)}, and those of --data)"
+        "--workloads",
+        nargs="+",
+        choices=[*_DEFAULT_WORKLOADS, "nested", "call", *real_text.FILES],
+        help=f"(default: {' '.join(_DEFAULT_WORKLOADS)}, and those of --data)",
     )
     add(
         "--loads",

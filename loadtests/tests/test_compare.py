@@ -44,3 +44,9 @@ def test_copying_is_compared_with_the_better_stock_setting(tmp_path):
     text = report.markdown(tallies, 0.1)
     assert "| Letter: fewer forward passes than the better stock setting | 1 | 3.00x |" in text
     assert "| Letter: documents/s over the better stock setting | 1 | 2.00x |" in text
+
+
+def test_the_limit_is_that_of_computing_every_token_as_a_prompts():
+    outcome = Outcome(WORKLOADS["letter"](1), "", "stop", 60, 0.1, 1, computed_prompt_tokens=40)
+    tallies = {("letter", 16, OURS): report.Tally([outcome], 1), ("letter", 16, STOCK): report.Tally([outcome], 2)}
+    assert "| letter | 16 | 40 + 60 | 2.00 | 50% | 4.00x |" in report.markdown(tallies, 0.1, prompt_tokens_a_second=200)
