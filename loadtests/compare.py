@@ -47,7 +47,7 @@ _ADAPTER_STRENGTH = 0.01
 
 
 def main() -> None:
-    parser = _parser()
+    parser = argument_parser()
     options, engine_flags = parser.parse_known_args()
     if bool(options.llama_server) != bool(options.gguf):
         sys.exit("--llama-server and --gguf go together.")
@@ -59,7 +59,7 @@ def main() -> None:
     tallies: dict[Key, Tally] = defaultdict(Tally)
     prompt_rate = None
     with ExitStack() as stack:
-        for contenders, workloads in _stages(stack, options, engine_flags):
+        for contenders, workloads in stages(stack, options, engine_flags):
             _measure(contenders, {name: cases[name] for name in workloads}, options, tallies)
             targets = {each.target.name: each.target for each in contenders}
             if prompt_rate is None and {OURS, STOCK} <= targets.keys() and max(options.concurrency) > 1:
@@ -71,7 +71,7 @@ def main() -> None:
     print(text)
 
 
-def _stages(
+def stages(
     stack: ExitStack, options: argparse.Namespace, engine_flags: list[str]
 ) -> Iterator[tuple[list[Contender], list[str]]]:
     """The servers that run together, and their workloads. At most three engines are up at a time."""
@@ -149,7 +149,7 @@ def _measure(
                     tally.memory_bytes = max(tally.memory_bytes, contender.memory_bytes())
 
 
-def _parser() -> argparse.ArgumentParser:
+def argument_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument(

@@ -22,9 +22,9 @@ def test_at_most_three_engines_are_up_at_a_time(monkeypatch):
     for function, name in {"ours": OURS, "stock": STOCK, "ngram": NGRAM, "no_drafts": NO_DRAFTS}.items():
         monkeypatch.setattr(compare, f"start_{function}", starter(name))
     monkeypatch.setattr(compare, "shared_engine_flags", list)
-    options = compare._parser().parse_args(["--workloads", "flat", "free", "letter"])
+    options = compare.argument_parser().parse_args(["--workloads", "flat", "free", "letter"])
     with ExitStack() as stack:
-        stages = [(set(up), workloads) for _, workloads in compare._stages(stack, options, [])]
+        stages = [(set(up), workloads) for _, workloads in compare.stages(stack, options, [])]
     assert stages == [({OURS, STOCK, NGRAM}, ["flat", "letter"]), ({OURS, STOCK, NO_DRAFTS}, ["free"])]
     assert not up
 

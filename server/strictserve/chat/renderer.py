@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, Literal
 
 from strictserve.chat import instructions
@@ -90,6 +90,7 @@ class Renderer:
         self._vocabulary = vocabulary
         self._tokenizer = tokenizer
         self._reasoning_parser = reasoning_parser
+        self._noted_reasons: set[str] = set()
 
     def chat(self, conversation: Conversation) -> tuple[Prompt, OutputFormat]:
         if history.has_calls(conversation.messages):
@@ -101,7 +102,7 @@ class Renderer:
             except ApiError as error:
                 if error.code == "context_length_exceeded":
                     raise
-                _note_plain_format("the chat template cannot show a request's tools or earlier calls")
+                self._note_plain_format("the chat template cannot show a request's tools or earlier calls")
         return self._chat(conversation, None)
 
     def completion(
@@ -223,9 +224,15 @@ class Renderer:
             return None
         own = self.template.capabilities(conversation.options).call_format
         if reason := _why_not(own, conversation) if own else "the chat template shows no format that can be enforced":
-            _note_plain_format(reason)
+            self._note_plain_format(reason)
             return None
         return own
+
+    def _note_plain_format(self, reason: str) -> None:
+        """Logs each reason once. A reason holds none of a caller's text, so there are only a few."""
+        if reason not in self._noted_reasons:
+            self._noted_reasons.add(reason)
+            logger.warning("Tool calls are in the plain format, not the model's own, where %s.", reason)
 
     def _reasoning_tags(self, options: dict[str, Any]) -> ReasoningTags | None:
         shown = self.template.capabilities(options).reasoning_tags
@@ -263,9 +270,3 @@ def _why_not(own: CallFormat, conversation: Conversation) -> str | None:
 
 def _calling(tools: ToolConfig, own: CallFormat | None) -> Calling:
     return Calling(tools, own or (BARE if tools.required and len(tools.callable) == 1 else PLAIN))
-
-
-@cache
-def _note_plain_format(reason: str) -> None:
-    """Once for each reason, which holds nothing of a caller's."""
-    logger.warning("Tool calls are in the plain format, not the model's own, where %s.", reason)

@@ -53,7 +53,7 @@ class Admission:
         self._max_queue = max_queue
         self._slots = slots
         self._request_seconds = request_seconds
-        self._closed_because: ApiError | None = None
+        self.closed_because: ApiError | None = None
         self._preparing: set[RequestContext] = set()
         self._unstarted = 0
         self._running = 0
@@ -65,8 +65,8 @@ class Admission:
     @asynccontextmanager
     async def admit(self, context: RequestContext) -> AsyncIterator[None]:
         """Raises ApiError at once if there is no room, and later if the request is interrupted or out of time."""
-        if self._closed_because:
-            raise self._closed_because.with_traceback(None)
+        if self.closed_because:
+            raise self.closed_because.with_traceback(None)
         if self._backlog(len(self._preparing)) >= self._max_queue:
             raise self._queue_full()
         self.in_flight.add(context)
@@ -87,7 +87,7 @@ class Admission:
     async def drain(self, reason: ApiError, grace_seconds: float) -> None:
         """Refuses new requests, and interrupts those that outlast the grace period."""
         self.is_ready = False
-        self._closed_because = reason
+        self.closed_because = reason
         end = asyncio.get_running_loop().time() + grace_seconds
         while self.in_flight and asyncio.get_running_loop().time() < end:
             await asyncio.sleep(0.05)

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import logging
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 from prometheus_client import REGISTRY
@@ -122,6 +124,8 @@ async def test_logs_are_json_with_the_request_id_and_none_of_the_callers_text(ca
     assert (third["route"], third["status"]) == ("other", 404)
 
 
-def test_there_is_a_limit_to_the_causes(monkeypatch):
-    monkeypatch.setitem(metrics._causes, metrics.refusals, set())
-    assert len({metrics.count_error(f"code_{number}", 400) for number in range(200)}) == 65
+def test_there_is_a_limit_to_the_causes():
+    # This uses up a process's labels, so it needs a process of its own.
+    with ProcessPoolExecutor(1, get_context("spawn")) as other:
+        labels = set(other.map(metrics.count_error, [f"code_{number}" for number in range(200)], [400] * 200))
+    assert (len(labels), "other" in labels) == (64, True)

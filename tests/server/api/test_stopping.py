@@ -18,7 +18,7 @@ async def test_ready_fails_while_streams_finish_and_new_requests_are_turned_away
         signal.raise_signal(signal.SIGTERM)
         signal.raise_signal(signal.SIGTERM)
         assert refusal(await server.client.get("/ready"), 503)["code"] == "shutting_down"
-        await until(lambda: server.admission._closed_because)
+        await until(lambda: server.admission.closed_because)
         late = await server.post()
         assert (refusal(late, 503)["code"], late.headers["retry-after"]) == ("shutting_down", "1")
         assert (await server.client.get("/health")).status_code == 200

@@ -2,6 +2,7 @@
 
 import json
 
+import jinja2
 import pytest
 
 from strictserve.api.messages import ChatMessage
@@ -106,8 +107,8 @@ def test_a_named_parser_overrules_the_template():
 def test_a_template_is_probed_once(monkeypatch):
     renderer = Renderer(tokenizer(), 1000, TEMPLATE.read_text())
     talk = Conversation(MESSAGES, tool_config=read_tool_config(TOOLS, "auto", None), options={"calls": "hermes"})
-    first, renders, render = renderer.chat(talk), [], renderer.template._jinja
-    monkeypatch.setattr(renderer.template, "_jinja", lambda *a, **k: renders.append(a) or render(*a, **k))
+    first, renders, render = renderer.chat(talk), [], jinja2.Template.render
+    monkeypatch.setattr(jinja2.Template, "render", lambda *a, **k: renders.append(a) or render(*a, **k))
     assert (renderer.chat(talk), len(renders)) == (first, 1)
 
 

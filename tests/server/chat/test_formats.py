@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from strictserve.chat.reasoning.thinking import ThinkingReader
-from strictserve.chat.renderer import Conversation, Renderer, _note_plain_format
+from strictserve.chat.renderer import Conversation, Renderer
 from strictserve.chat.tools.config import read_tool_config
 from strictserve.chat.tools.formats import PLAIN
 from strictserve.chat.tools.reader import CallReader
@@ -254,9 +254,10 @@ def test_gpt_oss_may_write_each_header_of_xgrammars_tag():
     ],
 )
 def test_what_a_format_cannot_write_gets_the_plain_one(style, schema, caplog):
-    _note_plain_format.cache_clear()
+    fresh = Renderer(tokenizer(), 4000, TEMPLATE.read_text())
+    talk = Conversation(MESSAGES, None, read_tool_config([tool("f", schema)], "auto", None), {"calls": style})
     for _ in range(2):
-        assert shape_of(style, [tool("f", schema)]).calling.spelling is PLAIN
+        assert fresh.chat(talk)[1].calling.spelling is PLAIN
     assert caplog.text.count("plain format") == 1
 
 

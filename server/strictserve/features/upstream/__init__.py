@@ -1,1 +1,1 @@
-"""Models behind another OpenAI-compatible API, whose drafts the local model repairs."""
+"""Models behind another OpenAI-compatible API, whose answers the local model repairs."""

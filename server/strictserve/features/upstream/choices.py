@@ -1,4 +1,4 @@
-"""Makes a draft a valid choice: its text, or its calls with their names and arguments."""
+"""Makes the upstream's response a valid choice: its text, or its calls with their names and arguments."""
 
 import json
 import uuid
@@ -16,66 +16,68 @@ from strictserve.features.upstream.repairer import Repaired, Repairer
 from strictserve.features.upstream.responses import UpstreamCall, UpstreamResponse
 
 
-def require_substance(draft: UpstreamResponse, is_held: bool) -> None:
+def require_substance(response: UpstreamResponse, is_held: bool) -> None:
     """With nothing to enforce, a refusal or a limit that was too low is passed on as it came."""
-    is_refused = bool(draft.refusal) or draft.finish_reason == "content_filter"
+    is_refused = bool(response.refusal) or response.finish_reason == "content_filter"
     if is_refused and is_held:
-        raise errors.refused(draft.refusal)
-    if not (draft.text.strip() or (draft.calls if is_held else is_refused or draft.is_cut)):
-        raise errors.empty(draft.is_cut)
+        raise errors.refused(response.refusal)
+    if not (response.text.strip() or (response.calls if is_held else is_refused or response.is_cut)):
+        raise errors.empty(response.is_cut)
 
 
-def as_it_came(draft: UpstreamResponse) -> Delta:
-    delta = Delta(draft.text, finish_reason=draft.finish_reason, reasoning=draft.reasoning, refusal=draft.refusal)
-    return replace(delta, changes=[], extra_content=draft.extra_content) if draft.finish_reason else delta
+def as_it_came(response: UpstreamResponse) -> Delta:
+    delta = Delta(
+        response.text, finish_reason=response.finish_reason, reasoning=response.reasoning, refusal=response.refusal
+    )
+    return replace(delta, changes=[], extra_content=response.extra_content) if response.finish_reason else delta
 
 
 class ChoiceMaker:
-    def __init__(self, repairer: Repairer, request: UpstreamRequest, draft: UpstreamResponse) -> None:
+    def __init__(self, repairer: Repairer, request: UpstreamRequest, response: UpstreamResponse) -> None:
         self._repairer = repairer
         self._request = request
         self._content = request.conversation.answer_constraint
-        self._draft = draft
-        self._choice = as_it_came(draft)
+        self._response = response
+        self._choice = as_it_came(response)
 
     async def make(self) -> Delta:
-        draft, tool_config, delta = self._draft, self._request.conversation.tool_config, self._choice
-        if draft.is_cut and not self._request.finishes_cut:
+        response, tool_config, delta = self._response, self._request.conversation.tool_config, self._choice
+        if response.is_cut and not self._request.finishes_cut:
             customs = {tool.name for tool in tool_config.tools if tool.is_custom} if tool_config else set()
             self._set_calls(
-                [(call, call.name, call.name in customs, call.input) for call in draft.calls if tool_config]
+                [(call, call.name, call.name in customs, call.input) for call in response.calls if tool_config]
             )
         elif tool_config and (calls := await self._calls(tool_config)):
             await self._repair_calls(calls)
             if self._content and delta.text.strip():
                 self._note([Change("stripped", was=delta.text)])
             delta.text = "" if self._content else delta.text
-            delta.finish_reason, delta.closed_early = "tool_calls", delta.closed_early or draft.is_cut
+            delta.finish_reason, delta.closed_early = "tool_calls", delta.closed_early or response.is_cut
         else:
             if not tool_config:
-                self._note([Change("removed", was=_as_text(call)) for call in draft.calls])
+                self._note([Change("removed", was=_as_text(call)) for call in response.calls])
             if self._content:
                 await self._repair_content(self._content)
         return self._choice
 
     async def _repair_content(self, content: Constraint) -> None:
-        draft, delta = self._draft, self._choice
-        text = draft.text if draft.text.strip() else draft.calls[0].input
-        repaired = await self._repair(content, text, draft.is_cut, may_refuse=True)
+        response, delta = self._response, self._choice
+        text = response.text if response.text.strip() else response.calls[0].input
+        repaired = await self._repair(content, text, response.is_cut, may_refuse=True)
         self._note(repaired.changes)
         delta.text, delta.slots, delta.finish_reason = repaired.text, repaired.slots, "stop"
-        delta.closed_early |= draft.is_cut
+        delta.closed_early |= response.is_cut
 
     async def _calls(self, tool_config: ToolConfig) -> list[tuple[UpstreamCall, Tool]]:
         """Each call that stays, and the tool that it means."""
-        draft, calls = self._draft, self._draft.calls
+        response, calls = self._response, self._response.calls
         if tool_config.required and not calls:
-            written = await self._repairer.calls_in(draft.text, draft.is_cut) or [("", draft.text)]
+            written = await self._repairer.calls_in(response.text, response.is_cut) or [("", response.text)]
             calls = [UpstreamCall(None, name, arguments) for name, arguments in written]
-            self._note([Change("converted", was=draft.text)])
+            self._note([Change("converted", was=response.text)])
             self._choice.text = ""
         known = [(call, tool) for call in calls if (tool := _tool_named(call.name, tool_config))]
-        if calls and not known and (tool_config.required or not draft.text.strip()):
+        if calls and not known and (tool_config.required or not response.text.strip()):
             known = [(calls[0], await self._chosen_tool(calls[0], tool_config))]
         known = known if tool_config.parallel else known[:1]
         stays = {id(call) for call, _ in known}
@@ -96,9 +98,9 @@ class ChoiceMaker:
             if not (tool.is_custom or call.input.strip()):  # How some APIs spell no arguments.
                 repaired = await self._repair(tool.input, "{}", False, may_refuse=False)
                 return Repaired(repaired.text, [Change("converted", was=call.input), *repaired.changes])
-            is_last = not self._draft.calls or call is self._draft.calls[-1]
-            is_prose = not (self._draft.calls and (tool.is_custom or "{" in call.input))
-            return await self._repair(tool.input, call.input, self._draft.is_cut and is_last, may_refuse=is_prose)
+            is_last = not self._response.calls or call is self._response.calls[-1]
+            is_prose = not (self._response.calls and (tool.is_custom or "{" in call.input))
+            return await self._repair(tool.input, call.input, self._response.is_cut and is_last, may_refuse=is_prose)
 
         inputs = await all_or_none(repair(call, tool) for call, tool in calls)
         whole = list(zip(calls, inputs, strict=True))
@@ -114,7 +116,7 @@ class ChoiceMaker:
             if not (number or extra):
                 # Gemini signs only a turn's first call, and refuses a history whose first call has no signature.
                 # So where a repair has removed that call, or made one from text, the signature moves.
-                extra = (self._draft.calls[0] if self._draft.calls else self._draft).extra_content
+                extra = (self._response.calls[0] if self._response.calls else self._response).extra_content
             used.add(call_id := call.id if call.id and call.id not in used else f"call_{uuid.uuid4().hex[:24]}")
             pieces.append(CallPiece(Call(number, call_id, name, is_custom, extra), text, is_first=True, is_last=True))
         self._choice.calls = pieces

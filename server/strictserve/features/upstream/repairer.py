@@ -27,7 +27,7 @@ _TASKS_AT_ONCE = 8
 class Repaired:
     text: str
     changes: list[Change] = field(default_factory=list)
-    """Empty for a draft that was valid."""
+    """Empty if the upstream's text was valid."""
     closed_early: bool = False
     slots: dict[str, str] | None = None
 
@@ -39,21 +39,25 @@ class Repairer:
         self._pool = generator.workers.grammar
 
     async def repair(
-        self, request: UpstreamRequest, constraint: Constraint, draft: str, is_cut: bool, may_refuse: bool
+        self, request: UpstreamRequest, constraint: Constraint, original: str, is_cut: bool, may_refuse: bool
     ) -> Repaired:
-        """`may_refuse` says that the draft is a message, whose words may be a refusal."""
-        problem, slots = await self._call("check", constraint.schema, draft, constraint.kind)
+        """`may_refuse` says that the original is a message, whose words may be a refusal."""
+        problem, slots = await self._call("check", constraint.schema, original, constraint.kind)
         if problem is None:
-            return Repaired(draft, slots=slots)
+            return Repaired(original, slots=slots)
 
-        arguments = (constraint.kind, constraint.schema, draft, is_cut, self._writer.room(request), may_refuse)
+        arguments = (constraint.kind, constraint.schema, original, is_cut, self._writer.room(request), may_refuse)
         try:
             if constraint.kind == "json_schema":
                 with suppress(ConstraintError, NoRoom):  # The wary repair below asks for less.
-                    repaired = await self._carry_out(request, constraint, draft, await self._call("repair", *arguments))
+                    repaired = await self._carry_out(
+                        request, constraint, original, await self._call("repair", *arguments)
+                    )
                     if (await self._call("check", constraint.schema, repaired.text, constraint.kind))[0] is None:
                         return repaired
-            repaired = await self._carry_out(request, constraint, draft, await self._call("repair", *arguments, True))
+            repaired = await self._carry_out(
+                request, constraint, original, await self._call("repair", *arguments, True)
+            )
         except NoRoom as lack:
             raise _not_repaired(f"the local model's context has no room for the {lack} tokens that it takes") from None
         except ConstraintError as error:
@@ -66,7 +70,7 @@ class Repairer:
         return calls
 
     async def _carry_out(
-        self, request: UpstreamRequest, constraint: Constraint, draft: str, repair: Repair
+        self, request: UpstreamRequest, constraint: Constraint, original: str, repair: Repair
     ) -> Repaired:
         if repair.answer is not None:
             return Repaired(repair.answer, repair.changes)
@@ -74,7 +78,7 @@ class Repairer:
 
         async def write(task: Task) -> Written:
             async with lanes:
-                return await self._writer.write(request, constraint, draft, task)
+                return await self._writer.write(request, constraint, original, task)
 
         written = await all_or_none(map(write, repair.tasks))
         texts = [each.text for each in written]
@@ -93,4 +97,4 @@ class Repairer:
 
 
 def _not_repaired(cause: str) -> ApiError:
-    return errors.UpstreamError(f"The upstream's draft could not be repaired: {cause}.", "repair_failed")
+    return errors.UpstreamError(f"The upstream's answer could not be repaired: {cause}.", "repair_failed")

@@ -55,34 +55,36 @@ class Upstream:
                 await self._grammars.compile(constraint)
 
         body, spent = request.body(), list[Usage]()
-        drafts = await self._drafts(body, request, spent)
+        responses = await self._responses(body, request, spent)
         # Many APIs give one choice whatever n says.
         single = {name: value for name, value in body.items() if name != "n"}
-        seeds = [{"seed": body["seed"] ^ number} if "seed" in body else {} for number in range(len(drafts), request.n)]
-        for more in await all_or_none(self._drafts(single | seed, request, spent) for seed in seeds):
-            drafts += more
-        choices = await all_or_none(self._choice(draft, request) for draft in drafts)
+        seeds = [
+            {"seed": body["seed"] ^ number} if "seed" in body else {} for number in range(len(responses), request.n)
+        ]
+        for more in await all_or_none(self._responses(single | seed, request, spent) for seed in seeds):
+            responses += more
+        choices = await all_or_none(self._choice(response, request) for response in responses)
         choices[0].usage = sum(spent, Usage())
         for output in enumerate(choices):
             yield output
 
-    async def _drafts(self, body: Json, request: UpstreamRequest, spent: list[Usage]) -> list[UpstreamResponse]:
+    async def _responses(self, body: Json, request: UpstreamRequest, spent: list[Usage]) -> list[UpstreamResponse]:
         """Adds each attempt's usage to `spent`."""
 
         def read(reply: Any) -> list[UpstreamResponse]:
-            drafts, usage = read_responses(reply, self._client.redactor)
+            responses, usage = read_responses(reply, self._client.redactor)
             spent.append(usage)
-            drafts = sorted(drafts, key=lambda draft: draft.index)[: body.get("n", 1)]
-            if not drafts:
+            responses = sorted(responses, key=lambda response: response.index)[: body.get("n", 1)]
+            if not responses:
                 raise errors.empty(is_cut=False)
-            for draft in drafts:
-                require_substance(draft, request.is_constrained)
-            return [replace(draft, finish_reason=draft.finish_reason or "stop") for draft in drafts]
+            for response in responses:
+                require_substance(response, request.is_constrained)
+            return [replace(response, finish_reason=response.finish_reason or "stop") for response in responses]
 
         return await self._client.complete(body, read)
 
-    async def _choice(self, draft: UpstreamResponse, request: UpstreamRequest) -> Delta:
-        choice = await ChoiceMaker(self._repairer, request, draft).make()
+    async def _choice(self, response: UpstreamResponse, request: UpstreamRequest) -> Delta:
+        choice = await ChoiceMaker(self._repairer, request, response).make()
         if request.is_constrained:
             _choices.inc()
             _repaired.inc(bool(choice.changes))
@@ -93,18 +95,18 @@ class Upstream:
         redactor, held = self._client.redactor, defaultdict[str, str](str)
         has_begun, last, usage, extra_content = False, None, Usage(), None
         async with aclosing(self._client.stream(body, partial(read_responses, redactor=redactor))) as events:
-            async for drafts, spent in events:
+            async for responses, spent in events:
                 usage = Usage(*map(max, astuple(usage), astuple(spent)))
-                for draft in () if last else drafts[:1]:
-                    extra_content = draft.extra_content or extra_content
-                    has_ended, safe = draft.finish_reason is not None, {}
+                for response in () if last else responses[:1]:
+                    extra_content = response.extra_content or extra_content
+                    has_ended, safe = response.finish_reason is not None, {}
                     for part in ("text", "reasoning", "refusal"):
-                        safe[part], held[part] = redactor.so_far(held[part] + getattr(draft, part), has_ended)
+                        safe[part], held[part] = redactor.so_far(held[part] + getattr(response, part), has_ended)
                     has_begun = has_begun or any(safe.values())
-                    if not has_begun and draft.finish_reason == "stop":
+                    if not has_begun and response.finish_reason == "stop":
                         raise errors.empty(is_cut=False)
                     delta = as_it_came(
-                        replace(draft, text=safe["text"], reasoning=safe["reasoning"], refusal=safe["refusal"])
+                        replace(response, text=safe["text"], reasoning=safe["reasoning"], refusal=safe["refusal"])
                     )
                     if has_ended:
                         last = delta

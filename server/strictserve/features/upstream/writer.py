@@ -1,4 +1,4 @@
-"""Has the local model write one part of a repair, with the draft in view."""
+"""Has the local model write one part of a repair, with the upstream's answer in view."""
 
 import asyncio
 from contextlib import aclosing
@@ -40,10 +40,10 @@ class Writer:
         free = min(request.max_tokens or _MAX_FREE_TOKENS, _MAX_FREE_TOKENS, self._context // 4)
         return Room(self._context - min(_LEAST_PROMPT_TOKENS, self._context // 2), free)
 
-    async def write(self, request: UpstreamRequest, constraint: Constraint, draft: str, task: Task) -> Written:
+    async def write(self, request: UpstreamRequest, constraint: Constraint, original: str, task: Task) -> Written:
         budget = task.ending.budget
         assert budget is not None
-        prompt = await asyncio.to_thread(self._prompt, request, constraint, draft, task, self._context - budget - 1)
+        prompt = await asyncio.to_thread(self._prompt, request, constraint, original, task, self._context - budget - 1)
         sequence = EngineRequest(prompt, budget, Sampling(temperature=0), task.ending)
         async with aclosing(counted(self._engine.generate(sequence))) as stream:
             deltas = [delta async for delta in stream]
@@ -51,12 +51,14 @@ class Writer:
             raise ApiError("The local model did not finish its part of the repair.", code="repair_failed", status=500)
         return Written("".join(delta.text for delta in deltas), deltas[-1].closed_early)
 
-    def _prompt(self, request: UpstreamRequest, constraint: Constraint, draft: str, task: Task, limit: int) -> Prompt:
+    def _prompt(
+        self, request: UpstreamRequest, constraint: Constraint, original: str, task: Task, limit: int
+    ) -> Prompt:
         """The upstream's context may be far longer than ours, so each part is cut to its share of what there is."""
         share = _MAX_PROMPT_TOKENS // 3
         while True:
             try:
-                prompt = self._render(request, constraint, draft, task.excerpt, min(share, limit))
+                prompt = self._render(request, constraint, original, task.excerpt, min(share, limit))
                 if len(prompt.tokens) <= limit:
                     return prompt
             except ApiError as error:
@@ -66,14 +68,16 @@ class Writer:
                 raise prompt_too_long(f"more than {limit}", self._context, "messages")
             share = min(share, limit) * 2 // 3
 
-    def _render(self, request: UpstreamRequest, constraint: Constraint, draft: str, excerpt: str, share: int) -> Prompt:
+    def _render(
+        self, request: UpstreamRequest, constraint: Constraint, original: str, excerpt: str, share: int
+    ) -> Prompt:
         renderer, characters = self._renderer, share * _CHARACTERS_A_TOKEN
         quote = partial(renderer.quoter.quote, max_tokens=share)
         said = "\n\n".join(
             message["content"][-characters:] for message in in_plain_format(request.conversation.messages)
         )
-        shown = quote(draft[: 4 * characters], "messages")
-        if excerpt and len(shown) < len(draft):
+        shown = quote(original[: 4 * characters], "messages")
+        if excerpt and len(shown) < len(original):
             shown += f"\nIts faulty part:\n{quote(excerpt[:characters], 'messages')}"
         demand = demand_for(constraint, quote)
         task = (

@@ -14,7 +14,7 @@ class _Item:
     """An item after the prefix."""
 
     index: int | None
-    """In the draft, if it comes from there."""
+    """In the original, if it comes from there."""
     fit: Fit
     kind: int | None = None
     """The counted kind that it is one of."""

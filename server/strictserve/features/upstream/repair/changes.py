@@ -9,11 +9,11 @@ class Change(NamedTuple):
     action: Action
     pointer: str = ""
     was: str | None = None
-    """The part of the draft that is gone, as text."""
+    """The part of the original that is gone, as text."""
 
     def as_json(self) -> dict[str, str]:
         fields = {name: text for name, text in self._asdict().items() if text is not None}
-        # A draft's escapes can spell half of a surrogate pair, which no reply can hold.
+        # An original's escapes can spell half of a surrogate pair, which no reply can hold.
         return {name: text.encode(errors="backslashreplace").decode() for name, text in fields.items()}
 
 

@@ -1,4 +1,4 @@
-"""Finds the JSON in a draft, among whatever else it holds."""
+"""Finds the JSON in an original, among whatever else it holds."""
 
 import json
 import re

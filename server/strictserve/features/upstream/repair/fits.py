@@ -1,4 +1,4 @@
-"""A draft's value as it fits one place in a schema: what is kept of it, and the holes that a model must fill."""
+"""An original's value as it fits one place in a schema: what is kept of it, and the holes that a model must fill."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ class Score(NamedTuple):
     kept: int = 0
     """Values that the schema asks something of."""
     constants: int = 0
-    """Those of them that it leaves no choice about, which is how a draft says which alternative it means."""
+    """Those of them that it leaves no choice about, which is how an original says which alternative it means."""
     named: int = 0
     """Keys that it lists."""
     holes: int = 0

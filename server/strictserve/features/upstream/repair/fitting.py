@@ -1,4 +1,4 @@
-"""Fits a draft's value to a form, by the alternatives that keep the most of it."""
+"""Fits an original's value to a form, by the alternatives that keep the most of it."""
 
 import json
 import re

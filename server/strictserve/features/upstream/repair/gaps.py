@@ -1,7 +1,7 @@
-"""Cuts a fitted draft into gaps: small documents that hold its holes, each of which the model writes by itself.
+"""Cuts a fitted original into gaps: small documents that hold its holes, each of which the model writes by itself.
 
-A gap is one object or array with holes, inside the keys that lead to it, with a few of the values that it keeps. So a
-draft may be far longer than the local model's context, and no kept value is ever taken back from the model.
+A gap is one object or array with holes, inside the keys that lead to it, with a few of the values that it keeps. So an
+original may be far longer than the local model's context, and no kept value is ever taken back from the model.
 """
 
 import json
@@ -149,7 +149,7 @@ def _any_of(nodes: list[Node], values: list[Any]) -> Node:
 
 
 def _closed_and_moved(node: Node) -> Node:
-    """A draft may have unlisted keys, but the model adds none needlessly. Every place moves up for the new root."""
+    """An original may have unlisted keys, but the model adds none needlessly. Every place moves up for the new root."""
     arrays = tuple(
         shape._replace(
             prefix=tuple(place + 1 for place in shape.prefix),

@@ -1,4 +1,4 @@
-"""Repairs a draft under a JSON Schema."""
+"""Repairs an original under a JSON Schema."""
 
 import json
 import pickle
@@ -55,7 +55,7 @@ class JsonRepairer:
 
     def _task(self, gap: Gap, form: SchemaIR, room: Room) -> Task:
         if (narrowed := gap.form(form)) is None:
-            raise ConstraintError("No document keeps the draft's values")
+            raise ConstraintError("No document keeps the upstream's values")
         grammar = self._compiler.from_schema_ir(narrowed)
         if grammar.min_tokens > room.most:
             raise NoRoom(grammar.min_tokens)

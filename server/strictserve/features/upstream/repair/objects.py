@@ -56,7 +56,7 @@ def _extra_for(key: str, shape: ObjectShape) -> Extra | None:
 
 
 def _misspelled(value: dict[str, Any], shape: ObjectShape) -> dict[str, str]:
-    """Listed names that the draft lacks, each with the one key that differs from it only as `userId` from `user_id`."""
+    """Listed names that are missing, each with the one key that differs from it only as `userId` from `user_id`."""
     listed = {member.name for member in shape.properties}
     keys, members = defaultdict(list), defaultdict(list)
     for key in value.keys() - listed:

@@ -21,7 +21,7 @@ class Task:
 
     ending: GrammarEnding
     excerpt: str = ""
-    """The part of the draft that matters, in case there is no room for all of it."""
+    """The part of the original that matters, in case there is no room for all of it."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Follows a draft through a grammar, to find the stretches of it that a valid answer can start with."""
+"""Follows an original through a grammar, to find the stretches of it that a valid answer can start with."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Repairs a draft under a regex, a grammar or any other constraint on plain text."""
+"""Repairs an original under a regex, a grammar or any other constraint on plain text."""
 
 import json
 import re

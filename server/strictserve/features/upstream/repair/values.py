@@ -1,4 +1,4 @@
-"""A draft's values: JSON's own, and those that a damaged draft adds."""
+"""An original's values: JSON's own, and those that a damaged original adds."""
 
 import json
 import math
@@ -27,14 +27,14 @@ class Unreadable:
 
 @dataclass(frozen=True)
 class Cut:
-    """A string at which the draft breaks off."""
+    """A string at which the original breaks off."""
 
     start: str
 
 
 @dataclass(frozen=True)
 class Either:
-    """The draft says several things for one place, as under a repeated key."""
+    """The original says several things for one place, as under a repeated key."""
 
     values: tuple[Any, ...]
 

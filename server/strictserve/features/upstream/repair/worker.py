@@ -28,7 +28,7 @@ class RepairWorker:
     def repair(
         self, kind: str, source: str, text: str, is_cut: bool, room: Room, may_refuse: bool, wary: bool = False
     ) -> Repair:
-        """For a draft that is not valid. Raises Refusal, NoRoom or ConstraintError."""
+        """For an original that is not valid. Raises Refusal, NoRoom or ConstraintError."""
         if kind == "json_schema":
             return self._json.repair(source, text, is_cut, room, may_refuse, wary)
 
