@@ -80,3 +80,6 @@ def _pass_over_unknown(model: Any, place: str) -> None:
         elif value and isinstance(value, list) and isinstance(value[0], ApiModel):
             for index, item in enumerate(value):
                 _pass_over_unknown(item, f"{place}.{name}[{index}]".removeprefix("."))
+        elif value and isinstance(value, dict) and isinstance(next(iter(value.values())), ApiModel):
+            for key, item in value.items():
+                _pass_over_unknown(item, f"{place}.{name}[{key}]".removeprefix("."))

@@ -1,9 +1,11 @@
 """Reads a request's body as clients really send it, and drops the work when they hang up."""
 
 import asyncio
+import base64
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+import zstandard
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
@@ -20,15 +22,23 @@ BODY_SECONDS = 60
 CLIENT_CLOSED_REQUEST = 499
 # A smaller body is read sooner than a thread could take it over.
 _SMALL_BODY_BYTES = 16 << 10
+# vllm-router parses a chat and writes it out again, without the constraints that it does not know. So the proxy in
+# front of it copies the client's own body into this header, which the router passes on.
+ORIGINAL_BODY_HEADER = "x-strictserve-original-body"
 
 
 class JsonRoute(APIRoute):
+    async def json_in(self, request: Request, body: bytes) -> bytes:
+        """A route whose clients wrap their JSON in something else overrides this."""
+        return body
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         assert self.body_field
         model = self.body_field.field_info.annotation
 
         async def read_and_handle(request: Request, body: bytes) -> Response:
+            body = await self.json_in(request, await _as_the_client_wrote_it(request, body))
             is_small = len(body) < _SMALL_BODY_BYTES
             value = interpret(body, model) if is_small else await asyncio.to_thread(interpret, body, model)
             return await handle(_ParsedRequest(request, body, value))
@@ -69,19 +79,43 @@ class _ParsedRequest(Request):
 
 
 async def _read(request: Request) -> bytes:
-    body, limit = bytearray(), getattr(request.app.state, "max_body_bytes", MAX_BODY_BYTES)
+    body = bytearray()
     try:
         # A request holds a place in the queue while its body arrives.
         async with asyncio.timeout(BODY_SECONDS):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > limit:
-                    message = f"The body is larger than {limit >> 20} MiB."
-                    raise ApiError(message, code="body_too_large", status=413)
+                _require_within_limit(request, len(body))
     except TimeoutError:
         message = f"The body did not arrive within {BODY_SECONDS:g} s. {len(body)} bytes did."
         raise ApiError(message, code="body_timeout", status=408, headers={"Connection": "close"}) from None
     return bytes(body)
+
+
+async def _as_the_client_wrote_it(request: Request, body: bytes) -> bytes:
+    if original := request.headers.get(ORIGINAL_BODY_HEADER):
+        try:
+            body = base64.b64decode(original, validate=True)
+        except ValueError:
+            raise ApiError(f"The header {ORIGINAL_BODY_HEADER} is not base64.", code="invalid_value") from None
+    # TypeSafe's SDK compresses by default wherever Python has zstd.
+    if request.headers.get("content-encoding") == "zstd":
+        reader = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
+        try:
+            body = await asyncio.to_thread(reader.read, _limit(request) + 1)
+        except zstandard.ZstdError as error:
+            raise ApiError(f"The body is not valid zstd: {error}.", code="invalid_json") from None
+    _require_within_limit(request, len(body))
+    return body
+
+
+def _limit(request: Request) -> int:
+    return getattr(request.app.state, "max_body_bytes", MAX_BODY_BYTES)
+
+
+def _require_within_limit(request: Request, size: int) -> None:
+    if size > _limit(request):
+        raise ApiError(f"The body is larger than {_limit(request) >> 20} MiB.", code="body_too_large", status=413)
 
 
 def interpret(body: bytes, model: Any) -> Any:

@@ -9,10 +9,17 @@ from strictserve.api.messages import Content, text_of
 from strictserve.features.decisions import DecisionQuestion
 from strictserve.features.scoring.values import as_text
 
-_MAX_OPTIONS = 255
+MAX_OPTIONS = 255
 
 Option = tuple[str | bool, str | None]
 """A value that the model may answer with, and its description."""
+
+
+def decision_question(instructions: str, options: list[Option]) -> DecisionQuestion:
+    candidates = tuple(as_text(value) for value, _ in options)
+    meanings = [f"{as_text(value)}: {description}" for value, description in options if description]
+    form = f'Answer in JSON of this form: {{"answer": {" or ".join(candidates)}}}'
+    return DecisionQuestion("\n".join([instructions, *meanings, form]), candidates)
 
 
 class Question(ApiModel):
@@ -25,19 +32,13 @@ class Question(ApiModel):
     def report(self, probabilities: list[float]) -> dict[str, Any]:
         raise NotImplementedError
 
-    def candidates(self) -> tuple[str, ...]:
-        return tuple(as_text(value) for value, _ in self.options())
-
     def asked(self, param: str) -> DecisionQuestion:
-        instructions = text_of(self.instructions, f"{param}.instructions")
-        meanings = [f"{as_text(value)}: {description}" for value, description in self.options() if description]
-        form = f'Answer in JSON of this form: {{"answer": {" or ".join(self.candidates())}}}'
-        return DecisionQuestion("\n".join([instructions, *meanings, form]), self.candidates())
+        return decision_question(text_of(self.instructions, f"{param}.instructions"), self.options())
 
     @model_validator(mode="after")
     def _options_differ(self) -> "Question":
         seen: set[str] = set()
-        for candidate in self.candidates():
+        for candidate in (as_text(value) for value, _ in self.options()):
             if candidate in seen:
                 raise ValueError(f"{candidate} is listed twice")
             seen.add(candidate)
@@ -61,7 +62,7 @@ class ChoiceOption(ApiModel):
 
 class Choice(Question):
     type: Literal["choice"]
-    choices: Annotated[list[ChoiceOption], AtMost(_MAX_OPTIONS)] = Field(min_length=2)
+    choices: Annotated[list[ChoiceOption], AtMost(MAX_OPTIONS)] = Field(min_length=2)
 
     def options(self) -> list[Option]:
         return [(choice.value, choice.description) for choice in self.choices]
@@ -79,7 +80,7 @@ class Level(ApiModel):
 
 class Score(Question):
     type: Literal["score"]
-    levels: Annotated[list[Level], AtMost(_MAX_OPTIONS)] = Field(min_length=2)
+    levels: Annotated[list[Level], AtMost(MAX_OPTIONS)] = Field(min_length=2)
 
     def options(self) -> list[Option]:
         return [(level.label, level.description) for level in self.levels]

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import typesafe_sdk
 
 from tests.e2e.vision.reference import KEY, MODEL, largest_error, probability_of_true, prompt_inputs
 from tests.support.calls import CHAT, RESPONSES, answer, calls, chat_body, closed, document, named, refusal, tool
@@ -123,3 +124,14 @@ def test_what_cannot_be_done_is_refused(http):
 def test_a_placeholder_typed_as_text_is_text(http):
     reply = answer(http.post(CHAT, json=asking(SECOND, PAYMENT, "<image> Read it.")))
     assert 64 < reply["usage"]["prompt_tokens"] < 128
+
+
+def test_typesafe_s_sdk_puts_an_image_where_a_decision_has_it(http, server):
+    question = "Was it paid by card?"
+    with typesafe_sdk.TypeSafeClient(base_url=server.url, api_key=KEY, timeout=300) as client:
+        state = typesafe_sdk.Image(saved(FIRST))
+        reply = client.system_one(state=state, questions={"card": typesafe_sdk.Noul(instructions=question)})
+    messages = [{"role": "user", "content": [{"type": "input_image", "image_url": data_url(saved(FIRST))}]}]
+    body = {"input": messages, "questions": [{"type": "predicate", "instructions": question}]}
+    (decided,) = answer(http.post("/v1/decisions", json=body))["answers"]
+    assert reply.nouls["card"].noul == pytest.approx(decided["probability"], abs=TOLERANCE)

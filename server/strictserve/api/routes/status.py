@@ -1,8 +1,9 @@
 """The models, the probes and the metrics."""
 
 import time
+from datetime import date
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from strictserve.api.replies import Json
@@ -23,7 +24,10 @@ def routes(services: Services) -> APIRouter:
         return model if name in upstream else {**model, "max_model_len": engine.context_tokens}
 
     @router.get("/v1/models")
-    async def list_models() -> Json:
+    async def list_models(request: Request) -> Json:
+        if "x-typesafe-sdk" in request.headers:  # TypeSafe's API has the same path, with another shape.
+            details = {"description": "Served by strictserve.", "release_date": date.fromtimestamp(started).isoformat()}
+            return {"models": [{"name": name, **details} for name in engine.model_names]}
         return {"object": "list", "data": [describe(name) for name in dict.fromkeys([*engine.model_names, *upstream])]}
 
     @router.get("/v1/models/{name:path}")
