@@ -38,10 +38,11 @@ class CudaHost:
 
     def require_essentials(self) -> None:
         lacks = []
-        if self.driver_version < self.wheel_version:
+        if self.driver_version < self.wheel_version and not _uses_forward_compatibility():
             driver = f" (version {_DRIVERS[self.wheel_version]} or later)" if self.wheel_version in _DRIVERS else ""
             lacks.append(
-                f"an NVIDIA driver for CUDA {self.wheel_version}{driver}: this one is for {self.driver_version}"
+                f"an NVIDIA driver for CUDA {self.wheel_version}{driver}: this one is for {self.driver_version} "
+                "(on a data centre GPU with NVIDIA's cuda-compat package, set VLLM_ENABLE_CUDA_COMPATIBILITY=1 instead)"
             )
         if not self.has_c_compiler:
             lacks.append("a C compiler, with which Triton builds its launchers: install gcc, or set CC")
@@ -64,6 +65,11 @@ class CudaHost:
         if self.has_toolkit:
             # FlashInfer runs ninja from the PATH, and pip put it beside a Python that may not be there.
             os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
+
+
+def _uses_forward_compatibility() -> bool:
+    """vLLM then loads NVIDIA's compatibility libraries, while NVML still reports the old driver's CUDA version."""
+    return os.environ.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").strip().lower() in ("1", "true")
 
 
 def _toolkit_version() -> int | None:

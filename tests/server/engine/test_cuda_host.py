@@ -32,6 +32,16 @@ def test_all_that_is_lacking_is_named_at_once(install):
         replace(host(driver=12), has_python_headers=False).prepare()
 
 
+def test_an_old_driver_is_taken_with_forward_compatibility_only(install):
+    install("gcc")
+    os.environ["VLLM_ENABLE_CUDA_COMPATIBILITY"] = "0"
+    with pytest.raises(StartError, match="VLLM_ENABLE_CUDA_COMPATIBILITY=1"):
+        host(driver=12).prepare()
+    os.environ["VLLM_ENABLE_CUDA_COMPATIBILITY"] = "1"
+    host(driver=12).prepare()
+    assert os.environ["VLLM_USE_DEEP_GEMM"] == "0"
+
+
 @pytest.mark.parametrize("programs", [{}, {"nvcc": "release 13.0,"}, {"nvcc": "release 11.8,", "c++": ""}])
 def test_without_a_usable_toolkit_nothing_is_compiled_with_it(install, programs):
     for name, says in {"gcc": "", **programs}.items():
