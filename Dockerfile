@@ -1,5 +1,16 @@
 # docker build --target cuda -t strictserve:cuda .
 # docker build --target cpu -t strictserve:cpu .
+# docker build --target router -t strictserve:router .
+
+FROM debian:bookworm-slim AS router
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/*
+RUN python3 -m venv /opt/router && /opt/router/bin/pip install --no-cache-dir vllm-router==0.1.17
+COPY scripts/run-router.sh /opt/router/bin/
+ENV PATH=/opt/router/bin:$PATH
+USER 10001:10001
+ENTRYPOINT ["run-router.sh"]
 
 FROM debian:bookworm-slim AS cpu
 RUN apt-get update \

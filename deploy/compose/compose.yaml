@@ -1,4 +1,4 @@
-# Two CPU replicas behind HAProxy: STRICTSERVE_API_KEY=... docker compose up --build --wait
+# Two CPU replicas behind HAProxy and vllm-router: STRICTSERVE_API_KEY=... docker compose up --build --wait
 name: strictserve
 
 x-replica: &replica
@@ -10,7 +10,9 @@ x-replica: &replica
     - --max-model-len=4096
     - --max-num-seqs=16
     - --max-queue=32
-    # Longer than HAProxy takes to see that /ready fails.
+    # The router learns from these events what each replica has cached.
+    - --kv-events-config.enable_kv_cache_events=true
+    # Longer than HAProxy and the router take to see that /ready fails.
     - --drain-delay=4
     - --grace-period=120
   environment:
@@ -33,6 +35,14 @@ x-replica: &replica
 services:
   replica-a: *replica
   replica-b: *replica
+  # Its administrative routes take no key, so it has no published port.
+  router:
+    build:
+      context: ../..
+      target: router
+    command: [--host=0.0.0.0, --port=8000, --worker-urls, "http://replica-a:8000", "http://replica-b:8000"]
+    init: true
+    restart: unless-stopped
   balancer:
     image: haproxy:3.2-alpine
     restart: unless-stopped

@@ -6,9 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from loadtests.operation import costly, scenarios
+from loadtests.operation import costly, replicas, scenarios
 from loadtests.operation.probes import KINDS
-from loadtests.operation.rolling import rolling
 from tests.support.servers import launch, strictserve_command, unwind_on_sigterm
 
 # They share one server, in this order.
@@ -20,6 +19,7 @@ _ON_ONE_SERVER = {
     "stall-engine": scenarios.stall_engine,
     "kill-engine": scenarios.kill_engine,
 }
+_ON_TWO_REPLICAS = {"routing": replicas.routing, "rolling": replicas.rolling}
 
 
 def _results(options: argparse.Namespace) -> Iterator[tuple[str, scenarios.Result]]:
@@ -37,12 +37,15 @@ def _results(options: argparse.Namespace) -> Iterator[tuple[str, scenarios.Resul
         with launch([*costly.UNLIMITED_STACK, *roomy], options.out / "costly.log") as server:
             server.wait_until_up()
             yield "costly", asyncio.run(costly.costly(server, options))
-    if "rolling" in options.only:
-        yield "rolling", asyncio.run(rolling(command, options))
+    if names := [name for name in _ON_TWO_REPLICAS if name in options.only]:
+        with replicas.Deployment(command, options.out) as deployment:
+            deployment.start()
+            for name in names:
+                yield name, asyncio.run(_ON_TWO_REPLICAS[name](deployment, options))
 
 
 def main() -> None:
-    names = [*_ON_ONE_SERVER, "costly", "rolling"]
+    names = [*_ON_ONE_SERVER, "costly", *_ON_TWO_REPLICAS]
     parser = argparse.ArgumentParser(prog="python -m loadtests.operation", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="scenarios to run")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="constraints to mix")

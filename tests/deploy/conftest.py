@@ -11,6 +11,7 @@ from tests.support.calls import wait_for
 from tests.support.servers import free_port, run
 
 CUSTOM_KINDS = {
+    "HTTPRoute": "gateway.networking.k8s.io",
     "LeaderWorkerSet": "leaderworkerset.x-k8s.io",
     "ServiceMonitor": "monitoring.coreos.com",
     "PrometheusRule": "monitoring.coreos.com",

@@ -15,6 +15,8 @@ PROFILES = ["cpu", "h100", "8xh100", "multinode"]
 EVERYTHING = [
     "--set=apiKey.value=sesame,hfToken.existingSecret=hub,cache.createClaim=true,autoscaling.enabled=true",
     "--set=ingress.enabled=true,ingress.host=llm.example.com,ingress.tlsSecret=tls",
+    "--set=gateway.enabled=true,gateway.parentRefs[0].name=public,gateway.hostnames[0]=llm.example.com",
+    "--set=router.enabled=true,networkPolicy.from[0].namespaceSelector.matchLabels.team=ml",
     "--set=monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,monitoring.labels.team=ml",
     "--set-json=" + json.dumps({"precompile": {"flag": '{"type": "boolean"}\n'}}),
 ]
@@ -29,13 +31,14 @@ def render(profile, *settings):
     return list(filter(None, yaml.safe_load_all(helm("template", "llm", *settings, profile=profile))))
 
 
-def spec(objects, kind):
-    (found,) = (each["spec"] for each in objects if each["kind"] == kind)
+def spec(objects, kind, suffix=""):
+    name = f"llm-strictserve{suffix}"
+    (found,) = (each["spec"] for each in objects if (each["kind"], each["metadata"]["name"]) == (kind, name))
     return found
 
 
 def pods(objects):
-    if any(each["kind"] == "Deployment" for each in objects):
+    if all(each["kind"] != "LeaderWorkerSet" for each in objects):
         return [spec(objects, "Deployment")["template"]]
     group = spec(objects, "LeaderWorkerSet")["leaderWorkerTemplate"]
     return [group["leaderTemplate"], group["workerTemplate"]]
@@ -73,7 +76,7 @@ def test_the_parts_fit_together(profile):
     assert options.grace_period >= options.request_timeout
     drained = pre_stop_seconds(server) + options.grace_period
     assert server["spec"]["terminationGracePeriodSeconds"] > drained
-    selector = spec(objects, "Service")["selector"].items()
+    selector = spec(objects, "Service", "-api")["selector"].items()
     assert selector <= server["metadata"]["labels"].items()
     for pod in workers:
         assert pod["spec"]["terminationGracePeriodSeconds"] > pre_stop_seconds(pod) >= drained
@@ -81,6 +84,39 @@ def test_the_parts_fit_together(profile):
     (ingress,) = (each["metadata"]["annotations"] for each in objects if each["kind"] == "Ingress")
     assert ingress["nginx.ingress.kubernetes.io/proxy-buffering"] == "off"
     assert int(ingress["nginx.ingress.kubernetes.io/proxy-read-timeout"]) > options.request_timeout
+    assert int(ingress["nginx.ingress.kubernetes.io/proxy-body-size"].removesuffix("m")) << 20 > 200_000_000
+    (rule,) = spec(objects, "HTTPRoute")["rules"]
+    assert int(rule["timeouts"]["request"].removesuffix("s")) > options.request_timeout
+
+
+def test_the_router_stands_between_the_outside_and_the_replicas():
+    objects = render("h100", *EVERYTHING)
+    (server,) = pods(objects)
+    router = spec(objects, "Deployment", "-router")["template"]
+    ((backend,),) = (rule["backendRefs"] for rule in spec(objects, "HTTPRoute")["rules"])
+    assert backend["name"] == "llm-strictserve-router"
+    assert spec(objects, "Service", "-router")["selector"] == router["metadata"]["labels"]
+    flags = router["spec"]["initContainers"][0]["args"]
+    watched = dict(label.split("=") for label in flags[flags.index("--selector") + 1 :])
+    assert watched == spec(objects, "Service", "-replicas")["selector"]
+    assert watched.items() <= server["metadata"]["labels"].items()
+    assert not spec(objects, "Deployment")["selector"]["matchLabels"].items() <= router["metadata"]["labels"].items()
+    assert "--kv-events-config.enable_kv_cache_events=true" in server["spec"]["containers"][0]["args"]
+
+
+def test_by_default_other_workloads_reach_only_the_api_and_pods_get_no_token():
+    objects = render("multinode")
+    policy = spec(objects, "NetworkPolicy")
+    assert policy["ingress"] == [
+        {"ports": [{"port": 8000}], "from": []},
+        {"from": [{"podSelector": policy["podSelector"]}]},
+    ]
+    (account,) = (each["metadata"]["name"] for each in objects if each["kind"] == "ServiceAccount")
+    (names,) = policy["podSelector"]["matchExpressions"]
+    for pod in pods(objects):
+        assert policy["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        assert pod["metadata"]["labels"][names["key"]] in names["values"]
+        assert (pod["spec"]["serviceAccountName"], pod["spec"]["automountServiceAccountToken"]) == (account, False)
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -103,7 +139,13 @@ def test_nodes_of_a_group_may_pin_memory_and_do_nothing_else(kubectl):
 
 @pytest.mark.parametrize(
     ("setting", "cause"),
-    [("ingress.enabled=true,ingress.host=a", "apiKey"), ("apikey.value=x", "apikey"), ("maxQueue=-1", "maxQueue")],
+    [
+        ("ingress.enabled=true,ingress.host=a", "apiKey"),
+        ("gateway.enabled=true,gateway.parentRefs[0].name=a", "apiKey"),
+        ("gateway.enabled=true,apiKey.value=x", "parentRefs"),
+        ("apikey.value=x", "apikey"),
+        ("maxQueue=-1", "maxQueue"),
+    ],
 )
 def test_a_mistake_in_the_values_is_named(setting, cause):
     with pytest.raises(AssertionError, match=cause):

@@ -86,10 +86,21 @@ def launch(
 
 
 @contextmanager
-def balance(replica_ports: Sequence[int], log: Path) -> Iterator[Server]:
-    """HAProxy with the configuration that the Compose file uses."""
-    addresses = [f"127.0.0.1:{port}" for port in (free_port(), *replica_ports)]
-    variables = dict(zip(("LISTEN", "REPLICA_A", "REPLICA_B"), addresses, strict=True))
+def route(replica_ports: Sequence[int], log: Path, *flags: str) -> Iterator[Server]:
+    """vllm-router, as its image starts it."""
+    urls = [f"http://127.0.0.1:{port}" for port in replica_ports]
+    metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
+    command = [str(DEPLOY.parent / "scripts/run-router.sh"), "--worker-urls", *urls, *metrics, *flags]
+    with launch(command, log, {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}) as router:
+        yield router
+
+
+@contextmanager
+def balance(replica_ports: Sequence[int], log: Path, router: Server | None = None) -> Iterator[Server]:
+    """HAProxy with the configuration that the Compose file uses. Without a router it acts as when that is down."""
+    router_port = httpx.URL(router.url).port if router else free_port()
+    addresses = [f"127.0.0.1:{port}" for port in (free_port(), router_port, *replica_ports)]
+    variables = dict(zip(("LISTEN", "ROUTER", "REPLICA_A", "REPLICA_B"), addresses, strict=True))
     with run(["haproxy", "-db", "-f", str(DEPLOY / "compose/haproxy.cfg")], log, variables) as process:
         yield Server(f"http://{addresses[0]}", process, log)
 

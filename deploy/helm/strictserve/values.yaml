@@ -79,12 +79,46 @@ service:
   type: ClusterIP
   port: 8000
 
+# Sends each request to the replica that has its prompt cached. Clients then use the Service NAME-router.
+router:
+  enabled: false
+  replicas: 2
+  # The Dockerfile's `router` target, pushed to `image.repository`.
+  tag: router
+  haproxyImage: haproxy:3.2-alpine
+  # More flags for vllm-router.
+  extraArgs: []
+  # For each of a pod's two containers.
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+  clusterDomain: cluster.local
+
+# The replicas' own account. Its annotations can give them a cloud identity, as for S3.
+serviceAccount:
+  existing: ""
+  annotations: {}
+
+# Only the release's own pods may reach any port but the API's.
+networkPolicy:
+  enabled: true
+  # Who may reach the API, as in a NetworkPolicy's `from`. Empty means anyone. Remember the gateway and Prometheus.
+  from: []
+
+# Access from outside, as an HTTPRoute of the Gateway API.
+gateway:
+  enabled: false
+  # For example, [{name: public, namespace: gateways}].
+  parentRefs: []
+  hostnames: []
+  # `/` would add the playground, and /metrics too, which needs no key.
+  paths: [/v1]
+
+# The same as an Ingress. Its annotations are for ingress-nginx, which is retired.
 ingress:
   enabled: false
   className: nginx
   host: ""
   tlsSecret: ""
-  # `/` would add the playground, and /metrics too, which needs no key.
   paths: [/v1]
   annotations: {}
 

@@ -39,6 +39,7 @@ class Engine:
         self.forces_opening = setup.forces_opening
         self.context_tokens: int = model.max_model_len
         self.max_sequences: int = setup.config.scheduler_config.max_num_seqs
+        self._cache_config = setup.config.cache_config
         self.has_priorities: bool = setup.config.scheduler_config.policy == "priority"
         self.model_names: list[str] = [*(arguments.served_model_name or [arguments.model]), *setup.adapters]
         self.adapters = setup.adapters
@@ -68,6 +69,15 @@ class Engine:
     @property
     def is_dead(self) -> bool:
         return bool(self._llm.errored)
+
+    @property
+    def block_tokens(self) -> int:
+        """How many tokens a block of the prefix cache holds. The engine may raise the configured size as it starts."""
+        return int(self._cache_config.effective_attention_block_size or self._cache_config.block_size)
+
+    def kv_event_sources(self) -> dict[str, Any]:
+        """Where each data parallel rank publishes the blocks that it caches and evicts, if it does."""
+        return {str(rank): asdict(source) for rank, source in self._llm.get_kv_event_sources().items()}
 
     def cause_of_death(self) -> str:
         return cause_of_death(self._cores)

@@ -17,6 +17,7 @@ metadata:
     {{- end }}
 spec:
   terminationGracePeriodSeconds: {{ add $drained 30 }}
+  serviceAccountName: {{ $values.serviceAccount.existing | default $name }}
   automountServiceAccountToken: false
   {{- /* A Service called vllm would set VLLM_PORT, which vLLM reads. */}}
   enableServiceLinks: false
@@ -51,6 +52,9 @@ spec:
         - --grace-period={{ int $grace }}
         {{- if $values.precompile }}
         - --precompile=/schemas
+        {{- end }}
+        {{- if $values.router.enabled }}
+        - --kv-events-config.enable_kv_cache_events=true
         {{- end }}
         {{- if gt (int $values.nodesPerReplica) 1 }}
         - --distributed-executor-backend=mp

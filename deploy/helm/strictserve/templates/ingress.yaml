@@ -1,12 +1,11 @@
 {{- with .Values.ingress }}
 {{- if .enabled }}
-{{- if not (or $.Values.apiKey.existingSecret $.Values.apiKey.value) }}
-{{- fail "The ingress would open the model to everyone. Set apiKey.existingSecret or apiKey.value." }}
-{{- end }}
+{{- include "strictserve.requireKey" $ }}
 {{- $timeout := add (int $.Values.requestTimeoutSeconds | default 86400) 10 | toString }}
+{{- /* The largest body that the server takes is a batch's file of 200 MB. */}}
 {{- $streaming := dict
   "nginx.ingress.kubernetes.io/proxy-buffering" "off"
-  "nginx.ingress.kubernetes.io/proxy-body-size" "9m"
+  "nginx.ingress.kubernetes.io/proxy-body-size" "210m"
   "nginx.ingress.kubernetes.io/proxy-read-timeout" $timeout
   "nginx.ingress.kubernetes.io/proxy-send-timeout" $timeout
 }}
@@ -32,7 +31,7 @@ spec:
             pathType: Prefix
             backend:
               service:
-                name: {{ include "strictserve.name" $ }}-api
+                name: {{ include "strictserve.entrance" $ }}
                 port: {name: http}
           {{- end }}
 {{- end }}
