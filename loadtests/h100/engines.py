@@ -2,9 +2,11 @@
 
 import copy
 import json
+import os
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from vllm.config import SpeculativeConfig, VllmConfig
@@ -64,8 +66,9 @@ class Stock:
         spec = FullAttentionSpec(block_size=block_size, num_kv_heads=1, head_size=1, dtype=torch.float32)
         kv_cache = KVCacheConfig(_BLOCKS, [], [KVCacheGroupSpec(["layer"], spec)])
         scheduler_class = config.scheduler_config.get_scheduler_cls()
-        self.scheduler = scheduler_class(config, kv_cache, StructuredOutputManager(config), block_size, log_stats=True)
-        self.scheduler.use_v2_model_runner = True
+        manager = StructuredOutputManager(config)
+        with patch.dict(os.environ, VLLM_USE_V2_MODEL_RUNNER="1"):
+            self.scheduler = scheduler_class(config, kv_cache, manager, block_size, log_stats=True)
 
     def job(self, case: Case) -> Job:
         """Every engine gets the same prompt."""

@@ -1,10 +1,12 @@
 """Each scheduler with just enough of vLLM around it to run: a KV cache on paper, and requests."""
 
 import json
+import os
 import random
 from functools import cache
 from itertools import count
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
@@ -41,8 +43,8 @@ class StockRig:
         spec = FullAttentionSpec(block_size=_BLOCK_TOKENS, num_kv_heads=1, head_size=1, dtype=torch.float32)
         kv_cache = KVCacheConfig(blocks, [], [KVCacheGroupSpec(["layer"], spec)])
         self._manager = StructuredOutputManager(config)
-        self.scheduler = self.scheduler_class(config, kv_cache, self._manager, _BLOCK_TOKENS, log_stats=True)
-        self.scheduler.use_v2_model_runner = True  # As on a GPU, where a jump sends the whole request again.
+        with patch.dict(os.environ, VLLM_USE_V2_MODEL_RUNNER="1"):  # As on a GPU.
+            self.scheduler = self.scheduler_class(config, kv_cache, self._manager, _BLOCK_TOKENS, log_stats=True)
 
         hash_function = get_hash_fn_by_name(config.cache_config.prefix_caching_hash_algo)
         init_none_hash(hash_function)

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import asdict, dataclass, field
+from operator import add
 from typing import Any, NamedTuple
 
 from vllm.sampling_params import SamplingParams
@@ -45,7 +46,7 @@ class DraftCounts:
     rejected_prediction: int = 0
 
     def __add__(self, other: "DraftCounts") -> "DraftCounts":
-        return DraftCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+        return DraftCounts(*map(add, vars(self).values(), vars(other).values()))
 
     def store_in(self, output: Any) -> None:
         """With every output, since a stop string ends a request with no last one."""
@@ -92,6 +93,16 @@ class Jump(NamedTuple):
 
     start: int
     tokens: list[int]
+
+
+class PassLayout(NamedTuple):
+    """Where each request's tokens lie in the pass that has just run."""
+
+    request_ids: list[str]
+    starts: Any
+    """The first row of each request, and then the end of the last one's, on the host."""
+    positions: Any
+    """Each row's position in its sequence, on the device."""
 
 
 @dataclass

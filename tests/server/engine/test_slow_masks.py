@@ -62,7 +62,7 @@ def test_an_exploding_regex_fails_alone_and_soon(rig, monkeypatch):
     # A choice with no vowel yet has quick masks, and how far it gets depends on the machine. Most have one at once.
     assert median(request.num_output_tokens for request, _ in costly) <= 1
     assert threads and current_thread() not in threads
-    assert not rig.scheduler._slow
+    assert not rig.scheduler.slow_masks
 
 
 def test_slow_choices_get_only_tokens_that_their_masks_allow(rig, monkeypatch):

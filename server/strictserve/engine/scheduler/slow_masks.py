@@ -7,14 +7,12 @@ from threading import Event
 from typing import Any
 from weakref import WeakValueDictionary
 
-from vllm.v1.core.sched.output import SchedulerOutput
-from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.engine import EngineCoreOutputs
 from vllm.v1.request import Request
 
 from strictserve.core.generation import GrammarEnding
 from strictserve.engine.scheduler.grammar import VllmGrammar
 from strictserve.engine.scheduler.mask_budget import MaskBudget
+from strictserve.engine.scheduler.seam import Seam, grammar_of
 from strictserve_grammar.analysis import set_pace
 
 _SHORTEST_TURN, _LONGEST_TURN = 0.005, 0.05
@@ -61,67 +59,68 @@ class _MaskThread:
             self._turn_ends_at = time.monotonic() + _LONGEST_TURN
 
 
-class SlowMaskScheduler(Scheduler):
+class SlowMasks:
     """A slow sequence is scheduled only once its mask is prepared.
 
     It may be in a pass already when it turns slow. Then its sample is dropped, and it is preempted, which is the one
     way to compute a token again that every runner and every kind of cache knows.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._mask_budgets: WeakValueDictionary[str, MaskBudget] = WeakValueDictionary()
-        self._mask_thread = _MaskThread()
+    def __init__(self, seam: Seam, requests: dict[str, Request]) -> None:
+        self._seam, self._requests = seam, requests
+        self._budgets: WeakValueDictionary[str, MaskBudget] = WeakValueDictionary()
+        self._thread = _MaskThread()
         self._slow: dict[str, Future[None] | None] = {}  # With the job for the next mask
-        self._dropped_ids: set[str] = set()
+        self._dropped: dict[str, int] = {}  # With the number of times that the request had been preempted
 
-    def mask_pacing(self, request: Request, ending: GrammarEnding) -> dict[str, Any]:
-        """The arguments that put a `VllmGrammar` under this scheduler's care."""
-        budget = self._mask_budgets.setdefault(ending.request_key, MaskBudget())
+    def __len__(self) -> int:
+        return len(self._slow)
+
+    def pacing(self, request: Request, ending: GrammarEnding) -> dict[str, Any]:
+        """The arguments that put a `VllmGrammar` under this object's care."""
+        budget = self._budgets.setdefault(ending.request_key, MaskBudget())
         return {"budget": budget, "on_slow": partial(self._take_over, request.request_id)}
 
-    def schedule(self, *args: Any, **kwargs: Any) -> SchedulerOutput:
+    def hold_unprepared(self) -> None:
+        """Before a pass is planned."""
         for request, grammar in self._slow_requests():
             if not self._is_ready(request, grammar):
-                request.next_decode_eligible_step = self.current_step + 2
-        output = super().schedule(*args, **kwargs)
-        if self._slow and not output.total_num_scheduled_tokens:
-            self._mask_thread.give_turn()
-        return output
+                self._seam.hold(request)
 
-    def after_masks(self) -> None:
-        """To be called once a pass has its masks, while it runs."""
+    def drop_unmasked(self) -> None:
+        """Once a pass has its masks."""
         for request, grammar in self._slow_requests():
             if grammar.missed_mask:
                 grammar.missed_mask = False
-                request.drop_stale_output, request.num_stale_output_tokens = True, request.num_in_flight_tokens
-                self._dropped_ids.add(request.request_id)
-        if self._slow:
-            self._mask_thread.give_turn()
+                self._seam.drop_sample(request)
+                self._dropped[request.request_id] = request.num_preemptions
 
-    def update_from_output(self, *args: Any) -> dict[int, EngineCoreOutputs]:
-        failed = {request.request_id: request for request, grammar in self._slow_requests() if grammar.failed}
-        self.grammar_compile_error_reqs.update(failed)  # vLLM ends these with an error, but leaves the reason out.
-        by_client: dict[int, EngineCoreOutputs] = super().update_from_output(*args)
-        for outputs in by_client.values() if failed else ():
-            for output in outputs.outputs:
-                if output.request_id in failed and output.finish_reason is not None:
-                    output.stop_reason = failed[output.request_id].stop_reason
-        return by_client
+    def fail_exceeded(self) -> None:
+        """Before a pass's output is read."""
+        self._seam.fail(request.request_id for request, grammar in self._slow_requests() if grammar.failed)
+
+    def give_turn(self) -> None:
+        """Lets the thread work, while the loop has nothing else to do."""
+        if self._slow:
+            self._thread.give_turn()
+
+    def forget(self, request_id: str) -> None:
+        self._dropped.pop(request_id, None)
+        if job := self._slow.pop(request_id, None):
+            job.cancel()
 
     def shutdown(self) -> None:
-        self._mask_thread.shutdown()
-        super().shutdown()
+        self._thread.shutdown()
 
     def _take_over(self, request_id: str) -> bool:
-        """Not while it is alone, and holds nobody up."""
-        if len(self.requests) > 1:
+        """A sequence that is alone in the engine holds nobody up, so its masks stay in the loop."""
+        if len(self._requests) > 1 and request_id in self._requests:
             self._slow[request_id] = None
         return request_id in self._slow
 
     def _slow_requests(self) -> list[tuple[Request, VllmGrammar]]:
-        requests = (self.requests[request_id] for request_id in list(self._slow))
-        return [(request, request.structured_output_request.grammar) for request in requests]
+        requests = [self._requests[request_id] for request_id in self._slow]
+        return [(request, grammar) for request in requests if (grammar := grammar_of(request))]
 
     def _is_ready(self, request: Request, grammar: VllmGrammar) -> bool:
         request_id = request.request_id
@@ -129,22 +128,10 @@ class SlowMaskScheduler(Scheduler):
             return False
         if not grammar.is_prepared:
             if not request.num_in_flight_tokens:
-                self._slow[request_id] = self._mask_thread.prepare(grammar)
+                self._slow[request_id] = self._thread.prepare(grammar)
             return False
-        if request_id in self._dropped_ids:
-            self.running.remove(request)
-            self._preempt_request(request, time.monotonic(), drop_stale_output=True)
-            self.prev_step_scheduled_req_ids.discard(request_id)
+        if self._dropped.pop(request_id, None) == request.num_preemptions:
+            self._seam.preempt(request)
         if grammar.recover():
             del self._slow[request_id]
         return True
-
-    def _preempt_request(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        self._dropped_ids.discard(request.request_id)
-        super()._preempt_request(request, *args, **kwargs)
-
-    def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
-        self._dropped_ids.discard(request.request_id)
-        if job := self._slow.pop(request.request_id, None):
-            job.cancel()
-        return super()._free_request(request, *args, **kwargs)

@@ -10,8 +10,7 @@ from vllm.v1.worker.gpu_worker import Worker
 from strictserve.engine.messages import HookedSchedulerOutput, TimedGrammarOutput
 from strictserve.engine.worker.float32_head import use_float32_head
 from strictserve.engine.worker.hidden_states import HiddenStates, Row
-from strictserve.engine.worker.v1 import V1Hooks
-from strictserve.engine.worker.v2 import V2Hooks
+from strictserve.engine.worker.runners import hooks_for
 from strictserve_kernels import Masker
 
 
@@ -20,7 +19,7 @@ class MaskingWorker(Worker):
         super().load_model(*args, **kwargs)
         use_float32_head(self.model_runner.model)
         self._hidden_states = HiddenStates(self.model_runner, self.use_v2_model_runner)
-        self._hooks = (V2Hooks if self.use_v2_model_runner else V1Hooks)(self.model_runner, Masker(self.device))
+        self._hooks = hooks_for(self.vllm_config)(self.model_runner, Masker(self.device))
         self._counts: defaultdict[str, float] = defaultdict(int)
         self._pass_ended_at = 0.0
 

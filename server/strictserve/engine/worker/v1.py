@@ -7,13 +7,15 @@ from itertools import accumulate
 from typing import Any
 
 import torch
+from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import GrammarOutput
 from vllm.v1.outputs import LogprobsTensors, SamplerOutput
 from vllm.v1.sample.logits_processor import LogitsProcessors
 from vllm.v1.sample.metadata import SamplingMetadata
 
 from strictserve.engine.cpu.narrow_head import NarrowHead
-from strictserve.engine.messages import HookedSchedulerOutput, Jump
+from strictserve.engine.drafts.proposer import Draft
+from strictserve.engine.messages import HookedSchedulerOutput, Jump, PassLayout
 from strictserve_kernels import Masker
 
 _BY_REQUEST = (
@@ -29,6 +31,25 @@ class V1Hooks:
         self._scheduled = HookedSchedulerOutput.make_empty()
         self._sample_once, runner._sample = runner._sample, self._sample
         self._keep_books, runner._bookkeeping_sync = runner._bookkeeping_sync, self._bookkeeping
+
+    @staticmethod
+    def can_verify(params: SamplingParams) -> bool:
+        """This runner keeps these settings by batch row, where a draft's rows cannot have them."""
+        return not (params.min_p or params.logit_bias or params.min_tokens)
+
+    @staticmethod
+    def can_drop_sample(params: SamplingParams) -> bool:
+        """A sample that is thrown away has still drawn from a seed's generator."""
+        return params.seed is None
+
+    @staticmethod
+    def rows_for(draft: Draft) -> int:
+        """The rows of logits that a draft adds to its pass. Forced places get none."""
+        return len(draft.sampled) - 1
+
+    def last_batch(self) -> PassLayout:
+        runner = self._runner
+        return PassLayout(runner.input_batch.req_ids, runner.query_start_loc.np, runner.positions)
 
     @contextmanager
     def running(self, scheduled: HookedSchedulerOutput) -> Iterator[None]:

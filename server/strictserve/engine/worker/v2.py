@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from vllm.sampling_params import SamplingParams
 from vllm.utils.torch_utils import async_tensor_h2d
 from vllm.v1.core.sched.output import GrammarOutput
 from vllm.v1.worker.gpu.input_batch import expand_idx_mapping, get_num_sampled_and_rejected
 
-from strictserve.engine.drafts.proposer import MAX_DRAFT_TOKENS
-from strictserve.engine.messages import HookedSchedulerOutput
+from strictserve.engine.drafts.proposer import MAX_DRAFT_TOKENS, Draft
+from strictserve.engine.messages import HookedSchedulerOutput, PassLayout
 from strictserve_kernels import Masker
 
 
@@ -30,6 +31,24 @@ class V2Hooks:
             # M-RoPE looks a prefill's positions up in a table. A jump's lie past its end, and follow the usual rule.
             prepare = rope.prepare_positions
             rope.prepare_positions = lambda rows, starts, _, done: prepare(rows, starts, states.prompt_len.gpu, done)
+
+    @staticmethod
+    def can_verify(params: SamplingParams) -> bool:
+        return True
+
+    @staticmethod
+    def can_drop_sample(params: SamplingParams) -> bool:
+        """A seed's noise depends on the position alone."""
+        return True
+
+    @staticmethod
+    def rows_for(draft: Draft) -> int:
+        """The rows of logits that a draft adds to its pass: one for each token, forced or not."""
+        return len(draft.tokens)
+
+    def last_batch(self) -> PassLayout:
+        batch = self._runner.execute_model_state.input_batch
+        return PassLayout(batch.req_ids, batch.query_start_loc_np, batch.positions)
 
     @contextmanager
     def running(self, scheduled: HookedSchedulerOutput) -> Iterator[None]:
