@@ -274,6 +274,8 @@ def strangers(bench):
 
 def run_path(output_file, flags):
     bench = Bench(flags)
+    # On a slow machine a request could otherwise be set aside for its masks, and lose its jumps.
+    bench.scheduler.slow_masks._take_over = lambda request_id: False
     cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
     free = EngineRequest(
         Prompt(prompt_of("Name a river.", 24)), 5, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True)

@@ -209,7 +209,9 @@ def test_a_drafted_token_is_sampled_as_often_as_the_model_says(report):
 
 @pytest.mark.parametrize("report", ["v1-sync"], indirect=True)
 def test_an_answer_is_drafted_only_for_its_own_api_key_and_salt(report):
-    was_shown = {caller: any("Zeb" in draft for draft in drafts) for caller, drafts in report["strangers"].items()}
+    # Only the earlier answer had this name, and this way to start.
+    texts = {caller: "".join(drafts) for caller, drafts in report["strangers"].items()}
+    was_shown = {caller: "Zeb" in text or "```json" in text for caller, text in texts.items()}
     assert was_shown == {"same": True, "other_key": False, "other_salt": False, "no_salt": False}
 
 
