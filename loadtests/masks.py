@@ -27,7 +27,7 @@ from strictserve.engine.environment import prepare_environment
 from strictserve.workers.compiling import SchemaCompiler
 from strictserve_grammar import Compiler, Vocabulary
 from strictserve_grammar.analysis import mask_words
-from strictserve_grammar.backends.llguidance import _Tokens
+from strictserve_grammar.backends.llguidance import Tokens
 from tests.support.calls import closed, tool
 from tests.support.large_vocabulary import write_model
 
@@ -95,7 +95,7 @@ class Llguidance:
     """With its own schema compiler, slices and threads. Its matchers share one warm lexer."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        tokenizer = LLTokenizer(TokenizerWrapper(_Tokens(vocabulary)), eos_token=list(vocabulary.end_tokens))
+        tokenizer = LLTokenizer(TokenizerWrapper(Tokens(vocabulary)), eos_token=list(vocabulary.end_tokens))
         self.start = LLMatcher(tokenizer, LLMatcher.grammar_from_json_schema(_ORDER)).deep_copy
         self.validate, self.advance = LLMatcher.validate_tokens, LLMatcher.consume_token
         self._executor = LLExecutor()

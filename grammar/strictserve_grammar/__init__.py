@@ -4,7 +4,7 @@ from strictserve_grammar.base.errors import ConstraintError, SourceError, Tokeni
 from strictserve_grammar.compiler import Compiler
 from strictserve_grammar.frontends.rules.gbnf import grammar_dialect
 from strictserve_grammar.grammar import Grammar
-from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
+from strictserve_grammar.matchers.matcher import Matcher, MatcherInputs
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 __all__ = [

@@ -17,6 +17,7 @@ from strictserve_grammar.ir.scalars.derivatives import derive, matches
 from strictserve_grammar.ir.scalars.terms import ANYTHING, Kind, concat, literal
 from strictserve_grammar.ir.schema import ROOT, ArrayShape, Extra, Node, ObjectShape, Property, SchemaIR, is_closed
 from strictserve_grammar.matchers.earley.outline import Outline, OutlineState, dump_outline
+from strictserve_grammar.matchers.one_token import matcher_among
 from strictserve_grammar.vocab.conversion import as_backend
 
 __all__ = [
@@ -56,12 +57,14 @@ __all__ = [
     "literal",
     "losses",
     "mask_words",
+    "matcher_among",
     "matches",
     "narrows_multiples",
     "narrows_pattern",
     "policy_to_gbnf",
     "prune",
-    "satisfiable", "set_pace",
+    "satisfiable",
+    "set_pace",
     "unpack",
     "working_seconds",
-]  # fmt: skip
+]

@@ -19,7 +19,7 @@ from strictserve_grammar.frontends.schema.shapes import ObjectOptions
 from strictserve_grammar.grammar import Engines, Grammar, Program, RuleGrammar, RuleProgram, SchemaGrammar, embed
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.schema import ROOT, SchemaIR
-from strictserve_grammar.matchers.protocol import MatcherInputs
+from strictserve_grammar.matchers.matcher import Matcher
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 Spelling = Literal["fixed", "any"]
@@ -99,19 +99,24 @@ class Compiler:
     def load(self, data: bytes, warm_up: bool = True) -> Grammar:
         """Takes what `Grammar.dump` gave. It is a pickle, so it must come from a process that you trust."""
         grammar = self._cache.get(b"load " + data, lambda: self._link(pickle.loads(data)))
-        # Both take a while the first time, which must not fall in the thread that decodes.
         if warm_up:
-            _ = grammar.warm_up(), self.vocabulary.index.classes, self.vocabulary.index.is_plain
+            grammar.warm_up()
         return grammar
 
     def admits(
         self, data: bytes, tokens: list[int], max_tokens: int | None = None, sources: tuple[str, ...] = ()
     ) -> bool:
-        """Whether an answer under a dumped grammar can start with these tokens. Unlike `load`, it needs no xgrammar."""
+        """Whether an answer under a dumped grammar can start with these tokens."""
+        return self.matcher_after(data, tokens, max_tokens, sources) is not None
+
+    def matcher_after(
+        self, data: bytes, tokens: list[int], max_tokens: int | None = None, sources: tuple[str, ...] = ()
+    ) -> Matcher | None:
+        """A matcher that has taken the tokens, or None if it refuses one. Unlike `load`, it needs no xgrammar."""
         grammar = self._link(pickle.loads(data))
         grammar = grammar.with_sources(sources, max_tokens is not None) if grammar.needs_sources else grammar
-        matcher = grammar._start_without_xgrammar(MatcherInputs(max_tokens))
-        return all(map(matcher.advance, tokens))
+        matcher = grammar.lone_matcher(max_tokens)
+        return matcher if all(map(matcher.advance, tokens)) else None
 
     def schema_ir(
         self, schema: dict[str, Any] | bool, open_objects: bool = False, spelling: Spelling = "fixed"
@@ -147,7 +152,7 @@ class Compiler:
             raise TextError("The constraint is nested too deeply", hint="Flatten it.") from None
         except ScalarError as error:
             raise TextError(f"A pattern is too complex to follow: {error}", hint="Simplify it.") from None
-        grammar.warm_up().mask()  # A grammar that is too costly from its first token is refused now.
+        grammar.lone_matcher().mask()  # A grammar that is too costly from its first token is refused now.
         return grammar
 
     def _compile(self, schema: Any, objects: ObjectOptions, fence: bool = False) -> Program:

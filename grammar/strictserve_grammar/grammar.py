@@ -3,31 +3,32 @@
 import copy
 import pickle
 from abc import ABC, abstractmethod
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from strictserve_grammar.backends.llguidance import LlguidanceEngine, LlguidanceGrammar, estimate_bytes
-from strictserve_grammar.base.errors import SourceError, TextError
+from strictserve_grammar.backends.native import NativeParser
+from strictserve_grammar.base.errors import ConstraintError, SourceError, TextError
 from strictserve_grammar.ir import symbols
 from strictserve_grammar.ir.scalars.terms import Term
 from strictserve_grammar.ir.schema import SchemaIR, is_closed
 from strictserve_grammar.ir.symbols import MachineState, Rules, Symbol
 from strictserve_grammar.matchers.earley import states
+from strictserve_grammar.matchers.earley.documents import Schema
 from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
-from strictserve_grammar.matchers.earley.matcher import EarleyMatcher, bounded_work
 from strictserve_grammar.matchers.earley.network import link
-from strictserve_grammar.matchers.earley.position import Meters, Position, Schema, Setting
-from strictserve_grammar.matchers.forcing import Forcing, Parser
-from strictserve_grammar.matchers.json.checks import CheckedMatcher, JsonChecks
+from strictserve_grammar.matchers.earley.position import Meters, Position, Setting, bounded_work
+from strictserve_grammar.matchers.forcing import Forcing
+from strictserve_grammar.matchers.graph import StateGraph
+from strictserve_grammar.matchers.json.checks import JsonChecks
 from strictserve_grammar.matchers.json.document import Document
+from strictserve_grammar.matchers.json.plain import PlainDocument
 from strictserve_grammar.matchers.json.sources import SourceIndex, token_tables
-from strictserve_grammar.matchers.memo import StateGraph
-from strictserve_grammar.matchers.protocol import Matcher, MatcherInputs
+from strictserve_grammar.matchers.matcher import Matcher, MatcherInputs, Place
+from strictserve_grammar.matchers.parser import Parser
 from strictserve_grammar.matchers.source_filter import SourceFilter, has_lone_strings
-from strictserve_grammar.matchers.spelling.document import Spellings
-from strictserve_grammar.matchers.spelling.matcher import SpelledMatcher
+from strictserve_grammar.matchers.spelling.document import AnySpelling
 from strictserve_grammar.matchers.spelling.tables import Tables
 from strictserve_grammar.matchers.verbatim import VerbatimMatcher, string_tokens
 from strictserve_grammar.vocab.vocabulary import Vocabulary
@@ -59,7 +60,7 @@ class Engines:
 
     @cached_property
     def xgrammar(self) -> "XgrammarEngine":
-        # Importing it takes seconds, and compiling does not need it.
+        # Importing xgrammar takes seconds, and compiling does not need it.
         from strictserve_grammar.backends.xgrammar import XgrammarEngine
 
         return XgrammarEngine(self.vocabulary)
@@ -68,8 +69,8 @@ class Engines:
     def spelling_tables(self) -> Tables:
         return Tables(self.vocabulary.index)
 
-    def spellings(self, program: Program) -> Spellings | None:
-        return Spellings(program.ir, self.spelling_tables) if program.any_spelling else None
+    def any_spelling(self, program: Program) -> AnySpelling | None:
+        return AnySpelling(program.ir, self.spelling_tables) if program.any_spelling else None
 
     @cached_property
     def mask_builder(self) -> MaskBuilder:
@@ -82,142 +83,168 @@ class Grammar(ABC):
     `size` estimates the bytes that it keeps in memory once it has been used.
     """
 
-    def __init__(self, program: object, engines: Engines, size: int) -> None:
-        self._program = program
-        self._engines = engines
-        self.size = size
-        self._graph: StateGraph | None = None
+    _whole: ClassVar[str]
+    _too_long: ClassVar[type[ConstraintError]]
+    """What the message about too small a budget calls a whole text, and the class of that error."""
+
+    def __init__(self, program: object, engines: Engines, size: int, shares_states: bool) -> None:
+        self._program, self._engines, self.size = program, engines, size
+        self._graph = StateGraph(engines.vocabulary.size, size) if shares_states else None
+        self._unsourced: Grammar | None = None
+        """In what `with_sources` gives, the grammar that it came from."""
 
     def matcher(self, max_tokens: int | None = None, *, inputs: MatcherInputs | None = None) -> Matcher:
         """A matcher at the start of a document. `max_tokens` is short for `inputs` that hold only a budget."""
         if inputs and max_tokens is not None:
             raise ValueError("pass max_tokens inside inputs, not beside them")
         inputs = inputs or MatcherInputs(max_tokens)
+        shared, budget, graph, forcing = self._unsourced or self, inputs.max_tokens, self._graph, self._engines.forcing
         if not self.needs_sources:
-            return self._start_shared(inputs)
-        grammar = self.with_sources(inputs.sources, has_budget=inputs.max_tokens is not None)
-        return VerbatimMatcher(
-            grammar._start_with_sources(replace(inputs, max_rollback=0)), self._engines.forcing, inputs
-        )
+            return Matcher(forcing.vocabulary, self._start(budget, graph), graph, inputs.max_rollback)
+        sourced = shared.with_sources(inputs.sources, has_budget=budget is not None)
+        # The sources are the request's own, so only a filter lets it use the states that all requests share.
+        if graph and budget is None and (source_filter := sourced._source_filter()):
+            return VerbatimMatcher(forcing, shared._start(None, graph), graph, source_filter, inputs)
+        return VerbatimMatcher(forcing, sourced._start(budget, None), None, None, inputs)
+
+    def lone_matcher(self, max_tokens: int | None = None) -> Matcher:
+        """A matcher that shares no states and needs no xgrammar, which suits a single use in a worker.
+
+        It keeps to the sources that `with_sources` was given, if any, and retracts nothing.
+        """
+        return Matcher(self._engines.vocabulary, self._start(max_tokens, None, uses_xgrammar=False), None)
 
     def with_sources(self, sources: tuple[str, ...], has_budget: bool) -> "Grammar":
         """For the `min_tokens` and the openings that hold for one request. Raises SourceError if no answer fits."""
         grammar = self._with_sources(_indexed(sources, self._engines.vocabulary), has_budget)
+        grammar._unsourced = self._unsourced or self
         for name in ("opening", "tightest_opening"):
             vars(grammar).pop(name, None)
         return grammar
 
-    def warm_up(self) -> Matcher:
-        """Does now what takes a while the first time. The matcher keeps to no source."""
+    def warm_up(self) -> None:
+        """Does now what takes a while the first time, so that it does not fall within the time of some mask."""
+        index = self._engines.vocabulary.index
+        _ = index.classes, index.is_plain
         if self.needs_sources:
-            token_tables(self._engines.vocabulary.index)
+            token_tables(index)
             string_tokens(self._engines.vocabulary)
-        return self._start(MatcherInputs())
+
+    @property
+    @abstractmethod
+    def schemas(self) -> tuple[SchemaIR, ...]:
+        """The IR of a lone schema, or of each schema that the rules embed."""
 
     @property
     @abstractmethod
     def needs_sources(self) -> bool:
         """Whether it holds `x-verbatim`."""
 
-    @abstractmethod
-    def _with_sources(self, sources: SourceIndex, has_budget: bool) -> "Grammar": ...
-
     @property
-    @abstractmethod
     def min_tokens(self) -> int:
         """The least `max_tokens` that `matcher` accepts."""
+        return len(self._shortest_answer())
 
     @cached_property
     def opening(self) -> list[int]:
         """The tokens that a matcher with no budget forces at the start, without an end token. Needs no xgrammar."""
-        forced = self._start_without_xgrammar(MatcherInputs()).forced_tokens()
+        forced = self.lone_matcher().forced_tokens()
         return [token for token in forced if token not in self._engines.vocabulary.end_tokens]
 
     @cached_property
     def tightest_opening(self) -> list[int]:
         """As much of `opening` as fits `min_tokens`, and so any budget. Needs no xgrammar."""
-        return list(takewhile(self._start_without_xgrammar(MatcherInputs(self.min_tokens)).advance, self.opening))
+        return list(takewhile(self.lone_matcher(self.min_tokens).advance, self.opening))
 
     def dump(self) -> bytes:
         """For `Compiler.load` in another process of the same program."""
         return pickle.dumps(self._program)
 
+    def _start(self, budget: int | None, graph: StateGraph | None, uses_xgrammar: bool = True) -> Place:
+        if budget is not None:
+            if budget < (least := self.min_tokens):
+                cause = f"The shortest {self._whole} needs {least} tokens, but the limit is {budget}"
+                raise self._too_long(cause, hint=f"Allow at least {least} tokens.")
+            if self.schemas:
+                _ = self._engines.vocabulary.index.classes  # Plans need them, and they take long to build.
+            # It comes onto the graph at its first mask, if the limit is far away then.
+            return Place(None, self._parser(uses_xgrammar, is_bare=False), left=budget, plan=self._shortest_answer())
+        if graph and (state := graph.start):
+            return Place(state, None)
+        place = Place(None, parser := self._parser(uses_xgrammar, is_bare=not graph))
+        if graph:
+            place.state = graph.start = graph.state_of(parser, 0)
+        return place
+
     @abstractmethod
-    def _start(self, inputs: MatcherInputs) -> Matcher: ...
+    def _parser(self, uses_xgrammar: bool, is_bare: bool) -> Parser[Any]:
+        """A new parser at the start of an answer. A bare one will be asked for neither plans nor state keys."""
 
-    def _start_shared(self, inputs: MatcherInputs) -> Matcher:
-        return self._graph.matcher(self._start, inputs) if self._graph else self._start(inputs)
+    @abstractmethod
+    def _shortest_answer(self) -> tuple[int, ...]: ...
 
-    def _start_without_xgrammar(self, inputs: MatcherInputs) -> Matcher:
-        return self._start(inputs)
+    @abstractmethod
+    def _with_sources(self, sources: SourceIndex, has_budget: bool) -> "Grammar": ...
 
-    def _start_with_sources(self, inputs: MatcherInputs) -> Matcher:
-        return self._start(inputs)
+    def _source_filter(self) -> SourceFilter | None:
+        """A filter for the sources that `with_sources` was given, if that is enough to keep to them."""
+        return None
 
 
 class SchemaGrammar(Grammar):
     _program: Program
-    _sourced: "tuple[SchemaGrammar, SourceIndex]"
-    """In what `with_sources` gives: the grammar that it came from, and the sources."""
+    _whole, _too_long = "document", ConstraintError
 
     def __init__(self, program: Program, engines: Engines) -> None:
-        super().__init__(program, engines, estimate_bytes(program.lark))
-        self._checks = JsonChecks(program.ir, engines.forcing)
-        self._has_lone_strings = self._checks.has_verbatim and has_lone_strings(program.ir)
-        self._spellings = engines.spellings(program)
-        # llguidance may refuse a grammar, so it starts now. xgrammar takes all of its class, and can wait.
+        self._checks = checks = JsonChecks(program.ir, engines.forcing)
+        # The fixed spelling runs mostly in native code. A graph beats that only where states are few.
+        shares_states = program.any_spelling or (is_closed(program.ir) and not checks.has_verbatim)
+        super().__init__(program, engines, estimate_bytes(program.lark), shares_states)
+        self._has_lone_strings = checks.has_verbatim and has_lone_strings(program.ir)
+        self._any_spelling = engines.any_spelling(program)
+        # llguidance may refuse a grammar, so it starts now. xgrammar takes every grammar that we write for it.
         self._llguidance = None if program.ebnf else LlguidanceGrammar(engines.llguidance, program.lark)
-        # The fixed spelling runs in native code. A graph beats that where states are few and most tokens are forced.
-        if self._spellings or (is_closed(program.ir) and not self._checks.has_verbatim):
-            self._graph = StateGraph(engines.vocabulary, self.size)
 
     @property
-    def min_tokens(self) -> int:
-        return self._checks.min_tokens
+    def schemas(self) -> tuple[SchemaIR, ...]:
+        return (self._program.ir,)
 
     @property
     def needs_sources(self) -> bool:
         return self._checks.has_verbatim
 
+    def warm_up(self) -> None:
+        super().warm_up()
+        if self._llguidance:
+            self._llguidance.renew_if_worn()
+        else:
+            _ = self._xgrammar_start
+
+    def _parser(self, uses_xgrammar: bool, is_bare: bool) -> Parser[Any]:
+        if self._program.ebnf and uses_xgrammar:
+            native = self._xgrammar_start.copy()
+        else:
+            native = (self._llguidance or LlguidanceGrammar(self._engines.llguidance, self._program.lark)).parser()
+        if is_bare and self._checks.only_keys_repeat and not self._any_spelling:
+            return PlainDocument.open(self._engines.forcing, native, has_unlisted_keys=self._checks.are_needed)
+        document = Document.open(self._checks, native)
+        return self._any_spelling.open(document, self._program.fence) if self._any_spelling else document
+
+    def _shortest_answer(self) -> tuple[int, ...]:
+        return self._checks.opening_plan
+
     def _with_sources(self, sources: SourceIndex, has_budget: bool) -> Grammar:
         twin = copy.copy(self)
-        twin._checks, twin._sourced = self._checks.with_sources(sources), (self, sources)
+        twin._checks = self._checks.with_sources(sources)
         return twin
 
-    def _start_with_sources(self, inputs: MatcherInputs) -> Matcher:
-        shared, sources = self._sourced
-        if not (self._graph and inputs.max_tokens is None and self._has_lone_strings) or self._checks.needs_whole_plans:
-            return self._start(inputs)
-        inner = self._graph.matcher(shared._start, MatcherInputs())
-        return SourceFilter(inner, self._program.ir, sources)
-
-    def _start_shared(self, inputs: MatcherInputs) -> Matcher:
-        if self._spellings:
-            return super()._start_shared(inputs)
-        if not self._graph or inputs.max_tokens is not None:
-            return self._start(inputs)
-        return self._graph.matcher(self._start_with_reader, inputs)
-
-    def _start_with_reader(self, inputs: MatcherInputs) -> Matcher:
-        """A state's key comes from the reader."""
-        parser = self._llguidance.parser() if self._llguidance else self._xgrammar_start.copy()
-        return CheckedMatcher(self._checks, parser, inputs)
-
-    def _start(self, inputs: MatcherInputs) -> Matcher:
-        if self._llguidance:
-            return self._start_without_xgrammar(inputs)
-        return self._checks.matcher(self._xgrammar_start.copy(), inputs)
-
-    def _start_without_xgrammar(self, inputs: MatcherInputs) -> Matcher:
-        llguidance = self._llguidance or LlguidanceGrammar(self._engines.llguidance, self._program.lark)
-        if not self._spellings:
-            return self._checks.matcher(llguidance.parser(), inputs)
-        self._checks.check_budget(inputs.max_tokens)
-        document = self._spellings.open(Document.open(self._checks, llguidance.parser()), self._program.fence)
-        return SpelledMatcher(document, self._spellings.tables, inputs)
+    def _source_filter(self) -> SourceFilter | None:
+        sources = self._checks.sources
+        is_enough = self._has_lone_strings and not self._checks.needs_whole_plans
+        return SourceFilter(self._program.ir, sources) if sources and is_enough else None
 
     @cached_property
-    def _xgrammar_start(self) -> Parser:
+    def _xgrammar_start(self) -> NativeParser:
         assert self._program.ebnf
         return self._engines.xgrammar.start(self._program.ebnf)
 
@@ -230,31 +257,32 @@ class RuleProgram(NamedTuple):
 def embed(index: int, program: Program, engines: Engines) -> Schema:
     checks = JsonChecks(program.ir, engines.forcing)
     return Schema(
-        index, program.ir, checks, LlguidanceGrammar(engines.llguidance, program.lark), engines.spellings(program)
+        index, program.ir, checks, LlguidanceGrammar(engines.llguidance, program.lark), engines.any_spelling(program)
     )
 
 
 class RuleGrammar(Grammar):
     _program: RuleProgram
+    _whole, _too_long = "answer", TextError
 
     def __init__(self, program: RuleProgram, engines: Engines, schemas: list[Schema] | None = None) -> None:
         """`schemas` are the program's, where they have been embedded already."""
         schemas = schemas or [embed(index, schema, engines) for index, schema in enumerate(program.schemas)]
         used = [symbol for rule in program.rules for alternative in rule for symbol in alternative]
         size = 10_000 + sum(map(_estimate_bytes, used))
-        super().__init__(program, engines, size + sum(estimate_bytes(schema.lark) for schema in program.schemas))
+        schemas_size = sum(estimate_bytes(schema.lark) for schema in program.schemas)
+        super().__init__(program, engines, size + schemas_size, shares_states=True)
         engines.mask_builder.admit(size)
-        self._graph = StateGraph(engines.vocabulary, self.size)
-        self._setting = Setting(engines.mask_builder, schemas)
+        self._setting = Setting(engines.mask_builder, engines.forcing, schemas)
         self._without: dict[frozenset[symbols.Document], RuleGrammar] = {}
-        top = link(program.rules, [schema.call for schema in schemas], engines.mask_builder.speller)
+        top = link(program.rules, [schema.call for schema in schemas], engines.mask_builder.tokenizer)
         with bounded_work():
             self._state = states.start(top)
-        self._meters = Meters({}).spend(self._state, engines.mask_builder.speller)[1]
+        self._meters = Meters({}).spend(self._state, engines.mask_builder.tokenizer)[1]
 
     @property
-    def min_tokens(self) -> int:
-        return len(self._opening_plan)
+    def schemas(self) -> tuple[SchemaIR, ...]:
+        return tuple(schema.ir for schema in self._program.schemas)
 
     @property
     def needs_sources(self) -> bool:
@@ -288,18 +316,13 @@ class RuleGrammar(Grammar):
 
     @cached_property
     def _opening_plan(self) -> tuple[int, ...]:
-        return self._setting.mask_builder.plan(self._state).tokens(self._setting.mask_builder.speller)
+        return self._setting.mask_builder.plan(self._state).tokens(self._setting.mask_builder.tokenizer)
 
-    def _start(self, inputs: MatcherInputs) -> Matcher:
-        max_tokens = inputs.max_tokens
-        if max_tokens is not None and max_tokens < self.min_tokens:
-            cause = f"The shortest answer needs {self.min_tokens} tokens, but the limit is {max_tokens}"
-            raise TextError(cause, hint=f"Allow at least {self.min_tokens} tokens.")
-        if max_tokens is not None and self._setting.schemas:
-            _ = self._engines.vocabulary.index.classes  # Built now, not within the time of some mask.
-        position = Position.enter(self._setting, self._state, self._meters)
-        plan = () if max_tokens is None else self._opening_plan
-        return EarleyMatcher(position, self._engines.forcing, inputs, plan)
+    def _shortest_answer(self) -> tuple[int, ...]:
+        return self._opening_plan
+
+    def _parser(self, uses_xgrammar: bool, is_bare: bool) -> Parser[Any]:
+        return Position.enter(self._setting, self._state, self._meters)
 
 
 def _estimate_bytes(symbol: Symbol) -> int:

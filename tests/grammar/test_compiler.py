@@ -2,7 +2,7 @@ import pickle
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 
@@ -47,14 +47,13 @@ def test_the_cache_is_bounded_in_bytes():
 
 
 @pytest.mark.parametrize("fails", [False, True])
-def test_threads_that_ask_together_build_once(fails):
+def test_threads_that_ask_together_build_once(fails, monkeypatch):
     cache, asking, builds = GrammarCache(0), threading.Semaphore(0), []
     grammar = default_compiler().json_schema(A)
 
-    class Watched(dict):
-        def setdefault(self, key, future):
-            asking.release()
-            return super().setdefault(key, future)
+    def watched_future():
+        asking.release()
+        return Future()
 
     def build():
         builds.append(all(asking.acquire(timeout=30) for _ in range(4)))
@@ -62,7 +61,7 @@ def test_threads_that_ask_together_build_once(fails):
             raise ConstraintError("no")
         return grammar
 
-    cache._building = Watched()
+    monkeypatch.setattr("strictserve_grammar.cache.Future", watched_future)
     with ThreadPoolExecutor(4) as pool:
         results = [pool.submit(cache.get, b"same", build) for _ in range(4)]
     assert builds == [True]

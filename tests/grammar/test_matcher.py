@@ -1,12 +1,15 @@
+import pickle
 from random import Random
 
 import numpy as np
 import pytest
 from llguidance import LLParserLimits
 
-from strictserve_grammar import Compiler, ConstraintError, MatcherInputs
+from strictserve_grammar import Compiler, ConstraintError
+from strictserve_grammar.analysis import Program
 from strictserve_grammar.backends import llguidance as llg
-from strictserve_grammar.backends import xgrammar as xgr
+from strictserve_grammar.backends.ebnf import to_ebnf
+from strictserve_grammar.backends.lark import to_lark
 from tests.grammar.support import accepts, allowed, decode_with_jumps, default_compiler, record, small_vocabulary
 
 FLAT = record(
@@ -29,13 +32,14 @@ FIXED = [
 ]
 
 
+def on_llguidance(schema):
+    ir = default_compiler().schema_ir(schema)
+    return default_compiler().load(pickle.dumps(Program(ir, to_lark(ir), ebnf=None)))
+
+
 @pytest.fixture(params=["xgrammar", "llguidance"])
 def flat(request):
-    compiler = default_compiler()
-    grammar = compiler.json_schema(FLAT)
-    if request.param == "llguidance":
-        return type(grammar)(grammar._program._replace(ebnf=None), grammar._engines)
-    return grammar
+    return on_llguidance(FLAT) if request.param == "llguidance" else default_compiler().json_schema(FLAT)
 
 
 def test_six_closed_fields_take_six_sampled_tokens(flat):
@@ -92,9 +96,8 @@ def test_fill_writes_one_row_and_checks_it(flat):
 
 @pytest.mark.parametrize("schema", FIXED)
 def test_xgrammar_is_exact_on_its_class(schema):
-    grammar = default_compiler().json_schema(schema)
-    reference = type(grammar)(grammar._program._replace(ebnf=None), grammar._engines)
-    assert isinstance(grammar._start(MatcherInputs())._parser, xgr.XgrammarParser)
+    grammar, reference = default_compiler().json_schema(schema), on_llguidance(schema)
+    assert to_ebnf(*grammar.schemas)
     for seed in range(10):
         random, ours, theirs = Random(seed), grammar.matcher(), reference.matcher()
         while not ours.finished:
@@ -114,11 +117,11 @@ def test_xgrammar_is_exact_on_its_class(schema):
     ],
 )
 def test_llguidance_takes_the_rest(schema):
-    assert isinstance(default_compiler().json_schema(schema)._start(MatcherInputs())._parser, llg.LlguidanceParser)
+    assert to_ebnf(default_compiler().schema_ir(schema)) is None
 
 
 def test_an_engine_limit_fails_one_matcher_and_spares_the_next(monkeypatch):
-    monkeypatch.setattr(llg, "_LIMITS", LLParserLimits(max_lexer_states=400))
+    monkeypatch.setattr(llg, "LIMITS", LLParserLimits(max_lexer_states=400))
     compiler = Compiler(small_vocabulary())
     grammar = compiler.json_schema({"type": "string", "maxLength": 5000})
     with pytest.raises(ConstraintError, match="gave up"):

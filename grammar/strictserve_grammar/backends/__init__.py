@@ -1,1 +1,1 @@
-"""The grammar engines, behind one matcher protocol."""
+"""The two native grammar engines, and the grammars that we write for them."""

@@ -1,19 +1,20 @@
 """Runs a Lark grammar on llguidance."""
 
-import copy
 import re
+from ctypes import addressof, c_char
 from functools import partial
 from typing import Self
 
+import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from strictserve_grammar.backends.native_stack import with_stack_for
-from strictserve_grammar.base.bitmasks import Mask
+from strictserve_grammar.base.bitmasks import Mask, mask_words
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.ir.scalars import SLICES, StringSet
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
-_LIMITS = LLParserLimits(
+LIMITS = LLParserLimits(
     max_items_in_row=50_000,
     initial_lexer_fuel=20_000_000,
     step_lexer_fuel=5_000_000,
@@ -31,15 +32,16 @@ _UPPER_BOUND = re.compile(r",(\d+)}")
 
 class LlguidanceEngine:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        wrapper = TokenizerWrapper(_Tokens(vocabulary))
+        wrapper = TokenizerWrapper(Tokens(vocabulary))
         self.tokenizer = LLTokenizer(wrapper, eos_token=list(vocabulary.end_tokens), slices=SLICES)
+        self.words = mask_words(vocabulary.size)
         self._quote = vocabulary.encode(b'"')
 
     def can_follow(self, strings: StringSet) -> bool:
         """Whether the first mask inside such a string, which is commonly the hardest, stays within the limits."""
         if strings.is_empty():
             return True
-        parser = LLMatcher(self.tokenizer, f"{_OPTIONS}start: S\n{strings.lark('S')}", log_level=0, limits=_LIMITS)
+        parser = LLMatcher(self.tokenizer, f"{_OPTIONS}start: S\n{strings.lark('S')}", log_level=0, limits=LIMITS)
         if parser.try_consume_tokens(self._quote):
             parser.compute_bitmask()
         return not parser.is_error()
@@ -57,12 +59,15 @@ class LlguidanceGrammar:
         self._renew()
 
     def parser(self) -> "LlguidanceParser":
-        if self.masks_left <= 0:
-            self._renew()
+        self.renew_if_worn()
         return LlguidanceParser(self._first.deep_copy(), self)
 
+    def renew_if_worn(self) -> None:
+        if self.masks_left <= 0:
+            self._renew()
+
     def _renew(self) -> None:
-        start = partial(LLMatcher, self.engine.tokenizer, self._source, log_level=0, limits=_LIMITS)
+        start = partial(LLMatcher, self.engine.tokenizer, self._source, log_level=0, limits=LIMITS)
         first = with_stack_for(self._source, start)
         if first.is_error():
             raise _failure(first)
@@ -77,25 +82,30 @@ def estimate_bytes(lark: str) -> int:
 
 
 class LlguidanceParser:
+    """A `NativeParser`."""
+
     def __init__(self, native: LLMatcher, grammar: LlguidanceGrammar) -> None:
         self._native = native
         self._grammar = grammar
         self.length = self._masked_at = 0  # In tokens
 
-    def fill(self, out: Mask) -> None:
+    def mask(self) -> Mask:
         self._masked_at = max(self._masked_at, self.length)
         self._grammar.masks_left -= 1
-        self._native.unsafe_compute_mask_ptr(out.ctypes.data, out.nbytes)
+        mask = np.empty(self._grammar.engine.words, np.int32)
+        # `mask.ctypes.data` gives the same address, but takes as long as many a mask does.
+        self._native.unsafe_compute_mask_ptr(addressof(c_char.from_buffer(mask.data)), mask.nbytes)
         self._check()
+        return mask
 
-    def advance(self, token: int) -> bool:
-        accepted = self._native.try_consume_tokens([token]) == 1
+    def advance(self, token: int, is_allowed: bool = False) -> bool:
+        if self._native.consume_token(token) if is_allowed else self._native.try_consume_tokens([token]):
+            self.length += 1
+            return True
         self._check()
-        self.length += accepted
-        return accepted
+        return False
 
     def advance_over(self, tokens: list[int]) -> bool:
-        """Takes all of the tokens, or none."""
         count = self._native.try_consume_tokens(tokens)
         self._check()
         self.length += count
@@ -104,8 +114,8 @@ class LlguidanceParser:
         return count == len(tokens)
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._native = self._native.deep_copy()
+        twin = type(self)(self._native.deep_copy(), self._grammar)
+        twin.length, twin._masked_at = self.length, self._masked_at
         return twin
 
     def allows(self, tokens: list[int]) -> bool:
@@ -144,7 +154,7 @@ def _failure(parser: LLMatcher) -> ConstraintError:
     return ConstraintError(f"The grammar engine gave up on this constraint: {reason}", hint=hint)
 
 
-class _Tokens:
+class Tokens:
     """The vocabulary as llguidance wants it: it never allows an empty token, save for ending."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:

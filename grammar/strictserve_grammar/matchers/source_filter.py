@@ -1,19 +1,29 @@
-"""Keeps verbatim strings to the sources in front of the states that all of a grammar's answers share.
+"""Keeps verbatim strings to the sources by narrowing the masks that all of a grammar's answers share.
 
 That is enough where a source decides nothing but the text of one string at a time, as it does in most extractions.
 Elsewhere the JSON checks follow the sources themselves, which takes several times as long.
 """
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from strictserve_grammar.base.bitmasks import Mask, mask_of, unpack
 from strictserve_grammar.ir.scalars.terms import NOTHING, Term
 from strictserve_grammar.ir.schema import SchemaIR
 from strictserve_grammar.matchers.json.reader import IN_STRING, STRING_CONTENT, State
 from strictserve_grammar.matchers.json.sources import SourceCursor, SourceIndex, token_tables
-from strictserve_grammar.matchers.memo import MemoizedMatcher
-from strictserve_grammar.matchers.protocol import FrontMatcher, MatcherInputs
 
 _Opened = tuple[tuple[Term, bytes], ...]
 """The verbatim strings that a token opens: what each may hold, and the token's text after the quote."""
+
+
+class SharedPlace(NamedTuple):
+    """What the filter needs to know about a place, none of which depends on the sources."""
+
+    notes: dict[Any, Any]
+    """The filter's own findings: by a text, the string that it opens; under None, the tokens that open any."""
+    state_after: Callable[[bytes], State | None]
+    """The JSON reader's state after a text, or None if the grammar refuses the text."""
 
 
 def has_lone_strings(ir: SchemaIR) -> bool:
@@ -27,42 +37,36 @@ def has_lone_strings(ir: SchemaIR) -> bool:
     )
 
 
-class SourceFilter(FrontMatcher):
-    _inner: MemoizedMatcher
+class SourceFilter:
+    """Serves one request. Its caller keeps the cursor, which is None outside verbatim strings."""
 
-    def __init__(self, inner: MemoizedMatcher, ir: SchemaIR, sources: SourceIndex) -> None:
-        super().__init__(inner, MatcherInputs())
-        self.cursor: SourceCursor | None = None
-        """Inside a verbatim string."""
-        self._ir, self._sources = ir, sources
+    def __init__(self, ir: SchemaIR, sources: SourceIndex) -> None:
+        self._ir, self._sources, self._index = ir, sources, sources.token_index
         self._unfit: dict[tuple[tuple[int, _Opened], ...], Mask] = {}
 
-    def _fill(self, out: Mask) -> None:
-        self._inner.fill(out)
-        notes, index = self._inner.notes, self._vocabulary.index
-        quoted = token_tables(index).quoted
-        if None not in notes:
-            opened = ((token, self._opened(token)) for token in quoted[unpack(out)[quoted]].tolist())
-            notes[None] = tuple(pair for pair in opened if pair[1])
-        if opening := notes[None]:
+    def narrow(self, mask: Mask, place: SharedPlace, cursor: SourceCursor | None) -> None:
+        """Forbids the tokens that leave the sources."""
+        index, quoted = self._index, token_tables(self._index).quoted
+        if None not in place.notes:
+            opened = ((token, self._opened(token, place)) for token in quoted[unpack(mask)[quoted]].tolist())
+            place.notes[None] = tuple(pair for pair in opened if pair[1])
+        if opening := place.notes[None]:
             if opening not in self._unfit:
                 unfit = [token for token, strings in opening if not self._after_opening(strings)[0]]
-                self._unfit[opening] = mask_of([unfit], self._words)
-            out &= ~self._unfit[opening]
-        if cursor := self.cursor:
+                self._unfit[opening] = mask_of([unfit], index.words)
+            mask &= ~self._unfit[opening]
+        if cursor:
             firsts = cursor.next_bytes | {ord('"')}
-            tried = (token for token in quoted[unpack(out)[quoted]].tolist() if index.pieces[token][0] in firsts)
-            out &= mask_of([cursor.tokens, [one for one in tried if _read(cursor, index.pieces[one])[0]]], self._words)
+            tried = (token for token in quoted[unpack(mask)[quoted]].tolist() if index.pieces[token][0] in firsts)
+            mask &= mask_of([cursor.tokens, [one for one in tried if _read(cursor, index.pieces[one])[0]]], index.words)
 
-    def _advance(self, token: int) -> bool:
-        piece = self._vocabulary.token_bytes(token)
-        fits, cursor = _read(self.cursor, piece) if self.cursor else (True, None)
-        if fits and b'"' in piece and (opened := self._opened(token)):
-            fits, cursor = self._after_opening(opened)
-        if not (fits and self._step(token)):
-            return False
-        self.cursor = cursor
-        return True
+    def advance(self, token: int, place: SharedPlace, cursor: SourceCursor | None) -> tuple[bool, SourceCursor | None]:
+        """Whether the token keeps to the sources, and the cursor after it."""
+        piece = self._index.pieces[token]
+        fits, cursor = _read(cursor, piece) if cursor else (True, None)
+        if fits and b'"' in piece and (opened := self._opened(token, place)):
+            return self._after_opening(opened)
+        return fits, cursor
 
     def _after_opening(self, opened: _Opened) -> tuple[bool, SourceCursor | None]:
         cursor = None
@@ -72,25 +76,20 @@ class SourceFilter(FrontMatcher):
                 return False, None
         return True, cursor
 
-    def _opened(self, token: int) -> _Opened:
-        piece, notes, opened = self._vocabulary.pieces[token], self._inner.notes, []
-        for end in (place for place, byte in enumerate(piece, 1) if byte == ord('"')):
+    def _opened(self, token: int, place: SharedPlace) -> _Opened:
+        piece, notes, opened = self._index.pieces[token], place.notes, []
+        for end in (end for end, byte in enumerate(piece, 1) if byte == ord('"')):
             if (head := piece[:end]) not in notes:
-                notes[head] = self._opened_by(head)
+                notes[head] = self._opened_by(head, place)
             if notes[head]:
                 opened.append((notes[head], piece[end:]))
         return tuple(opened)
 
-    def _opened_by(self, head: bytes) -> Term | None:
+    def _opened_by(self, head: bytes, place: SharedPlace) -> Term | None:
         """The verbatim string, if any, that the quote at this text's end opens."""
-        trial, byte_tokens = self._inner.copy(), self._vocabulary.index.byte_tokens
-        tokens = [byte_tokens.get(byte, -1) for byte in head]
-        if not all(map(trial.advance, tokens[:-1])):
+        before = place.state_after(head[:-1])
+        if not before or before.phase is IN_STRING or not (after := place.state_after(head)):
             return None
-        before: State | None = trial.json_state
-        if not before or before.phase is IN_STRING or not trial.advance(tokens[-1]):
-            return None
-        after: State = trial.json_state
         strings = self._ir[after.cursors[0][0]].strings if after.phase is IN_STRING else None
         return strings.inner if strings and strings.unsourced is not None else None
 

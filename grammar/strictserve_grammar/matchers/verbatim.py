@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
+from operator import index
 from typing import NamedTuple
 
 import numpy as np
@@ -11,145 +12,221 @@ import numpy as np
 from strictserve_grammar.base.bitmasks import Mask, Tokens, allows, forbid, mask_of, unpack
 from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.matchers.forcing import Forcing
+from strictserve_grammar.matchers.graph import StateGraph
 from strictserve_grammar.matchers.json.reader import State
 from strictserve_grammar.matchers.json.sources import SourceCursor, token_tables
-from strictserve_grammar.matchers.protocol import FrontMatcher, Matcher, MatcherInputs, Retraction
-from strictserve_grammar.matchers.source_filter import SourceFilter
+from strictserve_grammar.matchers.matcher import Matcher, MatcherInputs, Place, Retraction
+from strictserve_grammar.matchers.source_filter import SharedPlace, SourceFilter
 from strictserve_grammar.vocab.token_classes import without_limit
 from strictserve_grammar.vocab.token_index import TokenIndex
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
-# Of one string, with its quotes. An invented one is closed there.
+# The most tokens of one retracted string, with its quotes. An invented string is closed when it has so many.
 _MAX_RETRACTED = 32
 _PLAIN = re.compile(rb'[^"\\\x00-\x1f]*')
 
 
-class VerbatimMatcher(FrontMatcher):
-    """Stands in front of the matcher that keeps to the sources.
+class _Verbatim(NamedTuple):
+    """The part of a place that only verbatim strings need."""
+
+    cursor: SourceCursor | None = None
+    """Inside a verbatim string that the source filter follows."""
+    spare: int = 0
+    """How many more tokens may be retracted."""
+    retractions: tuple[Retraction, ...] = ()
+    null: "_Null | None" = None
+    """Inside a string that may still become null."""
+    has_left: bool = False
+    """Whether that string has left the sources."""
+
+
+class VerbatimMatcher(Matcher):
+    """The matcher for a grammar with `x-verbatim`. Either its parser or `source_filter` keeps to the sources.
 
     A model opens a string before it shows what it means to write. If that is in no source, a mask could only push it
     into some other part. So a string that could have been null may leave the source in its first word. The model
-    finishes it, while the inner matcher takes null, and `retractions` says which tokens that replaces. The model
+    finishes the string, while the grammar is given null, and `retractions` says which tokens that replaces. The model
     itself is not shown the null, because after one it tends to write more.
     """
 
-    def __init__(self, inner: Matcher, forcing: Forcing, inputs: MatcherInputs) -> None:
-        super().__init__(inner, inputs)
-        self._forcing, self._fixed_tokens, self._spare = forcing, inputs.fixed_tokens, inputs.max_retracted
-        self._null: _Null | None = None
-        self._has_left = False
+    def __init__(
+        self,
+        forcing: Forcing,
+        start: Place,
+        graph: StateGraph | None,
+        source_filter: SourceFilter | None,
+        inputs: MatcherInputs,
+    ) -> None:
+        super().__init__(forcing.vocabulary, start, graph, inputs.max_rollback)
+        self._forcing, self._filter, self._fixed_tokens = forcing, source_filter, inputs.fixed_tokens
+        start.verbatim = _Verbatim(spare=inputs.max_retracted)
+
+    @property
+    def retractions(self) -> tuple[Retraction, ...]:
+        return self._verbatim.retractions
 
     @property
     def settled_tokens(self) -> int:
-        return self._null.start if self._null else self._length
+        return null.start if (null := self._verbatim.null) else self.length
 
-    def likely_bytes(self) -> bytes:
-        return b"" if self._has_left else self._inner.likely_bytes()
+    def fill(self, out: Mask) -> None:
+        super().fill(out)
+        cursor, _, _, null, has_left = self._verbatim
+        if null and has_left:
+            out[:] = self._invented(null)
+        elif not self.finished:
+            if self._filter:
+                self._filter.narrow(out, self._shared_place(), cursor)
+            if null:
+                out |= self._leaving(null)
 
-    def _fill(self, out: Mask) -> None:
-        if self._null and self._has_left:
-            out[:] = self._invented(self._null)
-            return
-        self._inner.fill(out)
-        if self._null:
-            out |= self._leaving(self._null)
+    def validate(self, tokens: Iterable[int]) -> int:
+        return self._try_out(self._accept, list(map(index, tokens)))
 
-    def _advance(self, token: int) -> bool:
-        piece, null = self._vocabulary.token_bytes(token), self._null
-        if not self._has_left and self._follow(token, piece):
-            return True
-        if not (null and piece and allows(self._invented(null) if self._has_left else self._leaving(null), token)):
-            return False
-        self._has_left = b'"' not in piece
-        if not self._has_left:
-            rest, end = self._vocabulary.encode(piece.partition(b'"')[2]), self._length + 1
-            self._inner = null.matcher.copy()
-            for each in rest:
-                self._inner._accept(each)
-            self._inner_checkpoint, self.closed_early = vars(self._inner).copy(), self._inner.closed_early
-            self.retractions += (Retraction(null.start, end, (*null.tokens, *rest)),)
-            self._null, self._spare = None, self._spare - (end - null.start)
-        return True
-
-    def _follow(self, token: int, piece: bytes) -> bool:
-        """Takes a token that keeps to the source, and notes whether its string may still leave."""
-        inner, before = self._inner, self._inner_checkpoint
-        may_open = b'"' in piece and not self._null and self._spare > 2 and self._length >= self._fixed_tokens
-        if not self._step(token):
-            return False
-        cursors = self._source_cursors() if may_open or self._null else []
-        if not cursors or any(cursor.can_end for cursor in cursors):
-            self._null = None
-        elif self._null:
-            self._null = self._null if self._room(self._null) > 2 else None  # For this token, and two to leave by.
-        elif cursors[0].length == len(piece) - 1 - (quote := piece.rindex(b'"')):
-            null = self._vocabulary.encode(piece[:quote] + b"null")
-            inner._restore(before.copy())
-            if inner.validate(null) == len(null):
-                self._null = _Null(self._length, null, inner.copy())
-            self._step(token)
-        return True
-
-    def _end(self, token: int) -> bool:
-        return not self._has_left and self._step(token)
-
-    def _forced_tokens(self) -> list[int]:
-        if self._null:
+    def forced_tokens(self) -> list[int]:
+        """Inside a verbatim string, the rest of a word is forced where the sources go on in one way only."""
+        if self._verbatim.null:
             return []
         cursors = self._cursors()
         if len(cursors) == 1 and isinstance(cursors[0], SourceCursor) and (text := cursors[0].forced_bytes()):
-            trial = self._inner.copy()
-            return self._forcing.advance_over(_Forced(trial.fill, trial.advance, text))
-        return self._inner.forced_tokens()
+            return self._forcing.advance_over(self._strict_copy(), text)
+        return super().forced_tokens()
+
+    def likely_bytes(self) -> bytes:
+        return b"" if self._verbatim.has_left else super().likely_bytes()
+
+    @property
+    def _verbatim(self) -> _Verbatim:
+        return self._place.verbatim
+
+    def _accept(self, token: int) -> bool:
+        piece, before = self._vocabulary.token_bytes(token), self._place
+        _, spare, _, null, has_left = self._verbatim
+        if not has_left and self._keep_to_sources(token, piece):
+            if null:
+                self._keep_null_if_open(null)
+            elif b'"' in piece and spare > 2 and before.length >= self._fixed_tokens:
+                self._offer_null(token, piece, before)
+            return True
+        if not (null and piece and allows(self._invented(null) if has_left else self._leaving(null), token)):
+            return False
+        if b'"' in piece:
+            self._retract(null, piece.partition(b'"')[2])
+        else:
+            self._place = Place(before.state, before.parser, before.length + 1, before.left, before.closed_early)
+            self._place.step, self._place.verbatim = before.step, before.verbatim._replace(has_left=True)
+        return True
+
+    def _keep_to_sources(self, token: int, piece: bytes) -> bool:
+        verbatim = self._verbatim
+        if self._filter and piece and not self.finished and (verbatim.cursor or b'"' in piece):
+            fits, cursor = self._filter.advance(token, self._shared_place(), verbatim.cursor)
+            if not fits:
+                return False
+            verbatim = _Verbatim(cursor, *verbatim[1:])
+        if accepted := self._follow(token):
+            self._place.verbatim = verbatim
+        return accepted
+
+    def _offer_null(self, token: int, piece: bytes, before: Place) -> None:
+        """If the token has just opened a string where null is allowed too, the string may become that null."""
+        cursors, quote = self._cursors_in_first_word(), piece.rindex(b'"')
+        if not cursors or cursors[0].length != len(piece) - 1 - quote:
+            return
+        self._restore(before)
+        tokens, matcher = self._vocabulary.encode(piece[:quote] + b"null"), self._strict_copy()
+        self._keep_to_sources(token, piece)
+        if all(map(matcher.advance, tokens)):
+            self._place.verbatim = self._verbatim._replace(null=_Null(before.length, tokens, matcher))
+
+    def _keep_null_if_open(self, null: "_Null") -> None:
+        # The string needs room for two more tokens: one to leave the sources by, and one to close with.
+        if not self._cursors_in_first_word() or self._room(null) < 2:
+            self._place.verbatim = self._verbatim._replace(null=None)
+
+    def _retract(self, null: "_Null", after_quote: bytes) -> None:
+        """Goes on from the null, as if the invented string had never been written."""
+        rest, matcher, end = self._vocabulary.encode(after_quote), null.matcher.copy(), self.length + 1
+        for token in rest:
+            matcher.advance(token)
+        retractions = (*self.retractions, Retraction(null.start, end, (*null.tokens, *rest)))
+        verbatim = _Verbatim(matcher._verbatim.cursor, self._verbatim.spare - (end - null.start), retractions)
+        self._place = matcher._place
+        self._place.length, self._place.verbatim = end, verbatim
+
+    def _strict_copy(self) -> "VerbatimMatcher":
+        """A copy in which no string may leave the sources."""
+        twin = self.copy()
+        twin._place.verbatim = _Verbatim(self._verbatim.cursor)
+        return twin
+
+    def _shared_place(self) -> SharedPlace:
+        state = self._place.state
+        return SharedPlace(self._graph.notes(state) if self._graph and state else {}, self._json_state_after)
+
+    def _json_state_after(self, text: bytes) -> State | None:
+        before, byte_tokens = self._place, self._vocabulary.index.byte_tokens
+        try:
+            return self._json_state() if all(self._follow(byte_tokens.get(byte, -1)) for byte in text) else None
+        finally:
+            self._restore(before)
+
+    def _json_state(self) -> State | None:
+        place = self._place
+        parser = place.state.parser if place.state else place.parser
+        return parser.json_state if parser else None
 
     def _cursors(self) -> list[Cursor | SourceCursor]:
-        if isinstance(self._inner, SourceFilter):
-            return [self._inner.cursor] if self._inner.cursor else []
-        state: State | None = self._inner.json_state
+        """Every reading of the present string, if it may be a verbatim one."""
+        if self._filter:
+            return [cursor] if (cursor := self._verbatim.cursor) else []
+        state = self._json_state()
         return [cursor for _, cursor in state.current_cursors()] if state and state.is_sourced else []
 
     def _source_cursors(self) -> list[SourceCursor]:
         return [cursor for cursor in self._cursors() if isinstance(cursor, SourceCursor)]
 
+    def _cursors_in_first_word(self) -> list[SourceCursor]:
+        cursors = self._source_cursors()
+        return [] if any(cursor.can_end for cursor in cursors) else cursors
+
     def _room(self, null: "_Null") -> int:
         """How many more tokens the string may have."""
-        return min(self._spare, _MAX_RETRACTED) - (self._length - null.start)
+        return min(self._verbatim.spare, _MAX_RETRACTED) - (self.length - null.start)
 
     def _leaving(self, null: "_Null") -> Mask:
         """The tokens that only the source forbids, unless their letter case is all that is wrong."""
         token_index, cursors = self._vocabulary.index, self._source_cursors()
         mask = _unsourced_tokens(token_index, tuple(without_limit(cursor.unsourced)[1] for cursor in cursors))
         for cursor in cursors:
-            mask = mask & ~mask_of([cursor.tokens, cursor.near_misses], self._words)
-        # To close an empty string says that there is nothing.
+            mask = mask & ~mask_of([cursor.tokens, cursor.near_misses], token_index.words)
+        # A model that closes an empty string says that there is no such value.
         return mask if cursors[0].length else mask | null.closing
 
     def _invented(self, null: "_Null") -> Mask:
+        """The mask inside a string that has left the sources."""
         return null.closing | string_tokens(self._vocabulary).inside if self._room(null) > 1 else null.closing
 
 
 class _Null:
-    """The null that could stand where a string has opened."""
+    """The null that could stand where a string has opened. `matcher` stands after its tokens."""
 
-    def __init__(self, start: int, tokens: list[int], before: Matcher) -> None:
-        self.start, self.tokens, self.matcher = start, tokens, before
-        for token in tokens:
-            self.matcher._accept(token)
+    def __init__(self, start: int, tokens: list[int], matcher: VerbatimMatcher) -> None:
+        self.start, self.tokens, self.matcher = start, tokens, matcher
 
     @cached_property
     def closing(self) -> Mask:
         """The tokens that close the string, and go on in a way that may follow null."""
         matcher = self.matcher
-        table = string_tokens(matcher._vocabulary)
-        may_start = np.flatnonzero(unpack(matcher.mask())[table.firsts]).tolist()
-        rests = (table.closing[number] for number in may_start)
+        table, mask = string_tokens(matcher._vocabulary), matcher.mask()
+        rests = (table.closing[number] for number in np.flatnonzero(unpack(mask)[table.firsts]).tolist())
         fitting = [tokens for rest, tokens in rests if len(rest) == 1 or matcher.validate(rest) == len(rest)]
-        return mask_of([table.only_closing, *fitting], matcher._words)
+        return mask_of([table.only_closing, *fitting], len(mask))
 
 
 class StringTokens(NamedTuple):
     inside: Mask
-    """Those with no quote, escape or control character."""
+    """The tokens with no quote, escape or control character."""
     only_closing: list[int]
     closing: list[tuple[list[int], list[int]]]
     """The tokens of each text that follows a closing quote in some token, with all the tokens in which it does."""
@@ -168,15 +245,6 @@ def string_tokens(vocabulary: Vocabulary) -> StringTokens:
     closing = [(vocabulary.encode(rest), tokens) for rest, tokens in by_rest.items() if rest.isascii()]
     firsts = np.array([rest[0] for rest, _ in closing], np.intp)
     return StringTokens(mask_of([inside], vocabulary.index.words), only_closing, closing, firsts)
-
-
-class _Forced(NamedTuple):
-    fill: Callable[[Mask], None]
-    advance: Callable[[int], bool]
-    text: bytes
-
-    def forced_bytes(self) -> bytes:
-        return self.text
 
 
 @lru_cache(maxsize=256)

@@ -12,6 +12,7 @@ from weakref import WeakSet
 import pytest
 
 from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Prompt, Sampling
+from strictserve_grammar import Matcher
 from strictserve_grammar.base import deadline
 from tests.e2e.engine.scenarios import BLOCKS, PATHS, Bench, choose_runner, in_forks, prompt_of, run_by_runner
 from tests.e2e.engine.test_jumps import TOLERANCE, largest_error
@@ -23,12 +24,10 @@ SLOW_SECONDS = 0.25
 
 def slow_down_a_mask(number):
     """That mask takes so long each time that it is tried, in work that can be stopped."""
-    from strictserve_grammar.matchers.memo import MemoizedMatcher
-
-    fill, done = MemoizedMatcher._fill, WeakSet()
+    fill, done = Matcher.fill, WeakSet()
 
     def slowly(matcher, out):
-        if matcher._length >= number and matcher not in done:
+        if matcher.length >= number and matcher not in done:
             until = time.thread_time() + SLOW_SECONDS
             deadline.start()
             try:
@@ -39,7 +38,7 @@ def slow_down_a_mask(number):
             done.add(matcher)
         fill(matcher, out)
 
-    MemoizedMatcher._fill = slowly
+    Matcher.fill = slowly
 
 
 def run_path(output_file, flags):

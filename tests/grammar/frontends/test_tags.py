@@ -5,6 +5,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from strictserve_grammar import ConstraintError
+from strictserve_grammar.matchers.earley.mask_builder import MaskBuilder
 from tests.grammar.frontends.driving import (
     both_compilers,
     compiler,
@@ -170,7 +171,7 @@ def test_thinking_stops_at_its_budget(limit):
 def test_masks_after_thinking_pay_nothing_for_its_budget(monkeypatch):
     matcher = compiled(sequence(thinking(max_tokens=5), of("any_text"))).matcher()
     assert all(map(matcher.advance, tokens_of("<think>z</think>")))
-    monkeypatch.delattr(compiler()._engines.mask_builder, "by_target")
+    monkeypatch.setattr(MaskBuilder, "by_target", property(pytest.fail), raising=False)
     assert allowed(matcher) == allowed(compiled(of("any_text")).matcher())
 
 

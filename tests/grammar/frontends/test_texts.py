@@ -13,7 +13,7 @@ import regex
 
 from strictserve_grammar import Compiler, ConstraintError
 from strictserve_grammar.base import caches, deadline
-from strictserve_grammar.matchers.earley import mask_builder
+from strictserve_grammar.matchers.earley import mask_builder, network, states
 from tests.grammar.frontends.driving import both_compilers, compiler, replays, sampled_tokens, takes, tokens_of, walks
 from tests.grammar.matchers.walking import allowed
 from tests.grammar.support import default_compiler, record, small_vocabulary
@@ -87,11 +87,13 @@ def test_an_answer_that_could_have_gone_on_is_closed_early():
             assert matcher.closed_early == steered
 
 
-def test_counters_that_overlap_make_few_states():
+def test_counters_that_overlap_make_few_states(monkeypatch):
+    learnt, steps = [], states.steps
+    monkeypatch.setattr(states, "steps", lambda state: learnt.append(state) or steps(state))
     using = Compiler(default_compiler().vocabulary)
     template = using.template("{a}e{b}", {"a": {"regex": "[a-z ]{0,30}"}, "b": {"regex": "[a-z ]{0,30}"}})
     assert takes(using.regex("[a-z ]{0,30}e[a-z ]{0,30}"), "seven trees", using) and takes(template, "seven", using)
-    assert len(using._engines.mask_builder._automaton.states) < 3000
+    assert 0 < len(learnt) < 3000
 
 
 def test_templates():
@@ -124,15 +126,23 @@ def test_grammars_are_cached_and_pass_between_compilers():
 
 
 def test_a_matcher_outlives_what_the_scanner_forgets(monkeypatch):
-    monkeypatch.setattr(mask_builder, "_MAX_STATES", 5)
+    monkeypatch.setattr(mask_builder, "MAX_STATES", 5)
     grammar = compiler().cfg('root ::= "(" root ")" root | [ab]{0,3}')
     assert takes(grammar, "((ab)a)(b)aba") and not takes(grammar, "((ab)a")
 
 
 def test_the_scanner_lets_go_of_grammars_that_the_cache_has_dropped(monkeypatch):
-    monkeypatch.setattr(caches, "_shared_bytes", 0)
+    rules = []
+
+    def link(*arguments):
+        rules.append(weakref.ref(top := network.link(*arguments)))
+        return top
+
+    monkeypatch.setattr("strictserve_grammar.grammar.link", link)
+    caches.count_shared(caches.MAX_SHARED_BYTES)  # The next object that is counted starts the count afresh.
     using = Compiler(small_vocabulary(), cache_bytes=0)
-    rule = weakref.ref(next(iter(using.cfg('root ::= "(" root ")" | "a"')._state))[1].rule)
+    using.cfg('root ::= "(" root ")" | "a"')
+    (rule,) = rules
     gc.collect()
     assert rule()
     monkeypatch.setattr(caches, "MAX_SHARED_BYTES", 1000)

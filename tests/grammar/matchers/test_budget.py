@@ -86,6 +86,6 @@ def test_items_that_must_keep_growing_are_stopped_in_time():
 
 def test_planning_for_one_mask_is_bounded(monkeypatch):
     matcher = after({"type": "array", "items": {"type": "integer"}}, "[", max_tokens=5)
-    monkeypatch.setattr("strictserve_grammar.matchers.json.planner._MAX_STEPS", 1)
+    monkeypatch.setattr("strictserve_grammar.matchers.json.planner.MAX_STEPS", 1)
     with pytest.raises(ConstraintError, match="steps"):
         matcher.mask()

@@ -5,9 +5,14 @@ from random import Random
 import pytest
 
 from strictserve_grammar import ConstraintError
-from strictserve_grammar.matchers.json.planner import Effort
+from strictserve_grammar.backends.lark import to_lark
+from strictserve_grammar.backends.llguidance import LlguidanceEngine, LlguidanceGrammar
+from strictserve_grammar.base.bitmasks import tokens_of
+from strictserve_grammar.matchers.forcing import Forcing
+from strictserve_grammar.matchers.json.checks import JsonChecks
+from strictserve_grammar.matchers.json.document import Document
 from tests.grammar.matchers.test_walks import random_schema
-from tests.grammar.matchers.walking import allowed, compiler, pieces, walk
+from tests.grammar.matchers.walking import compiler, pieces, walk
 
 
 def compare(seed):
@@ -19,23 +24,20 @@ def compare(seed):
     except ConstraintError:
         return 0
     tokens = walk(grammar.matcher(grammar.min_tokens + 12), random, 1000)
-    matcher, checks = grammar.matcher(), grammar._checks
+    (ir,), vocabulary = grammar.schemas, compiler().vocabulary
+    native = LlguidanceGrammar(LlguidanceEngine(vocabulary), to_lark(ir)).parser()
+    document = Document.open(JsonChecks(ir, Forcing(vocabulary)), native)
     # Going round again over the same items is what invites repeats.
     again = [pieces().index(bytes([byte])) for byte in b"".join(pieces()[token] for token in tokens)[1:-1]]
     steps = 0
     for token in [pieces().index(b"["), *again, pieces().index(b", "), *again]:
-        engine_mask = matcher.mask()
-        matcher._parser.fill(engine_mask)
-        live, bound = set(), checks.completion_bound.down_to(matcher._state.frame.depth + checks.token_index.max_opened)
-        tried = [t for t in range(len(pieces()) - 1) if t >= 256 or pieces()[t] in b'ab012",]}[{\\ ']
-        for other in (t for t in tried if engine_mask[t >> 5] >> (t & 31) & 1):
-            state = checks.reader.read(matcher._state, pieces()[other])
-            if state and (plan := checks.plan(state, True, Effort())) is not None:
-                live.add(other)
-                assert checks.token_index.cost(plan) <= bound, schema
-        assert set(allowed(matcher)) & set(tried) == live, (schema, matcher._state.text)
+        tried = {t for t in range(len(pieces()) - 1) if t >= 256 or pieces()[t] in b'ab012",]}[{\\ '}
+        plans = {other: document.plan(pieces()[other]) for other in tried.intersection(tokens_of(native.mask()))}
+        live = {other for other, plan in plans.items() if plan is not None}
+        assert all(document.cost(plans[other]) <= document.completion_bound() for other in live), schema
+        assert tried.intersection(tokens_of(document.mask())) == live, (schema, document.state.text)
         steps += 1
-        if not matcher.advance(token):
+        if not (document := document.advance(token)):
             break
     return steps
 

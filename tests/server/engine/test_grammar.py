@@ -9,7 +9,7 @@ import torch
 from strictserve.core.generation import GrammarEnding
 from strictserve.engine.scheduler import mask_budget
 from strictserve_grammar import Compiler, ConstraintError, Vocabulary
-from strictserve_grammar.analysis import unpack
+from strictserve_grammar.analysis import matcher_among, unpack
 from tests.support.models import MODEL, tokenizer
 
 
@@ -76,11 +76,9 @@ def test_a_matchers_exception_does_not_reach_the_engine(grammar, monkeypatch, er
 
 
 def test_a_branch_allows_just_its_tokens_whatever_they_are(module):
-    from strictserve.engine.scheduler.branches import BranchMatcher
-
     vocabulary = Vocabulary.from_pretrained(MODEL)
     tokens = [vocabulary.markers["<|im_start|>"], *vocabulary.end_tokens, 31, 49151]
-    grammar = module.VllmGrammar(BranchMatcher(tokens, vocabulary, max_drafts=1))
+    grammar = module.VllmGrammar(matcher_among(tokens, vocabulary, max_rollback=1))
     assert not grammar.accept_tokens("id", [32])
     for token in tokens:
         assert grammar.accept_tokens("id", [token])

@@ -13,13 +13,13 @@ from strictserve_grammar.base.bitmasks import Mask, Tokens, allows, mask_of, pac
 from strictserve_grammar.base.caches import MIB, byte_cache, count_shared, holds_shared
 from strictserve_grammar.matchers.earley import states
 from strictserve_grammar.matchers.earley.network import Slot
-from strictserve_grammar.matchers.earley.spelling import Speller
 from strictserve_grammar.matchers.earley.states import DEAD, PROBE, Item, State
+from strictserve_grammar.matchers.earley.tokenizer import PlanTokenizer
 from strictserve_grammar.vocab.token_index import TokenIndex, Trie, json_exits
 
 # Past either, the automaton starts afresh. A state's moves take 1 KiB, and an item about 100 bytes.
-_MAX_STATES = 30_000
-_MAX_ITEMS = 500_000
+MAX_STATES = 30_000
+MAX_ITEMS = 500_000
 _UNKNOWN = -1
 # Few tokens have more bytes.
 _SHORT_TOKEN = 20
@@ -33,23 +33,16 @@ class Plan(NamedTuple):
     document: bytes = b""
 
     @classmethod
-    def of(cls, items: Iterable[Item], speller: Speller) -> "Plan":
-        item = min(items, key=lambda item: states.weigh(item, speller))
-        return cls(states.weigh(item, speller), item)
+    def of(cls, items: Iterable[Item], tokenizer: PlanTokenizer) -> "Plan":
+        item = min(items, key=lambda item: states.weigh(item, tokenizer))
+        return cls(states.weigh(item, tokenizer), item)
 
-    def after(self, document: bytes, speller: Speller) -> "Plan":
-        return Plan(self.weight + speller.cost(document), self.item, document)
+    def after(self, document: bytes, tokenizer: PlanTokenizer) -> "Plan":
+        return Plan(self.weight + tokenizer.cost(document), self.item, document)
 
-    def tokens(self, speller: Speller) -> tuple[int, ...]:
+    def tokens(self, tokenizer: PlanTokenizer) -> tuple[int, ...]:
         """At most `weight` of them."""
-        return speller.spell([self.document, *states.finishing_pieces(self.item, speller)])
-
-
-class Branch(NamedTuple):
-    """Tokens after any of which the plan finishes the answer."""
-
-    tokens: Tokens
-    plan: Plan
+        return tokenizer.tokenize([self.document, *states.finishing_pieces(self.item, tokenizer)])
 
 
 class MaskCacheEntry(NamedTuple):
@@ -74,7 +67,7 @@ class _Automaton:
 
     @property
     def is_full(self) -> bool:
-        return len(self.states) > _MAX_STATES or self._items > _MAX_ITEMS
+        return len(self.states) > MAX_STATES or self._items > MAX_ITEMS
 
     def row_of(self, state: State) -> int:
         with self._lock:
@@ -98,7 +91,7 @@ class _Automaton:
 class MaskBuilder:
     def __init__(self, token_index: TokenIndex) -> None:
         self.token_index = token_index
-        self.speller = Speller(token_index)
+        self.tokenizer = PlanTokenizer(token_index)
         self._trie = token_index.trie
         self._long = np.flatnonzero([len(piece) > _SHORT_TOKEN for piece in token_index.pieces])
         self._long_trie = Trie([token_index.pieces[token] for token in self._long.tolist()])
@@ -121,7 +114,7 @@ class MaskBuilder:
         self._automaton = _Automaton()
 
     def _plan(self, state: State) -> Plan:
-        return Plan.of((item for item in state if item[1] is not PROBE), self.speller)
+        return Plan.of((item for item in state if item[1] is not PROBE), self.tokenizer)
 
     def _heaviest(self, state: State) -> float:
         """The most that finishing weighs after any token of the state's mask."""

@@ -15,7 +15,7 @@ from strictserve_grammar.ir.scalars import derivatives
 from strictserve_grammar.ir.scalars.terms import Term
 from strictserve_grammar.ir.symbols import Document, Metered, Rules, Symbol
 from strictserve_grammar.matchers.earley.lexemes import Call, Lexeme, Special, of_term
-from strictserve_grammar.matchers.earley.spelling import Piece, Speller, split_words
+from strictserve_grammar.matchers.earley.tokenizer import Piece, PlanTokenizer, split_words
 
 _LITERAL_PIECE = 128
 _RULE_BYTES, _SLOT_BYTES = 200, 8
@@ -85,7 +85,7 @@ class Rule:
                 slot = slot.next if slot.is_skippable else self.end
 
 
-def cheapest_pieces(start: Slot, speller: Speller) -> Iterator[Piece]:
+def cheapest_pieces(start: Slot, tokenizer: PlanTokenizer) -> Iterator[Piece]:
     """From the slot to the end of its alternative."""
     stack = [start]
     while stack:
@@ -95,10 +95,10 @@ def cheapest_pieces(start: Slot, speller: Speller) -> Iterator[Piece]:
             if slot.callee:
                 stack.append(slot.callee.cheapest)
             elif slot.lexeme is not None:
-                yield speller.ending(slot.lexeme)[1]
+                yield tokenizer.ending(slot.lexeme)[1]
 
 
-def link(table: Rules, calls: Sequence[Call], speller: Speller) -> Rule:
+def link(table: Rules, calls: Sequence[Call], tokenizer: PlanTokenizer) -> Rule:
     """The rule for the whole answer and its end. Alternatives that can never finish are left out."""
     rules = [Rule() for _ in range(len(table) + 1)]
     sources = [
@@ -109,7 +109,7 @@ def link(table: Rules, calls: Sequence[Call], speller: Speller) -> Rule:
     ]
     top = rules[-1]
     sources.append((top, [Slot(top, top.end, callee=rules[-2]), Slot(top, top.end, Special.END)]))
-    _weigh(sources, speller)
+    _weigh(sources, tokenizer)
     if top.weight == math.inf:
         hint = "Check that each recursive rule has a way out, and that each terminal can match."
         raise TextError("The grammar matches nothing", hint=hint)
@@ -131,7 +131,7 @@ def _slots(rule: Rule, symbol: Symbol, rules: list[Rule], calls: Sequence[Call])
     return [Slot(rule, rule.end, symbol)]
 
 
-def _weigh(sources: list[tuple[Rule, list[Slot]]], speller: Speller) -> None:
+def _weigh(sources: list[tuple[Rule, list[Slot]]], tokenizer: PlanTokenizer) -> None:
     """Knuth's generalisation of Dijkstra's search: an alternative is ready once all the rules in it are settled."""
     users = defaultdict(list)
     unsettled = [sum(slot.callee is not None for slot in slots) for _, slots in sources]
@@ -141,7 +141,7 @@ def _weigh(sources: list[tuple[Rule, list[Slot]]], speller: Speller) -> None:
         rule, slots = sources[index]
         first = rule.end
         for slot in reversed(slots):
-            own = speller.ending(slot.lexeme)[0] if slot.lexeme is not None else slot.callee and slot.callee.weight
+            own = tokenizer.ending(slot.lexeme)[0] if slot.lexeme is not None else slot.callee and slot.callee.weight
             slot.is_skippable = not own and slot.lexeme is not Special.END
             slot.next, slot.weight, first = first, first.weight + (own or 0), slot
         rule.alternatives.append(first)

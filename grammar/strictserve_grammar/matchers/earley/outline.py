@@ -8,9 +8,9 @@ from strictserve_grammar.ir.scalars.terms import ANY_CHAR, literal
 from strictserve_grammar.ir.symbols import Document, Marker, Metered, Symbol
 from strictserve_grammar.matchers.earley import states
 from strictserve_grammar.matchers.earley.lexemes import Call, Lexeme, Special, can_end
-from strictserve_grammar.matchers.earley.matcher import bounded_work
 from strictserve_grammar.matchers.earley.network import link
-from strictserve_grammar.matchers.earley.spelling import Piece, Speller
+from strictserve_grammar.matchers.earley.position import bounded_work
+from strictserve_grammar.matchers.earley.tokenizer import Piece, PlanTokenizer
 from strictserve_grammar.vocab.vocabulary import Vocabulary
 
 OutlineState = frozenset[states.Item]
@@ -41,7 +41,7 @@ def dump_outline(vocabulary: Vocabulary, kind: str, value: Any) -> bytes | None:
 class Outline:
     def __init__(self, data: bytes) -> None:
         with bounded_work():
-            self.start = states.start(link(pickle.loads(data), [Call(0, ANY_CHAR, b"0")], _NoSpeller()))
+            self.start = states.start(link(pickle.loads(data), [Call(0, ANY_CHAR, b"0")], _NoTokenizer()))
 
     def step(self, state: OutlineState, character: str) -> OutlineState:
         """Raises ConstraintError if the character costs too much to follow."""
@@ -57,7 +57,7 @@ class Outline:
         return state, calls[0][1] if calls else frozenset()
 
 
-class _NoSpeller(Speller):
+class _NoTokenizer(PlanTokenizer):
     """Linking needs to know only which terminals may be empty."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from strictserve_grammar.ir.scalars.terms import Term, either
 from strictserve_grammar.matchers.earley import lexemes
 from strictserve_grammar.matchers.earley.lexemes import Call, Lexeme, Special, merged
 from strictserve_grammar.matchers.earley.network import Corner, Rule, Slot, cheapest_pieces
-from strictserve_grammar.matchers.earley.spelling import Piece, Speller
+from strictserve_grammar.matchers.earley.tokenizer import Piece, PlanTokenizer
 
 Place = tuple[Slot, "Frame"]
 Calls = frozenset[tuple[Rule, frozenset[Place]]]
@@ -236,14 +236,14 @@ def next_bytes(state: State) -> int:
     return taken
 
 
-def weigh(item: Item, speller: Speller) -> float:
+def weigh(item: Item, tokenizer: PlanTokenizer) -> float:
     lexeme, slot, frame = item
-    return speller.ending(lexeme)[0] + weight_from((slot.next, frame))
+    return tokenizer.ending(lexeme)[0] + weight_from((slot.next, frame))
 
 
-def finishing_pieces(item: Item, speller: Speller) -> Iterator[Piece]:
+def finishing_pieces(item: Item, tokenizer: PlanTokenizer) -> Iterator[Piece]:
     """The text whose weight `weigh` gives."""
     lexeme, slot, frame = item
-    yield speller.ending(lexeme)[1]
+    yield tokenizer.ending(lexeme)[1]
     for rest in slots_to_end((slot.next, frame)):
-        yield from cheapest_pieces(rest, speller)
+        yield from cheapest_pieces(rest, tokenizer)

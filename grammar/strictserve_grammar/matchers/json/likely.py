@@ -13,7 +13,7 @@ def likely_bytes(document: Document, start: bytes = b"") -> bytes:
     text, more, point = b"", start, document
     try:
         for _ in range(_MAX_GUESSES):
-            if not (moved := point.advance(more)):
+            if not (moved := point.read(more)):
                 break
             text, point = text + more, moved
             if not (more := point.forced_bytes() or _guess(point.state)):

@@ -2,30 +2,23 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from strictserve_grammar.base.bitmasks import Bits, Tokens
+from strictserve_grammar.base.bitmasks import Bits
 from strictserve_grammar.base.seen import Seen, holds
 from strictserve_grammar.ir.scalars.cursor import Cursor
 from strictserve_grammar.ir.scalars.terms import is_run
 from strictserve_grammar.matchers.json.containers import ObjectState
 from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING, Reader, State, free
 from strictserve_grammar.matchers.json.sources import SourceCursor, token_tables
+from strictserve_grammar.matchers.parser import Branch
 from strictserve_grammar.vocab.token_classes import Cursors, Effect, without_limit
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 _FEW_TOKENS = 16
 _MAX_TRIED_SINGLY = 64
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
-
-
-class Branch(NamedTuple):
-    """Tokens after any of which the plan finishes the document."""
-
-    tokens: Tokens
-    plan: bytes
 
 
 class Lookahead:
@@ -35,8 +28,8 @@ class Lookahead:
         self._reader, self._index, self._plan, self._state = reader, token_index, plan, state
         self._plans: dict[State, bytes | None] = {}
 
-    def branches(self, bits: Bits) -> list[Branch]:
-        """Uses `bits` up."""
+    def branches(self, bits: Bits) -> list[Branch[bytes]]:
+        """The branches of the tokens in `bits`, which it overwrites."""
         bits[list(self._index.end_tokens)] = False
         in_string = self._state.phase is IN_STRING or self._state.phase is IN_KEY
         if self._state.is_sourced:
@@ -59,8 +52,8 @@ class Lookahead:
             self._plans[state] = self._plan(state)
         return self._plans[state]
 
-    def _by_class(self, bits: Bits) -> Iterator[Branch]:
-        """Leaves in `bits` the tokens that need a plan of their own, because they may spell a string that matters."""
+    def _by_class(self, bits: Bits) -> Iterator[Branch[bytes]]:
+        """Leaves in `bits` the tokens that need a plan of their own, because they may write a string that matters."""
         state, token_index = self._state, self._index
         if not (cursors := self._cursors()):
             return
@@ -83,7 +76,7 @@ class Lookahead:
                 bits[tokens[clashes]] = True
                 yield Branch(tokens[~clashes], plan)
 
-    def _along_sources(self, bits: Bits) -> Iterator[Branch]:
+    def _along_sources(self, bits: Bits) -> Iterator[Branch[bytes]]:
         """As `_by_class`, for a string that may be a verbatim one."""
         state, index, allowed = self._state, self._index, bits.copy()
         bits[:] = False
@@ -99,7 +92,7 @@ class Lookahead:
                     bits[[one for one in quoted[allowed[quoted]].tolist() if index.pieces[one][0] in firsts]] = True
                     yield from self._along_source(alone, cursor, allowed, bits)
 
-    def _along_source(self, state: State, cursor: SourceCursor, allowed: Bits, singly: Bits) -> Iterator[Branch]:
+    def _along_source(self, state: State, cursor: SourceCursor, allowed: Bits, singly: Bits) -> Iterator[Branch[bytes]]:
         """One plan for what follows the string serves all tokens, but for those whose string may repeat another."""
         compared = state.frame.recording
         if not compared and self._plan(state) == b"":

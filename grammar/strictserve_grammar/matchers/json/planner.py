@@ -24,7 +24,7 @@ from strictserve_grammar.matchers.json.sources import SourceCursor
 DEEPEST_UNIQUE_ITEM = 100
 _SHORTEST_TRIED_FIRST = 12
 _LEAST_TRIES = 2000
-_MAX_STEPS = 20_000
+MAX_STEPS = 20_000
 _UNLIKE_ANY = b"?"  # If even this identity fails, the value is not at fault.
 
 
@@ -32,12 +32,12 @@ class Effort:
     """Bounds the planning for one mask, so that no schema can stall the caller."""
 
     def __init__(self) -> None:
-        self._left = _MAX_STEPS
+        self._left = MAX_STEPS
 
     def spend(self) -> None:
         self._left -= 1
         if self._left < 0:
-            cause = f"Finding the tokens that leave a way to finish took more than {_MAX_STEPS:,} steps"
+            cause = f"Finding the tokens that leave a way to finish took more than {MAX_STEPS:,} steps"
             raise ConstraintError(cause, hint="Use fewer overlapping alternatives, above all inside uniqueItems.")
 
 

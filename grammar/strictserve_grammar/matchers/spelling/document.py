@@ -9,23 +9,23 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from strictserve_grammar.backends.llguidance import LlguidanceParser
-from strictserve_grammar.base.bitmasks import Mask, allows, mask_of, unpack
+from strictserve_grammar.base.bitmasks import Mask, allows, mask_of, tokens_of, unpack
 from strictserve_grammar.ir.schema import SchemaIR
-from strictserve_grammar.matchers.json.document import Document
+from strictserve_grammar.matchers.forcing import Trial
+from strictserve_grammar.matchers.json.document import Document, JsonParser
 from strictserve_grammar.matchers.json.likely import likely_bytes
-from strictserve_grammar.matchers.json.lookahead import Branch
 from strictserve_grammar.matchers.json.reader import IN_STRING, State
+from strictserve_grammar.matchers.parser import Branch
 from strictserve_grammar.matchers.spelling import escapes, runs, text
 from strictserve_grammar.matchers.spelling.tables import HexGroup, Rewritten, Table, Tables, Texts
-from strictserve_grammar.matchers.spelling.text import Layout, Spelling
+from strictserve_grammar.matchers.spelling.text import Layout, TextState
 
 _UNFINISHED_CHARACTER = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
 _MAX_TRIED_SINGLY = 32
 
 
-class Spellings:
-    """What all documents of one schema share."""
+class AnySpelling:
+    """What all documents of one schema share, when they may be written in any spelling."""
 
     def __init__(self, ir: SchemaIR, tables: Tables) -> None:
         self.tables = tables
@@ -33,15 +33,15 @@ class Spellings:
         self.containers = sum(bool(node.arrays or node.objects) for node in ir)
 
     def open(self, fixed: Document, fence: bool = False) -> "SpelledDocument":
-        return SpelledDocument(self, fixed, Spelling(fence))
+        return SpelledDocument(self, fixed, TextState(fence))
 
 
 class _Known(NamedTuple):
     """Branches, and those of the fixed text that they came from."""
 
-    spelling: Spelling
-    fixed: list[Branch]
-    branches: list[Branch]
+    where: TextState
+    fixed: list[Branch[bytes]]
+    branches: list[Branch[bytes]]
 
 
 class _Run(NamedTuple):
@@ -51,18 +51,15 @@ class _Run(NamedTuple):
     mask: Mask | None = None
 
 
-class SpelledDocument:
-    """It has the methods of `Document`, for the text as the model writes it."""
+class SpelledDocument(JsonParser):
+    """`where` follows the text as the model writes it, and `fixed` follows the same document in the fixed spelling."""
 
-    def __init__(self, shared: Spellings, fixed: Document, spelling: Spelling, earlier: Self | None = None) -> None:
+    def __init__(self, shared: AnySpelling, fixed: Document, where: TextState, earlier: Self | None = None) -> None:
         self._shared, self._tables = shared, shared.tables
         self._known: _Known | None = earlier._known if earlier else None
         self._run: _Run = earlier._run if earlier else _Run()
-        self.fixed, self.spelling = fixed, spelling
-
-    @property
-    def parser(self) -> LlguidanceParser:
-        return self.fixed.parser
+        self.fixed, self.where = fixed, where
+        self.checks, self.native, self.needs_plans = fixed.checks, fixed.native, fixed.needs_plans
 
     @property
     def depth(self) -> int:
@@ -70,85 +67,116 @@ class SpelledDocument:
 
     @property
     def json_state(self) -> State | None:
-        """None while the model's text is ahead of the fixed one."""
-        return None if self.spelling.held else self.fixed.state
+        """None in the middle of an escape, where the model's text is ahead of the fixed one."""
+        return None if self.where.in_string and self.where.held else self.fixed.state
 
     def state_key(self) -> Hashable | None:
         key = self.fixed.state_key()
-        return None if key is None else (key, self.spelling)
+        return None if key is None else (key, self.where)
 
     def token_classes(self) -> Sequence[int] | None:
-        return None if self.spelling.held else self.fixed.token_classes()
+        return None if self.where.held else self.fixed.token_classes()
 
     def copy(self) -> Self:
-        return type(self)(self._shared, self.fixed.copy(), self.spelling, self)
+        return type(self)(self._shared, self.fixed.copy(), self.where, self)
 
-    def without_fence(self) -> Self:
-        return type(self)(self._shared, self.fixed, self.spelling._replace(fence=False))
+    def advance(self, token: int, is_allowed: bool = False) -> Self | None:
+        if not (piece := self._tables.index.pieces[token]) or not (moved := self.read(piece)):
+            return None
+        if is_allowed or moved.is_live():
+            return moved
+        self.restore()
+        return None
 
-    def advance(self, data: bytes) -> Self | None:
-        if self.spelling.is_complete or not (step := text.remembered_read(self.spelling, data)):
+    def read(self, data: bytes) -> Self | None:
+        if self.where.is_complete or not (step := text.remembered_read(self.where, data)):
             return None
-        spelling, fixed_text = step
-        if spelling.held and not any(self.fixed.parses(fixed_text + start) for start in self._promised(spelling)):
+        where, fixed_text = step
+        if where.held and not any(self.fixed.parses(fixed_text + start) for start in self._promised(where)):
             return None
-        fixed = self.fixed.advance(fixed_text)
-        return type(self)(self._shared, fixed, spelling, self) if fixed else None
+        fixed = self.fixed.read(fixed_text)
+        return type(self)(self._shared, fixed, where, self) if fixed else None
 
     def restore(self) -> None:
         self.fixed.restore()
 
     def parses(self, data: bytes) -> bool:
-        step = text.read(self.spelling, data)
+        step = text.read(self.where, data)
         return step is not None and self.fixed.parses(step[1])
 
     def is_live(self) -> bool:
-        return self._accepts((b"", self._promised(self.spelling))) if self.spelling.held else self.fixed.is_live()
+        return self._accepts((b"", self._promised(self.where))) if self.where.held else self.fixed.is_live()
 
     def mask(self) -> Mask:
-        if self.spelling.in_string and (due := escapes.digits_due(self.spelling.held)):
+        if self.where.in_string and (due := escapes.digits_due(self.where.held)):
             return self._hex_mask(due)
-        key = None if self.spelling.held else runs.key(self.fixed, self._tables.index.longest)
+        key = None if self.where.held else runs.key(self.fixed, self._tables.index.longest)
         if key == self._run.key and self._run.mask is not None:
-            return self._run.mask.copy()
-        first, *others = self._tables.at(self.spelling)
+            return self._run.mask
+        first, *others = self._tables.at(self.where)
         mask = self._table_mask(first)
         for table in others:
             mask |= self._table_mask(table)
         if key:
-            self._run = _Run(key, mask.copy())
+            self._run = _Run(key, mask)
         return mask
 
     def forced_bytes(self) -> bytes:
         """Where the schema leaves one character, its fixed spelling is forced."""
-        spelling = self.spelling
-        if spelling.in_string and spelling.held:
+        where = self.where
+        if where.in_string and where.held:
             return b""
-        starts = self._promised(spelling)
+        starts = self._promised(where)
         start = starts[0] if len(starts) == 1 else b""
         with self.fixed.after(start) as fixed:
             forced = start + fixed.forced_bytes() if fixed else b""
-        return text.write_certain(spelling, _UNFINISHED_CHARACTER.sub(b"", forced))
+        return text.write_certain(where, _UNFINISHED_CHARACTER.sub(b"", forced))
+
+    def forced_tokens(self) -> list[int]:
+        # With a fence, the last token may end in newlines. Such a token is not worth a pass, so the trial has none.
+        trial = Trial(type(self)(self._shared, self.fixed, self.where._replace(fence=False)))
+        try:
+            run = self.checks.forcing.advance_over(trial, self.forced_bytes())
+            return [*run, self._tables.index.end_tokens[0]] if self.native.must_end() else run
+        finally:
+            self.restore()
 
     def likely_bytes(self) -> bytes:
-        spelling = self.spelling
-        if spelling.is_complete or (spelling.in_string and spelling.held):
+        where = self.where
+        if where.is_complete or (where.in_string and where.held):
             return b""
-        starts = self._promised(spelling)
+        starts = self._promised(where)
         likely = likely_bytes(self.fixed, starts[0] if len(starts) == 1 else b"")
-        return text.write(spelling, _UNFINISHED_CHARACTER.sub(b"", likely))
+        return text.write(where, _UNFINISHED_CHARACTER.sub(b"", likely))
 
     def plan(self) -> bytes | None:
-        return self._plan_after(self.spelling, b"")
+        return self._plan_after(self.where, b"")
 
-    def branches(self) -> list[Branch]:
-        """Each token that leaves a way to finish, with a plan for it."""
-        if self.spelling.in_string and (due := escapes.digits_due(self.spelling.held)):
+    def branches(self) -> list[Branch[bytes]]:
+        if self.where.in_string and (due := escapes.digits_due(self.where.held)):
             return list(self._hex_branches(due))
-        return [branch for table in self._tables.at(self.spelling) for branch in self._table_branches(table)]
+        return [branch for table in self._tables.at(self.where) for branch in self._table_branches(table)]
+
+    def cost(self, plan: bytes) -> float:
+        return self._tables.cost(plan)
+
+    def tokenize(self, plan: bytes) -> tuple[int, ...]:
+        return self._tables.tokens(plan)
+
+    def all_start(self, mask: Mask, written: Sequence[int]) -> bool:
+        """The fixed texts are compared, since to forbid only other spellings of what is written is not to steer."""
+        pieces = self._tables.index.pieces
+        whole = text.read(self.where, b"".join(pieces[token] for token in written))
+        assert whole
+        for token in tokens_of(mask):
+            step = text.read(self.where, pieces[token])
+            starts = (text.promised(step[0]) or (escapes.BACKSLASH,)) if step else ()
+            if not step or not any(whole[1].startswith(step[1] + start) for start in starts):
+                return False
+        return True
 
     def completion_bound(self, deeper: int = 0) -> float:
-        fixed_bound, indent = self.fixed.completion_bound(deeper), self.spelling.layout.indent
+        fixed_bound, indent = self.fixed.completion_bound(deeper), self.where.layout.indent
         if indent == b"" or fixed_bound == math.inf:
             return fixed_bound + escapes.LONGEST
         # A line holds a byte at least, and a plan opens no node twice.
@@ -156,8 +184,8 @@ class SpelledDocument:
         lines = (self._tables.line_cost(unit, depth | 7) for unit in ((indent,) if indent else text.INDENTS))
         return (fixed_bound + 1) * (1 + max((cost for cost in lines if cost < math.inf), default=0)) + escapes.LONGEST
 
-    def _promised(self, spelling: Spelling) -> tuple[bytes, ...]:
-        return text.promised(spelling) or self._shared.escapable
+    def _promised(self, where: TextState) -> tuple[bytes, ...]:
+        return text.promised(where) or self._shared.escapable
 
     def _accepts(self, texts: Texts, mask: Mask | None = None) -> bool:
         """`mask`, the fixed text's, saves asking the parser."""
@@ -197,7 +225,7 @@ class SpelledDocument:
             return self._at(fixed)._table_mask(table._replace(lead=b"")) if fixed else np.zeros_like(table.kept)
 
     def _at(self, fixed: Document) -> Self:
-        return type(self)(self._shared, fixed, self.spelling)
+        return type(self)(self._shared, fixed, self.where)
 
     def _allow_rewritten(self, rewritten: Rewritten, fixed_mask: Mask, out: Mask) -> None:
         if tried := rewritten.sort(fixed_mask, out):
@@ -205,10 +233,10 @@ class SpelledDocument:
             np.bitwise_or.at(out, rewritten.words[0][accepted], rewritten.bits[0][accepted])
 
     def _takes(self, piece: bytes) -> bool:
-        step = text.read(self.spelling, piece)
+        step = text.read(self.where, piece)
         return step is not None and self._accepts((step[1], text.promised(step[0])))
 
-    def _hex_steps(self, due: int) -> Iterator[tuple[bytes, HexGroup, Spelling, bytes]]:
+    def _hex_steps(self, due: int) -> Iterator[tuple[bytes, HexGroup, TextState, bytes]]:
         """The groups whose digits are allowed, each with the state and the fixed text after them."""
         groups, allowed = self._tables.hex_groups(due), {b"": True}
 
@@ -218,7 +246,7 @@ class SpelledDocument:
             return allowed[digits]
 
         for digits, group in groups.items():
-            if is_allowed(digits) and (step := text.read(self.spelling, digits)):
+            if is_allowed(digits) and (step := text.read(self.where, digits)):
                 yield digits, group, *step
 
     def _hex_mask(self, due: int) -> Mask:
@@ -244,35 +272,35 @@ class SpelledDocument:
                     singles += [int(rests.tokens[index]) for index in tried if after._accepts(rests.texts[index])]
         return mask | mask_of([singles, *fitted], words)
 
-    def _write(self, spelling: Spelling, plan: bytes) -> bytes:
+    def _write(self, where: TextState, plan: bytes) -> bytes:
         """The cheaper of the default layout and the one without spaces, while both are open."""
-        written = text.write(spelling, plan)
-        if spelling.layout.space is None and not (spelling.held and spelling.closers and not spelling.in_string):
-            compact = text.write(spelling._replace(layout=Layout(b"", b"")), plan)
+        written = text.write(where, plan)
+        if where.layout.space is None and not (where.held and where.closers and not where.in_string):
+            compact = text.write(where._replace(layout=Layout(b"", b"")), plan)
             return min(written, compact, key=self._tables.cost)
         return written
 
-    def _plan_after(self, spelling: Spelling, data: bytes) -> bytes | None:
+    def _plan_after(self, where: TextState, data: bytes) -> bytes | None:
         """After fixed text that leads to this state."""
         fixed = self.fixed
-        starts = (start for start in self._promised(spelling) if not data + start or fixed.parses(data + start))
+        starts = (start for start in self._promised(where) if not data + start or fixed.parses(data + start))
         plans = ((start, fixed.plan(data + start)) for start in starts)
-        written = (self._write(spelling, start + plan) for start, plan in plans if plan is not None)
+        written = (self._write(where, start + plan) for start, plan in plans if plan is not None)
         # An escape has as many digits left, whichever character it becomes.
-        return next(written, None) if spelling.in_string else min(written, key=self._tables.cost, default=None)
+        return next(written, None) if where.in_string else min(written, key=self._tables.cost, default=None)
 
-    def _singly(self, tokens: list[int]) -> Iterator[Branch]:
+    def _singly(self, tokens: list[int]) -> Iterator[Branch[bytes]]:
         for token in tokens:
-            step = text.read(self.spelling, self._tables.index.pieces[token])
+            step = text.read(self.where, self._tables.index.pieces[token])
             if step and (plan := self._plan_after(*step)) is not None:
                 yield Branch(np.array([token], np.intp), plan)
 
-    def _table_branches(self, table: Table) -> list[Branch]:
+    def _table_branches(self, table: Table) -> list[Branch[bytes]]:
         with self.fixed.after(table.lead) as fixed:
             if not fixed:
                 return []
             found, known = fixed.branches(), self._known
-            if known and known.spelling == self.spelling and found and known.fixed[0] is found[0]:
+            if known and known.where == self.where and found and known.fixed[0] is found[0]:
                 return known.branches
             allowed = unpack(self._at(fixed)._table_mask(table._replace(lead=b"")))
         alike, branches = unpack(table.alike), []
@@ -286,19 +314,19 @@ class SpelledDocument:
         for token, number, outcome in zip(listed.tolist(), numbers[stand_ins].tolist(), outcomes.tolist(), strict=True):
             groups[number, outcome].append(token)
         for (number, outcome), group in groups.items():
-            spelling, start = table.outcomes[outcome]
+            where, start = table.outcomes[outcome]
             if number < 0:
                 branches += self._singly(group)
             else:
-                branches.append(Branch(np.array(group, np.intp), self._write(spelling, start + found[number].plan)))
-        if found and not self.spelling.held and not self.fixed.state.frame.recording:
-            self._known = _Known(self.spelling, found, branches)
+                branches.append(Branch(np.array(group, np.intp), self._write(where, start + found[number].plan)))
+        if found and not self.where.held and not self.fixed.state.frame.recording:
+            self._known = _Known(self.where, found, branches)
         return branches
 
-    def _hex_branches(self, due: int) -> Iterator[Branch]:
+    def _hex_branches(self, due: int) -> Iterator[Branch[bytes]]:
         state = self.fixed.state
-        for _, group, spelling, character in self._hex_steps(due):
-            if (plan := self._plan_after(spelling, character)) is None:
+        for _, group, where, character in self._hex_steps(due):
+            if (plan := self._plan_after(where, character)) is None:
                 continue
             yield Branch(np.array(group.exact, np.intp), plan)
             yield from self._singly(group.others)

@@ -1,4 +1,4 @@
-"""For each state of a spelling, how the mask of the fixed text becomes the mask of the model's. No schema has a say."""
+"""For each state of the text, how the mask of the fixed text becomes the mask of the model's. No schema has a say."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,7 @@ from strictserve_grammar.base.caches import MIB, byte_cache
 from strictserve_grammar.base.seen import common_start
 from strictserve_grammar.ir.scalars import ranges
 from strictserve_grammar.matchers.spelling.escapes import BACKSLASH
-from strictserve_grammar.matchers.spelling.text import Spelling, promised, read
+from strictserve_grammar.matchers.spelling.text import TextState, promised, read
 from strictserve_grammar.vocab.token_index import TokenIndex
 
 ORDINARY = ranges.invert(ranges.merge([(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C), (0x7F, 0x7F), (0x2028, 0x2029)]))
@@ -61,11 +61,11 @@ class Table(NamedTuple):
     """The tokens that are their own fixed text."""
     rewritten: Rewritten | None
     alike: Mask
-    after: Spelling
+    after: TextState
     """The state after any of the `alike` tokens, which are most of the kept ones."""
     listed: Tokens
     """A row for each other token: itself, its stand-in or -1, and the index of its outcome."""
-    outcomes: list[tuple[Spelling, bytes]]
+    outcomes: list[tuple[TextState, bytes]]
     """The state after a token, and the promised text with which its stand-in ends."""
 
 
@@ -126,31 +126,31 @@ class Tables:
         others = {*self._active, *(token for token in units if _AFTER_BACKSLASH.match(self._pieces[token]))}
         return self._passive & ~slashes & ~self._mask(units), slashes, sorted(others)
 
-    def _build(self, spelling: Spelling) -> tuple[Table, ...]:
-        if spelling.is_complete:
-            return (self._table(spelling, b"", (), self._none, b""),)
-        if not spelling.in_string:
-            groups = (tokens for first, tokens in self._outside.items() if read(spelling, first))
-            return (self._table(spelling, b"", (token for group in groups for token in group), self._digits, b"1"),)
-        if not spelling.held:
-            return (self._table(spelling, b"", self._in_string, self._passive, b"a"),)
+    def _build(self, where: TextState) -> tuple[Table, ...]:
+        if where.is_complete:
+            return (self._table(where, b"", (), self._none, b""),)
+        if not where.in_string:
+            groups = (tokens for first, tokens in self._outside.items() if read(where, first))
+            return (self._table(where, b"", (token for group in groups for token in group), self._digits, b"1"),)
+        if not where.held:
+            return (self._table(where, b"", self._in_string, self._passive, b"a"),)
         fixed, slashes, others = self._after_backslash
-        if spelling.held != BACKSLASH:
-            return (self._table(spelling, b"", others, self._none, b""),)
-        respelled = [token for token in others if self._pieces[token][:1] in b"u/"]
+        if where.held != BACKSLASH:
+            return (self._table(where, b"", others, self._none, b""),)
+        rewritten = [token for token in others if self._pieces[token][:1] in b"u/"]
         return (
-            self._table(spelling, BACKSLASH, sorted({*others} - {*respelled}), fixed, b"n"),
-            self._table(spelling, b"", respelled, slashes, b"/"),
+            self._table(where, BACKSLASH, sorted({*others} - {*rewritten}), fixed, b"n"),
+            self._table(where, b"", rewritten, slashes, b"/"),
         )
 
-    def _table(self, spelling: Spelling, lead: bytes, tokens: Iterable[int], alike: Mask, example: bytes) -> Table:
+    def _table(self, where: TextState, lead: bytes, tokens: Iterable[int], alike: Mask, example: bytes) -> Table:
         """`alike` are tokens that need not be read, since all do what the example does."""
-        first = read(spelling, example)
+        first = read(where, example)
         alike = alike if first else self._none
         own, rewritten, listed = list(self.index.end_tokens), [], []
-        outcomes: dict[tuple[Spelling, bytes], int] = {}
+        outcomes: dict[tuple[TextState, bytes], int] = {}
         for token in tokens:
-            if not (step := read(spelling, piece := self._pieces[token])):
+            if not (step := read(where, piece := self._pieces[token])):
                 continue
             after, text, promises = step[0], step[1][len(lead) :], promised(step[0])
             if text == piece and promises == (b"",):
@@ -168,7 +168,7 @@ class Tables:
             alike | self._mask(own),
             self._rewritten(rewritten) if rewritten else None,
             alike,
-            first[0] if first else spelling,
+            first[0] if first else where,
             np.array(listed, np.intp).reshape(-1, 3),
             list(outcomes),
         )

@@ -53,7 +53,7 @@ class Layout(NamedTuple):
         return b"" if self.inline_depth else self.indent
 
 
-class Spelling(NamedTuple):
+class TextState(NamedTuple):
     """Where a text stands, as far as that needs no schema."""
 
     fence: bool = False
@@ -81,9 +81,9 @@ class _Gap(NamedTuple):
     layout: Layout
 
 
-def read(spelling: Spelling, data: bytes) -> tuple[Spelling, bytes] | None:
+def read(where: TextState, data: bytes) -> tuple[TextState, bytes] | None:
     """The state after the data, and its fixed text. None if no layout has such text."""
-    fence, layout, closers, phase, held = spelling
+    fence, layout, closers, phase, held = where
     fixed, at = b"", 0
     while at < len(data):
         if (phase >= IN_STRING and not held) or phase is IN_BARE:
@@ -121,15 +121,15 @@ def read(spelling: Spelling, data: bytes) -> tuple[Spelling, bytes] | None:
         # The fixed space comes as the shortest gap ends, so that the token after it is mostly its own fixed text.
         if phase is AFTER_COMMA or phase is AFTER_COLON:
             fixed += b" " * (held == _gaps(False, layout, closers[-1:], len(closers), phase)[-1].text)
-    return Spelling(fence, layout, closers, phase, held), fixed
+    return TextState(fence, layout, closers, phase, held), fixed
 
 
 remembered_read = byte_cache(8 * MIB)(read)
 
 
-def promised(spelling: Spelling) -> tuple[bytes, ...] | None:
+def promised(where: TextState) -> tuple[bytes, ...] | None:
     """The held text promises that the fixed text goes on with one of these. None: with a character worth escaping."""
-    _, _, closers, phase, held = spelling
+    _, _, closers, phase, held = where
     if held and phase >= IN_STRING:
         return escapes.starts(held) if len(held) > len(rb"\u") else None
     if held and phase is AFTER_OPENER:
@@ -137,47 +137,47 @@ def promised(spelling: Spelling) -> tuple[bytes, ...] | None:
     return (closers[-1:] if held and phase is AFTER_VALUE else b"",)
 
 
-def write(spelling: Spelling, fixed: bytes) -> bytes:
+def write(where: TextState, fixed: bytes) -> bytes:
     """What writes the fixed text from here on. Where the layout is still open, it is `json.dumps`' default."""
-    return _remembered_write(spelling, fixed, True, True)
+    return _remembered_write(where, fixed, True, True)
 
 
-def write_certain(spelling: Spelling, fixed: bytes) -> bytes:
+def write_certain(where: TextState, fixed: bytes) -> bytes:
     """As `write`, but only as far as all layouts that are still open agree."""
-    return _write(spelling, fixed, False, True)
+    return _write(where, fixed, False, True)
 
 
-def _write(spelling: Spelling, fixed: bytes, chooses: bool, is_head: bool) -> bytes:
+def _write(where: TextState, fixed: bytes, chooses: bool, is_head: bool) -> bytes:
     parts = []
-    if spelling.in_string:
+    if where.in_string:
         rest = _REST_OF_STRING.match(fixed)
         assert rest
-        parts.append(escapes.finish(spelling.held, rest[0]) if spelling.held else rest[0])
-        spelling, fixed = _after(spelling, parts[0]), fixed[rest.end() :]
+        parts.append(escapes.finish(where.held, rest[0]) if where.held else rest[0])
+        where, fixed = _after(where, parts[0]), fixed[rest.end() :]
     for lexeme in _LEXEME.finditer(fixed):
-        gaps = _gaps_before(spelling, lexeme[0][:1])
+        gaps = _gaps_before(where, lexeme[0][:1])
         if len(gaps) > 1 and not chooses:
             return b"".join(parts) + common_start(gaps)
         parts.append(b"".join(gaps[:1]) + lexeme[0])
-        spelling = _after(spelling, parts[-1])
+        where = _after(where, parts[-1])
         if is_head and lexeme[0] == b",":  # The plans of one step differ mostly before their first comma.
-            return b"".join(parts) + _remembered_write(spelling, fixed[lexeme.end() :], chooses, False)
-    gaps = [] if spelling.in_string else _gaps_before(spelling, b"")
+            return b"".join(parts) + _remembered_write(where, fixed[lexeme.end() :], chooses, False)
+    gaps = [] if where.in_string else _gaps_before(where, b"")
     return b"".join(parts) + (b"".join(gaps[:1]) if chooses else common_start(gaps))
 
 
 _remembered_write = byte_cache(8 * MIB)(_write)
 
 
-def _after(spelling: Spelling, data: bytes) -> Spelling:
-    step = read(spelling, data)
+def _after(where: TextState, data: bytes) -> TextState:
+    step = read(where, data)
     assert step
     return step[0]
 
 
-def _gaps_before(spelling: Spelling, start: bytes) -> list[bytes]:
+def _gaps_before(where: TextState, start: bytes) -> list[bytes]:
     """What may yet be written before a lexeme that starts so."""
-    fence, layout, closers, phase, held = spelling
+    fence, layout, closers, phase, held = where
     gaps = _gaps(fence or bool(held), layout, closers[-1:], len(closers), phase)
     return [gap.text[len(held) :] for gap in gaps if gap.text.startswith(held) and start in gap.starts]
 

@@ -25,7 +25,6 @@ from strictserve.engine.messages import (
     take_draft_hints,
     take_ending,
 )
-from strictserve.engine.scheduler.branches import BranchMatcher
 from strictserve.engine.scheduler.drafts import Drafts
 from strictserve.engine.scheduler.grammar import VllmGrammar
 from strictserve.engine.scheduler.jumps import Jumps
@@ -37,7 +36,7 @@ from strictserve.engine.vocabulary import load_vocabulary
 from strictserve.engine.watchdog import report_worker_deaths
 from strictserve.engine.worker.runners import hooks_for
 from strictserve_grammar import Compiler
-from strictserve_grammar.analysis import mask_words
+from strictserve_grammar.analysis import mask_words, matcher_among
 
 _LOADING_THREADS = 4
 
@@ -86,7 +85,7 @@ class MaskingScheduler(Scheduler):
             loading = self._loader.submit(VllmGrammar.start, self._compiler, ending, max_drafts, **pacing)
             self._seam.constrain(request, loading)
         elif tokens := take_branch(params):
-            self._seam.constrain(request, VllmGrammar(BranchMatcher(tokens, self._compiler.vocabulary, max_drafts)))
+            self._seam.constrain(request, VllmGrammar(matcher_among(tokens, self._compiler.vocabulary, max_drafts)))
         if request.use_structured_output:
             self._constrained[request.request_id] = request
         hints = take_draft_hints(params)

@@ -1,7 +1,6 @@
 """Runs a repair worker in this process. Where the model would write, a seeded walk through the masks does."""
 
 import json
-import pickle
 import random
 from functools import cache
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from strictserve.features.upstream.repair.outcomes import Room
 from strictserve.features.upstream.repair.worker import RepairWorker
-from strictserve_grammar import MatcherInputs
 from tests.grammar.support import default_compiler
 
 ROOM = Room(most=400, free=12)
@@ -39,9 +37,7 @@ def repaired(constraint, draft, kind="json_schema", seed=0, **options):
 def walk(ending, chance):
     compiler = default_compiler()
     vocabulary, tokens = compiler.vocabulary, list(ending.opening)
-    grammar = compiler._link(pickle.loads(ending.grammar))
-    matcher = grammar._start_without_xgrammar(MatcherInputs(ending.budget))  # Importing xgrammar takes seconds.
-    assert all(map(matcher.advance, tokens))
+    matcher = compiler.matcher_after(ending.grammar, tokens, ending.budget)
     while not matcher.finished:
         allowed = np.flatnonzero(np.unpackbits(matcher.mask().view(np.uint8), bitorder="little"))
         for token in matcher.forced_tokens() or [int(chance.choice(allowed))]:

@@ -1,4 +1,4 @@
-"""Spells planned text in few tokens."""
+"""Cuts planned text into few tokens."""
 
 import re
 from collections.abc import Iterable
@@ -12,11 +12,11 @@ from strictserve_grammar.vocab.token_index import TokenIndex
 
 Piece = bytes | Marker
 
-# Tokens seldom reach across the start of a word, so words are spelled apart, and remembered.
+# Tokens seldom reach across the start of a word, so each word is tokenized apart, and remembered.
 _WORD_START = re.compile(rb"(?<=\S)(?= )")
 
 
-class Speller:
+class PlanTokenizer:
     def __init__(self, token_index: TokenIndex) -> None:
         self._word = byte_cache(16 * MIB)(token_index.tokens)
         self.ending = byte_cache(16 * MIB)(self._ending)
@@ -24,8 +24,8 @@ class Speller:
     def cost(self, text: bytes) -> int:
         return sum(len(self._word(word)) for word in _WORD_START.split(text))
 
-    def spell(self, pieces: Iterable[Piece]) -> tuple[int, ...]:
-        """Never in more tokens than the pieces cost apart."""
+    def tokenize(self, pieces: Iterable[Piece]) -> tuple[int, ...]:
+        """It never gives more tokens than the pieces cost apart."""
         tokens: list[int] = []
         for _, group in groupby(pieces, type):
             run = list(group)

@@ -10,7 +10,7 @@ import pytest
 
 from strictserve_grammar import Compiler, MatcherInputs
 from strictserve_grammar.analysis import unpack
-from strictserve_grammar.matchers import memo
+from strictserve_grammar.matchers import graph
 from strictserve_grammar.matchers.spelling.document import SpelledDocument
 from tests.grammar.frontends import driving
 from tests.grammar.matchers.test_spelling import check_walk, generated
@@ -29,8 +29,7 @@ def thinking_with_calls(**limits):
 
 
 def walk_both(grammar, vocabulary, random, longest=30):
-    remembering, plain = grammar.matcher(inputs=MatcherInputs(max_rollback=3)), grammar._start(MatcherInputs(None, 3))
-    assert isinstance(remembering, memo.MemoizedMatcher)
+    remembering, plain = grammar.matcher(inputs=MatcherInputs(max_rollback=3)), grammar.lone_matcher()
     for step in range(longest):
         options = allowed(plain)
         assert allowed(remembering) == options and remembering.forced_tokens() == plain.forced_tokens()
@@ -39,9 +38,9 @@ def walk_both(grammar, vocabulary, random, longest=30):
         tokens = [random.choice(favoured or options), *random.choices(range(250, vocabulary.size), k=2)]
         count = plain.validate(tokens)
         assert remembering.validate(tokens) == count
-        assert all(map(remembering.advance, tokens[:count])) and all(map(plain.advance, tokens[:count]))
         undone = random.choice([0, 0, 0, count])
-        remembering.rollback(undone), plain.rollback(undone)
+        assert all(map(remembering.advance, tokens[:count])) and all(map(plain.advance, tokens[: count - undone]))
+        remembering.rollback(undone)
         if plain.finished:
             break
         remembering = remembering if step % 7 else remembering.copy()
@@ -63,14 +62,21 @@ def test_a_closed_schema_in_the_fixed_spelling():
 
 
 @pytest.mark.parametrize("limits", [{}, {"max_tokens": 4}])
-@pytest.mark.parametrize("most_bytes", [memo.MAX_GRAPH_BYTES, 50_000])
+@pytest.mark.parametrize("most_bytes", [graph.MAX_GRAPH_BYTES, 50_000])
 def test_thinking_with_calls(limits, most_bytes, monkeypatch):
-    monkeypatch.setattr(memo, "MAX_GRAPH_BYTES", most_bytes)
+    sizes, count = [], graph.StateGraph.count
+
+    def watched_count(states, size):
+        count(states, size)
+        sizes.append(states.size)
+
+    monkeypatch.setattr(graph, "MAX_GRAPH_BYTES", most_bytes)
+    monkeypatch.setattr(graph.StateGraph, "count", watched_count)
     using = Compiler(driving.compiler().vocabulary)
     grammar = using.structural_tag(thinking_with_calls(max_chars=9, **limits), spelling="any")
     for seed in range(8):
         walk_both(grammar, using.vocabulary, Random(seed), 60)
-    assert 0 < grammar._graph._bytes < most_bytes + 20_000
+    assert 0 < max(sizes) < most_bytes + 20_000
 
 
 @pytest.mark.parametrize("embedded", [False, True])
@@ -86,20 +92,21 @@ def test_a_matcher_that_leaves_the_graph_near_its_limit_ends_in_time(embedded):
     (letter,) = compiler().vocabulary.encode(b"x")
     for seed in range(4):
         matcher = grammar.matcher(budget := 400 + seed)
-        assert all(map(matcher.advance, opening)) and allowed(matcher) and not matcher._is_limited
+        assert all(map(matcher.advance, opening)) and allowed(matcher)
         tokens = opening + list(takewhile(matcher.advance, [letter] * (budget - 40 + 8 * seed)))
         tokens += walk(matcher, Random(seed), budget, jump=seed % 2)
         assert len(tokens) <= budget
         check_walk(schema, tokens, embedded)
-        left += matcher._is_limited and matcher.closed_early
+        left += matcher.closed_early
     assert left
 
 
-def test_other_text_under_a_known_schema_needs_no_parser(monkeypatch):
+@pytest.mark.parametrize("budget", [None, 10_000])
+def test_other_text_under_a_known_schema_needs_no_parser(monkeypatch, budget):
     grammar = compiler().json_schema(record(text={"type": "string"}, on={"type": "boolean"}), spelling="any")
 
     def write(text):
-        matcher = grammar.matcher()
+        matcher = grammar.matcher(budget)
         for token in compiler().vocabulary.encode(json.dumps({"text": text, "on": True}).encode()):
             assert token in allowed(matcher) and matcher.advance(token)
 
@@ -124,7 +131,16 @@ def test_a_vocabulary_of_200k(tmp_path):
     grammar = using.structural_tag(thinking_with_calls(), spelling="any")
     for words in ("one two three four five six", 'Шесть 一二三 "seven"'):
         call = json.dumps({"text": words, "tag": words[:5], "n": [1]}, ensure_ascii=False)
-        remembering, plain = grammar.matcher(), grammar._start(MatcherInputs())
+        remembering, plain = grammar.matcher(), grammar.lone_matcher()
         for token in driving.tokens_of(f"<think>{words}</think>{words}<tool_call>{call}}}\n", using):
             assert (remembering.mask() == plain.mask()).all()
             assert remembering.advance(token) and plain.advance(token)
+
+
+def test_a_copy_with_no_budget_never_closes_early():
+    grammar = compiler().template("a{x},\n", {"x": {"json": {"type": "object"}}}, spelling="any")
+    matcher = grammar.matcher()
+    for token in compiler().vocabulary.encode(b'a{"red": 1, "name": [true]},\n'):
+        assert token in allowed(matcher)
+        matcher = matcher.copy()
+        assert matcher.advance(token) and not matcher.closed_early
