@@ -30,6 +30,7 @@ from tests.support.models import MODEL
 
 KEY = "sk-playground-5f1c"
 MARKUP = "<img src=x onerror=alert(1)>"
+KINDS_OF_TOKEN = ("forced", "drafted", "sampled")
 YES_OR_NO = "Answer: (yes|no)"
 
 
@@ -107,16 +108,32 @@ def test_the_tokens_marked_as_forced_are_those_that_the_matcher_forces(page):
         expected.append("token forced" if jump else "token sampled")
         jump = jump[1:] if jump else None
         assert matcher.advance(compiler.vocabulary.pieces.index(text.encode()))
-    assert [kind for _, kind in shown] == expected
-    forced = expected.count("token forced")
+    assert [kind.replace("drafted", "sampled") for _, kind in shown] == expected
+    forced, drafted, sampled = (sum(kind.endswith(name) for _, kind in shown) for name in KINDS_OF_TOKEN)
     assert 0 < forced < len(shown)
-    assert texts(page, "#counts dd")[:3] == [str(forced), str(len(shown) - forced), f"{forced} of {len(shown)}"]
+    counts = [*map(str, (forced, drafted, sampled)), f"{forced + drafted} of {len(shown)}"]
+    assert texts(page, "#counts dd")[:4] == counts
 
     looks = "each => ['color', 'fontWeight', 'borderBottomStyle'].map(name => getComputedStyle(each)[name])"
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
-        one, other = (page.locator(f"#answer {kind}").first.evaluate(looks) for kind in (".forced", ".sampled"))
-        assert set(one).isdisjoint(other)
+        forced, drafted, sampled = (page.locator(f"#counts .{kind}").evaluate(looks) for kind in KINDS_OF_TOKEN)
+        assert set(sampled).isdisjoint([*forced, *drafted]) and forced[2] != drafted[2]
+
+
+def test_the_bold_bar_is_the_chosen_value_and_its_tokens_say_that_it_was_scored(page):
+    # Both fields are asked alike and so favour the same value, which only one of them may have.
+    pair = closed(**{name: {"enum": ["cat", "tractor"]} for name in ("Tom is a", "Tom is a ")})
+    differ = [
+        {"properties": {"Tom is a": {"const": one}, "Tom is a ": {"not": {"const": one}}}} for one in ("cat", "tractor")
+    ]
+    enter(page, "Schema", pair | {"anyOf": differ}, prompt="Tom is a cat. What is Tom?")
+    page.check("#score")
+    values = [*json.loads(run(page)).values()]
+    assert [json.loads(text) for text in texts(page, ".bar[aria-current] code")] == values
+    assert [json.loads(text) for text in texts(page, "h4 + .bar code")] != values
+    titles = page.locator("#answer [data-mark=scored]").evaluate_all("all => all.map(each => each.title)")
+    assert {json.loads(title.split()[1]) for title in titles} == set(values)
 
 
 def test_the_answer_streams_and_can_be_stopped_or_cut(page):
@@ -218,7 +235,7 @@ def test_markup_stays_text_and_characters_stay_whole(page):
     text = f"{MARKUP} &amp; 🦜 鸚鵡 "
     enter(page, "Template", {"text": text + "{a}", "slots": {"a": {"choice": ["<b>🦩", "<b>🦚"]}}})
     assert run(page).removeprefix(text) in texts(page, "#slots dd")
-    assert {"🦩", "🦚"} & set(texts(page, "#answer .sampled"))
+    assert {"🦩", "🦚"} & set(texts(page, "#answer .token:not(.forced)"))
     assert page.locator("main :is(img, b)").count() == 0
     enter(page, "Schema", {"properties": {MARKUP: {"type": "string"}}})
     expect(page.locator(".findings")).to_contain_text(MARKUP)
@@ -238,7 +255,7 @@ def test_the_key_is_asked_for_used_and_never_kept(visit, guarded):
     expect(page.locator("#model")).to_have_value(MODEL)
     assert re.fullmatch(YES_OR_NO, run(page))
     assert page.text_content("#connection") == ""
-    assert page.text_content("#saved").startswith("0 of ")
+    assert page.text_content("#saved").startswith(f"{page.text_content('#drafted')} of ")
     assert KEY not in f"{page.url} {page.context.storage_state()} {page.evaluate('JSON.stringify(sessionStorage)')}"
 
 
@@ -317,6 +334,34 @@ def test_the_users_work_survives_examples_other_kinds_a_reload_and_back(page, se
         edits.add(page.input_value("#source"))
     assert len(edits) == 2
 
+    page.select_option("#example", label="Quote the input")
+    page.fill("#source", '{"enum": ["pasted last"]}')
+    page.select_option("#example", label="A date")
+    page.select_option("#example", label="Your own")
+    assert "pasted last" in page.input_value("#source")
+    page.select_option("#example", label="Your earlier schema")
+    assert page.input_value("#source") == mine
+
+
+def test_the_options_survive_a_reload(page):
+    page.select_option("#model", UPSTREAM_MODEL)
+    page.fill("#temperature", "0.7")
+    page.fill("#limit", "")
+    page.uncheck("#close")
+    page.check("#score")
+    for _ in range(2):
+        page.reload()
+        expect(page.locator("#model")).to_have_value(UPSTREAM_MODEL)
+        assert (page.input_value("#temperature"), page.input_value("#limit")) == ("0.7", "")
+        assert (page.is_checked("#close"), page.is_checked("#score")) == (False, True)
+
+
+def test_the_example_that_quotes_the_input_has_no_warning(page):
+    page.select_option("#example", label="Quote the input")
+    expect(page.locator("#report-body")).not_to_contain_text("/works_nights")
+    expect(page.locator("#report-body")).to_contain_text("shortest answer")
+    assert "source" not in page.text_content("#report-body") + page.text_content("#source-warning")
+
 
 def test_a_verdict_goes_when_it_no_longer_holds(page):
     page.route("**/schemas/check", lambda route: route.abort())
@@ -328,7 +373,7 @@ def test_a_verdict_goes_when_it_no_longer_holds(page):
     expect(page.locator("#enforcement")).to_have_text("Enforced exactly")
 
     page.locator("#answer").press("ArrowRight")
-    expect(page.locator("#token-detail")).to_contain_text("Sampled at")
+    expect(page.locator("#token-detail")).to_contain_text("%, against")
     page.fill("#source", '{"type": "null"}')
     expect(page.locator("#status")).to_have_text("Constraint edited since")
 
@@ -349,6 +394,15 @@ def test_a_schema_that_cannot_be_used_is_marked_under_the_editor(page):
     page.fill("#source", '{"type": "integer", "minimum": 2, "maximum": 1}')
     expect(page.locator("#source")).to_have_attribute("aria-invalid", "true")
     expect(page.locator("#source-error")).to_be_in_viewport()
+    run(page, "Failed")
+    page.locator("#source-error button").click()
+    assert selection(page) in ('"minimum"', '"maximum"')
+
+    page.fill("#source", '{"type": "integer",\n "minimun": 2}')
+    expect(page.locator("#source-warning")).to_contain_text("Did you mean `minimum`?")
+    expect(page.locator("#source-warning")).to_be_in_viewport()
+    page.get_by_role("button", name="See line 2").click()
+    assert selection(page) == '"minimun"'
     page.fill("#source", '{"title": "NaN",\n "maximum": NaN}')
     page.get_by_role("button", name="Go to line 2").click()
     assert selection(page) == "N"

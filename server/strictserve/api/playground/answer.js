@@ -4,13 +4,15 @@ import { byId, element, percent, setBadge } from "./dom.js";
 import { quote } from "./json.js";
 import { showScores } from "./scores.js";
 import { showSpans } from "./spans.js";
+import { Values, describeOverruled } from "./values.js";
 
 const JUMPS_FORWARD = document.documentElement.dataset.jumpForward === "on";
 const UNKNOWN = "–";
 const SILENCE_SECONDS = 20;
 
 export class Answer {
-  #counts = { forced: 0, sampled: 0 };
+  #counts = { forced: 0, drafted: 0, sampled: 0 };
+  #content = "";
   #decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   #unshown = [];
   #started = performance.now();
@@ -33,7 +35,7 @@ export class Answer {
   }
 
   get #tokens() {
-    return this.#counts.forced + this.#counts.sampled;
+    return this.#counts.forced + this.#counts.drafted + this.#counts.sampled;
   }
 
   add(choice) {
@@ -42,12 +44,13 @@ export class Answer {
     const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 4;
     for (const token of choice.logprobs?.content ?? []) this.#addToken(token);
     if (!this.#tokens && choice.delta.content) box.append(choice.delta.content);
+    this.#content += choice.delta.content ?? "";
     if (isAtEnd) box.scrollTop = box.scrollHeight;
     this.#showCounts();
     if (choice.slots) showPairs("slots", Object.entries(choice.slots));
     if (choice.changes) showPairs("changes", choice.changes.map(describeChange));
     if (choice.spans) showSpans(choice.spans, this.#input);
-    if (choice.field_scores) showScores(choice.field_scores);
+    if (choice.field_scores || choice.overruled) this.#markValues(choice);
     if (choice.finish_reason) this.#finish(choice);
   }
 
@@ -80,23 +83,33 @@ export class Answer {
     this.#silence = null;
   }
 
-  /** A character may span tokens. They are shown as one piece, which is forced only if they all are. */
+  /** A character may span tokens. They are shown as one piece, which looks like the costliest of them. */
   #addToken(token) {
-    this.#counts[isForced(token) ? "forced" : "sampled"] += 1;
+    this.#counts[kindOf(token)] += 1;
     this.#unshown.push(token);
     const text = token.bytes ? this.#decoder.decode(Uint8Array.from(token.bytes), { stream: true }) : token.token;
     if (!text) return;
     const tokens = this.#unshown.splice(0);
-    const [tag, kind] = tokens.every(isForced) ? ["span", "forced"] : ["strong", "sampled"];
+    const kind = ["sampled", "drafted", "forced"].find((each) => tokens.map(kindOf).includes(each));
+    const tag = kind === "sampled" ? "strong" : "span";
     byId("answer").append(element(tag, { className: `token ${kind}`, title: tokens.map(describe).join("\n") }, text));
+  }
+
+  #markValues({ field_scores: scores, overruled }) {
+    const values = new Values(this.#content);
+    for (const [pointer, candidates] of Object.entries(scores ?? {})) values.markScored(pointer, candidates);
+    if (scores) showScores(scores, values);
+    const listed = Object.entries(overruled ?? {});
+    for (const [pointer, each] of listed) values.markOverruled(pointer, each);
+    showPairs("overruled", listed.map(([pointer, each]) => [pointer || "the whole answer", describeOverruled(each)]));
   }
 
   #showCounts() {
     byId("seconds").textContent = ((performance.now() - this.#started) / 1000).toFixed(1);
     if (!this.#tokens) return;
-    byId("forced").textContent = this.#counts.forced;
-    byId("sampled").textContent = this.#counts.sampled;
-    byId("saved").textContent = `${JUMPS_FORWARD ? this.#counts.forced : 0} of ${this.#tokens}`;
+    for (const [kind, count] of Object.entries(this.#counts)) byId(kind).textContent = count;
+    const saved = this.#counts.drafted + (JUMPS_FORWARD ? this.#counts.forced : 0);
+    byId("saved").textContent = `${saved} of ${this.#tokens}`;
   }
 
   #finish(choice) {
@@ -119,21 +132,23 @@ export class Answer {
 
 export function clearAnswer() {
   for (const id of ["answer", "answer-note", "status", "token-detail"]) byId(id).replaceChildren();
-  for (const id of ["forced", "sampled", "saved", "seconds"]) byId(id).textContent = UNKNOWN;
+  for (const id of ["forced", "drafted", "sampled", "saved", "seconds"]) byId(id).textContent = UNKNOWN;
   byId("answer").ariaBusy = "false";
   byId("forced-name").textContent = "forced";
   byId("saved-name").textContent = "forward passes saved";
-  for (const id of ["slots", "changes", "scores", "spans"]) byId(id).hidden = true;
+  for (const id of ["overruled", "slots", "changes", "scores", "spans"]) byId(id).hidden = true;
 }
 
 // Logprob 0 is not enough: a model that is sure of a token can round to it.
 const isForced = (token) => token.logprob === 0 && token.top_logprobs.length === 1;
+const kindOf = (token) => (token.drafted ? "drafted" : isForced(token) ? "forced" : "sampled");
 
 function describe(token) {
-  if (isForced(token)) return "Forced: the only candidate";
+  if (kindOf(token) === "forced") return "Forced: the only candidate";
   const chance = (each) => percent(Math.exp(each.logprob), 1);
   const rival = token.top_logprobs.find((each) => String(each.bytes) !== String(token.bytes));
-  return `Sampled at ${chance(token)}${rival ? `, against ${quote(rival.token)} at ${chance(rival)}` : ""}`;
+  const how = token.drafted ? "Drafted, and then confirmed by the model" : "Sampled";
+  return `${how} at ${chance(token)}${rival ? `, against ${quote(rival.token)} at ${chance(rival)}` : ""}`;
 }
 
 const describeChange = ({ action, pointer, was }) => [`${action} ${pointer}`.trim(), was ? `was ${was}` : ""];

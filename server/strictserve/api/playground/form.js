@@ -4,7 +4,9 @@ import { byId, element } from "./dom.js";
 import { EXAMPLES } from "./examples.js";
 import { imageParts } from "./images.js";
 import { KINDS } from "./kinds.js";
-import { forkExample, lastShown, ownWork, save, works } from "./work.js";
+import { forkExample, lastOptions, lastShown, save, startOwnWork, works } from "./work.js";
+
+const OPTIONS = ["temperature", "limit", "close", "score"];
 
 const source = byId("source");
 const radios = () => byId("request").elements.kind;
@@ -20,42 +22,62 @@ export function setUpForm(onSwitch) {
     byId("example").append(element("optgroup", { label: name }, ...options));
   }
   const own = byId("example").appendChild(new Option("Your own", ""));
-  const list = (work) => work.name && own.before(new Option(work.name));
-  works.forEach(list);
+  const named = (name) => [...works, ...EXAMPLES].findLast((each) => each.name === name);
+
+  function listWorks() {
+    const listed = [...byId("example").options].map((option) => option.value);
+    own.before(...works.filter(({ name }) => !listed.includes(name)).map(({ name }) => new Option(name)));
+    byId("example").value = shown.name;
+  }
 
   function show(next) {
     shown = next;
     radios().value = shown.kind;
     source.value = shown.source;
     byId("prompt").value = shown.prompt;
-    byId("example").value = shown.name;
     byId("score").checked = Boolean(shown.scores);
     byId("score").disabled = shown.kind !== "schema";
     byId("source-label").textContent = KINDS[shown.kind].label;
     byId("source-hint").textContent = KINDS[shown.kind].hint;
-    save(shown);
+    listWorks();
+    keep();
     onSwitch();
   }
 
   function keepEdit() {
-    if (!works.includes(shown)) list((shown = forkExample(shown)));
+    if (!works.includes(shown)) shown = shown.name ? forkExample(shown) : startOwnWork(shown);
     Object.assign(shown, { source: source.value, prompt: byId("prompt").value, scores: byId("score").checked });
-    byId("example").value = shown.name;
-    save(shown);
+    listWorks();
+    keep();
   }
 
-  const named = (name) => name && [...works, ...EXAMPLES].find((each) => each.name === name);
   const blank = () => ({ name: "", kind: shown.kind, source: "", prompt: byId("prompt").value });
-  byId("example").addEventListener("change", ({ target }) => {
-    show(named(target.value) || (ownWork(shown.kind) ?? works.findLast((each) => !each.name) ?? blank()));
-  });
+  byId("example").addEventListener("change", ({ target }) => show(named(target.value) ?? blank()));
   byId("kinds").addEventListener("change", ({ target }) => {
     const isOfKind = (each) => each.kind === target.value;
     show(works.findLast(isOfKind) ?? EXAMPLES.find(isOfKind));
   });
+  // A constraint that replaces the whole text, as a pasted one does, is no edit of what stood there.
+  source.addEventListener("beforeinput", () => {
+    if (shown.name && source.selectionEnd - source.selectionStart === source.value.length) shown = startOwnWork(shown);
+  });
   for (const id of ["source", "prompt"]) byId(id).addEventListener("input", keepEdit);
+  for (const id of ["model", ...OPTIONS]) byId(id).addEventListener("input", keep);
   byId("score").addEventListener("change", () => works.includes(shown) && keepEdit());
-  show(named(lastShown?.name) || (ownWork(lastShown?.kind) ?? EXAMPLES[0]));
+
+  show(named(lastShown) ?? EXAMPLES[0]);
+  for (const id of OPTIONS.filter((each) => each in lastOptions)) byId(id)[propertyOf(id)] = lastOptions[id];
+  keep();
+}
+
+const propertyOf = (id) => (byId(id).type === "checkbox" ? "checked" : "value");
+
+/** Until the server has listed its models, this is the one that was chosen before the page was loaded. */
+export const chosenModel = () => byId("model").value || lastOptions.model;
+
+function keep() {
+  const options = Object.fromEntries(OPTIONS.map((id) => [id, byId(id)[propertyOf(id)]]));
+  save(shown, { ...options, model: chosenModel() });
 }
 
 /** A space stands for a pasted byte-order mark in JSON, which keeps every place where it is. */
@@ -99,4 +121,12 @@ export function showSourceError(message, link) {
   const lines = source.value.split("\n");
   const before = [...lines.slice(0, line - 1), [...(lines[line - 1] ?? "")].slice(0, column - 1).join("")].join("\n");
   byId("source-error").append(" ", linkToPlace(`Go to line ${line}`, [before.length, before.length + 1]));
+}
+
+/** On a narrow screen the report is far below, so its first likely mistake is also shown under the editor. */
+export function showSourceWarning(message, place) {
+  byId("source-warning").textContent = message;
+  if (!place) return;
+  const line = source.value.slice(0, place[0]).split("\n").length;
+  byId("source-warning").append(" ", linkToPlace(`See line ${line}`, place));
 }

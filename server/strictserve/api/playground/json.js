@@ -12,14 +12,25 @@ const WIDTH = 72;
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\]]|[^\s"{}[\],:]+/g;
 const UNSEEN = /[\u007f-\u009f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g;
 
-/** Objects become Maps. `places` gives each pointer's start and end in the text. Null if the text is not JSON. */
+/**
+ * Objects become Maps. For each pointer, `places` gives the start and end of its key in the text, or of its first token
+ * if it has no key, and `values` gives its value with that value's start and end. Null if the text is not JSON.
+ */
 export function parse(text) {
   const places = new Map();
+  const values = new Map();
   const tokens = text.matchAll(TOKEN);
-  const next = () => tokens.next().value;
+  let last;
+  const next = () => (last = tokens.next().value);
 
   function read(token, pointer, name = token) {
     places.set(pointer, [name.index, name.index + name[0].length]);
+    const value = readValue(token, pointer);
+    values.set(pointer, { value, start: token.index, end: last.index + last[0].length });
+    return value;
+  }
+
+  function readValue(token, pointer) {
     if (token[0] === "{") {
       const members = new Map();
       for (let key = next(); key[0] !== "}"; key = next()) {
@@ -38,7 +49,7 @@ export function parse(text) {
 
   try {
     JSON.parse(text);
-    return { value: read(next(), ""), places };
+    return { value: read(next(), ""), places, values };
   } catch {
     return null;
   }

@@ -3,7 +3,16 @@
 import { Answer, clearAnswer } from "./answer.js";
 import { BASE_URL, checkSchema, listModels, streamChat } from "./api.js";
 import { byId, element } from "./dom.js";
-import { currentKind, linkToPlace, requestBody, setUpForm, showSourceError, sourceText } from "./form.js";
+import {
+  chosenModel,
+  currentKind,
+  linkToPlace,
+  requestBody,
+  setUpForm,
+  showSourceError,
+  showSourceWarning,
+  sourceText,
+} from "./form.js";
 import { setUpImages } from "./images.js";
 import { asValue, schemaIn } from "./kinds.js";
 import { showNoReport, showReport } from "./report.js";
@@ -11,6 +20,7 @@ import { asCurl, asPythonProgram, copy } from "./snippets.js";
 import { setUpTokenDetails } from "./tokens.js";
 
 const TYPING_PAUSE_MS = 400;
+const LIKELY_MISTAKES = ["typo", "ignored", "never_written"];
 const CONSTRAINT_PARAM = /^(schema|response_format|structured_outputs)\b/;
 
 const key = () => byId("key").value.trim();
@@ -32,7 +42,7 @@ function showConnection(error) {
 
 const connect = latestOnly(async (signal) => {
   try {
-    const chosen = byId("model").value;
+    const chosen = chosenModel();
     const names = await listModels(key(), signal);
     byId("model").replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
     byId("model").disabled = false;
@@ -43,6 +53,19 @@ const connect = latestOnly(async (signal) => {
 });
 
 let hasCheckFailed = false;
+// Why the schema check refused the editor's text, with a link to the place. A run's own error has no such link.
+let refusal = null;
+
+function showRefusal(message, link) {
+  refusal = [message, link];
+  showSourceError(message, link);
+}
+
+function clearSourceNotes() {
+  refusal = null;
+  showSourceError("");
+  showSourceWarning("");
+}
 
 const check = latestOnly(async (signal) => {
   hasCheckFailed = false;
@@ -58,14 +81,15 @@ const check = latestOnly(async (signal) => {
   try {
     const report = await checkSchema(asValue(sourceText()), key(), signal);
     showReport(report, linkTo);
-    // On a narrow screen the report is far below the editor.
-    const refusal = report.enforcement === "refused" && report.findings.find((each) => each.severity === "error");
-    if (refusal) showSourceError(refusal.message, linkTo(refusal.pointer));
+    const cause = report.enforcement === "refused" && report.findings.find((each) => each.severity === "error");
+    const mistake = report.findings.find((each) => LIKELY_MISTAKES.includes(each.code));
+    if (cause) showRefusal(cause.message, linkTo(cause.pointer));
+    else if (mistake) showSourceWarning(`${mistake.message} ${mistake.fix}`, placeOf(mistake.pointer));
   } catch (error) {
     if (signal.aborted) return;
     const isInSource = CONSTRAINT_PARAM.test(error.param);
     hasCheckFailed = !isInSource;
-    if (isInSource) showSourceError(error.message);
+    if (isInSource) showRefusal(error.message);
     showNoReport(isInSource ? "The schema cannot be read. The cause is under the editor." : error.message);
   }
 });
@@ -105,7 +129,7 @@ function showFailure(error) {
     showConnection(error);
     byId("key").focus();
   } else if (CONSTRAINT_PARAM.test(error.param)) {
-    showSourceError(error.message);
+    showSourceError(...(refusal ?? [error.message]));
     byId("answer-note").textContent = "The constraint was refused. The cause is under the editor.";
     byId("source-error").scrollIntoView({ block: "nearest" });
   } else {
@@ -130,7 +154,7 @@ setUpForm(() => {
   latestAnswer = null;
   clearAnswer();
   hideSnippet();
-  showSourceError("");
+  clearSourceNotes();
   byId("answer-error").textContent = "";
   check();
 });
@@ -142,14 +166,14 @@ byId("key").addEventListener("keydown", (event) => {
 });
 byId("source").addEventListener("input", () => {
   latestAnswer?.markOutdated();
-  showSourceError("");
+  clearSourceNotes();
   check(TYPING_PAUSE_MS);
 });
 document.addEventListener("input", hideSnippet);
 
 byId("request").addEventListener("submit", (event) => {
   event.preventDefault();
-  showSourceError("");
+  if (!refusal) showSourceError("");
   run();
 });
 byId("run").addEventListener("click", (event) => {

@@ -13,25 +13,40 @@ function attempt(access) {
 
 const saved = attempt(() => JSON.parse(sessionStorage.getItem(STORAGE_KEY)));
 
-/** Each has an example's fields, and the latest used is last. One with no name is "Your own" for its kind. */
+/** Each has an example's fields, and the latest used is last. The one with no name is "Your own". */
 export const works = saved?.works ?? [];
 
-/** The name and kind of the work or example that the form last showed. */
+/** The name of the work or example that the form last showed. */
 export const lastShown = saved?.shown;
 
-export function save(shown) {
+/** The values that the form's options last had, by their ids. */
+export const lastOptions = saved?.options ?? {};
+
+export function save(shown, options) {
   if (works.includes(shown)) works.push(...works.splice(works.indexOf(shown), 1));
-  const state = { works, shown: { name: shown.name, kind: shown.kind } };
-  attempt(() => sessionStorage.setItem(STORAGE_KEY, JSON.stringify(state)));
+  attempt(() => sessionStorage.setItem(STORAGE_KEY, JSON.stringify({ works, shown: shown.name, options })));
 }
 
-export const ownWork = (kind) => works.find((each) => each.kind === kind && !each.name);
+const ownWork = () => works.findLast((each) => !each.name);
 
 /** A new work to hold the edits of an example. It never takes the place of an earlier one. */
 export function forkExample(example) {
-  let name = "";
-  const isTaken = () => (name ? works.some((each) => each.name === name) : ownWork(example.kind));
-  for (let number = 1; isTaken(); number++) name = `${example.name} (your edit${number > 1 ? ` ${number}` : ""})`;
+  const name = ownWork() ? unusedName((number) => `${example.name} (your edit${number})`) : "";
   works.push({ ...example, name });
   return works.at(-1);
+}
+
+/** A new "Your own", for a constraint that replaces the editor's whole text. The one before it gets a name. */
+export function startOwnWork(shown) {
+  const earlier = ownWork();
+  if (earlier) earlier.name = unusedName((number) => `Your earlier ${earlier.kind}${number}`);
+  works.push({ ...shown, name: "" });
+  return works.at(-1);
+}
+
+function unusedName(nameWith) {
+  for (let number = 1; ; number++) {
+    const name = nameWith(number > 1 ? ` ${number}` : "");
+    if (!works.some((each) => each.name === name)) return name;
+  }
 }
