@@ -11,9 +11,9 @@ import math
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
@@ -28,6 +28,7 @@ from loadtests.slots import read_tasks
 from strictserve.core.calibration import Calibration, Task
 from strictserve.core.pointers import scalars
 from strictserve.core.settings import DEFAULT_MODEL
+from strictserve.features.calibration.bias import BLANK_INPUTS
 from strictserve.features.calibration.calibrator import Sample, calibrate
 from strictserve.features.calibration.labels import Judged, judge
 from strictserve.features.calibration.report import accuracy, calibration_error
@@ -78,6 +79,10 @@ class Client:
             path.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
         return entries[: len(data.inputs)]
 
+    def blanks(self, data: Dataset) -> dict[str, Json]:
+        entries = self.entries(replace(data, name=f"{data.name}-blank", inputs=list(BLANK_INPUTS)))
+        return dict(zip(BLANK_INPUTS, entries, strict=True))
+
     def seconds(self, work: Callable[[], object]) -> np.ndarray:
         """The server's processor time, and the clock's."""
 
@@ -123,15 +128,21 @@ def under(calibration: Calibration | None, entry: Json) -> Json:
     }
 
 
-def fit(entries: Sequence[Json], labels: Sequence[Json | None], precision: float | None) -> Calibration:
-    async def ask(indexes: Sequence[int], calibration: Calibration) -> list[Json]:
-        return [under(calibration, entries[index]) for index in indexes]
+def fit(
+    entries: Sequence[Json], labels: Sequence[Json | None], blanks: Mapping[str, Json], **options: Any
+) -> Calibration:
+    """`blanks` has the entry of each input with no content, and `options` are those of a `Sample`."""
 
-    sample = Sample(Task.of("", {}, [], {}, True), "{}", labels, "field_scores" in entries[0], precision)
+    async def ask(inputs: Sequence[int | str], calibration: Calibration) -> list[Json]:
+        return [under(calibration, blanks[each] if isinstance(each, str) else entries[each]) for each in inputs]
+
+    sample = Sample(Task.of("", {}, [], {}, True), "{}", labels, "field_scores" in entries[0], **options)
     return asyncio.run(calibrate(sample, ask))[0]
 
 
-def on_splits(sets: Sequence[tuple[Dataset, list[Json]]], splits: int, precision: float) -> list[list[str]]:
+def on_splits(
+    sets: Sequence[tuple[Dataset, list[Json]]], blanks: Mapping[str, Json], splits: int, precision: float
+) -> list[list[str]]:
     """Half of each set makes the calibrations, and the other half judges them."""
     figures: defaultdict[str, list[float]] = defaultdict(list)
     pooled: defaultdict[str, list[Judged]] = defaultdict(list)
@@ -140,8 +151,8 @@ def on_splits(sets: Sequence[tuple[Dataset, list[Json]]], splits: int, precision
         for data, entries in sets:
             made, held_out = np.array_split(np.random.default_rng(split).permutation(len(entries)), 2)
             sample = [entries[row] for row in made]
-            labelled = fit(sample, [data.labels[row] for row in made], precision)
-            unlabelled = {"unlabelled": fit(sample, [None] * len(made), None)} if labelled.score_fields else {}
+            labelled = fit(sample, [data.labels[row] for row in made], blanks, precision=precision)
+            unlabelled = {"unlabelled": fit(sample, [None] * len(made), blanks)} if labelled.score_fields else {}
             for name, calibration in {"none": None, **unlabelled, "labelled": labelled}.items():
                 rows = [list(judge(under(calibration, entries[row]), data.labels[row])) for row in held_out]
                 judged[name] += [each for row in rows for each in row]
@@ -219,11 +230,14 @@ def main() -> None:
     with ExitStack() as stack:
         client = Client(options.model, options.scores, stack)
         parts = {name: [(each, client.entries(each)) for each in data[name]] for name in data if name in options.parts}
+        blanks = client.blanks(intents) if "banking" in parts else {}
         if "times" in options.parts:
             ratios = list(time_ratios(client, intents, data["slots"][0], options.rounds))
             print(table([options.model, "Processor time", "Clock"], ratios), end="\n\n", flush=True)
     for name, sets in parts.items():
-        rows = on_splits(sets, options.splits, options.precision) + ([detection(sets)] if name == "slots" else [])
+        rows = on_splits(sets, blanks, options.splits, options.precision) + (
+            [detection(sets)] if name == "slots" else []
+        )
         print(table([f"{options.model}, {name}", f"Mean of {options.splits} splits"], rows), end="\n\n", flush=True)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from strictserve.features.calibration.bias import BLANK_INPUTS, prompt_bias
 from tests.support.calls import (
     CHAT,
     LAMP,
@@ -149,9 +150,11 @@ def ticket(calibration, **fields):
 
 def test_a_calibration_removes_the_bias_in_extractions_and_chats(http, calibrated):
     calibration, teams = calibrated["unlabelled"]["calibration"], TEAMS["properties"]["team"]["enum"]
-    prompts = [chat_tokens([ticket(None)["messages"][0], {"role": "user", "content": text}]) for text in TICKETS]
+    texts = [*TICKETS, *BLANK_INPUTS]
+    prompts = [chat_tokens([ticket(None)["messages"][0], {"role": "user", "content": text}]) for text in texts]
     raw = np.log([reference_probabilities(prompt, [f'{{"team": "{team}",' for team in teams]) for prompt in prompts])
-    corrected = softmax(raw - raw.mean(axis=0), axis=1)
+    raw, of_blanks = raw[: len(TICKETS)], raw[len(TICKETS) :]
+    corrected = softmax(raw - prompt_bias(raw, of_blanks), axis=1)
     body = TASK | {"inputs": [*TICKETS], "calibration": calibration, "confidence": True}
     entries = answer(http.post(EXTRACTIONS, json=body))["data"]
     assert [each["value"]["team"] for each in entries] == [teams[best] for best in corrected.argmax(axis=1)]
@@ -191,6 +194,7 @@ def test_a_request_that_does_not_fit_is_refused_with_its_cause(http, calibrated,
         ({"labels": [None]}, "1 labels for 6 inputs"),
         ({"labels": [{"team": "legal"}] * 6}, 'labels[0] has "legal"'),
         ({"precision": 95}, "precision"),
+        ({"class_shares": {"/team": {"legal": 0.5}}}, 'class_shares has "legal"'),
     ],
 )
 def test_a_bad_sample_is_refused_with_its_cause(http, fields, cause):

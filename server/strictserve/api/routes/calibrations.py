@@ -22,17 +22,20 @@ from strictserve.api.services import Services
 from strictserve.core.calibration import Calibration
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Usage
-from strictserve.core.limits import DEFAULT_RISK, MAX_INPUTS
+from strictserve.core.limits import DEFAULT_RISK, MAX_CANDIDATES, MAX_FIELDS, MAX_INPUTS
 from strictserve.features.calibration.calibrator import Sample, calibrate
 from strictserve.workers.pool import Caps, Overrun, any_function
 
 _FITTING_CAPS = Caps(seconds=120, memory_bytes=2 << 30)
+
+_Shares = Annotated[dict[str, float], AtMost(MAX_CANDIDATES)]
 
 
 class CalibrationRequest(ExtractionRequest):
     labels: Annotated[list[Any], AtMost(MAX_INPUTS)] | None = None
     precision: float | None = Field(None, gt=0, lt=1)
     risk: float = Field(DEFAULT_RISK, gt=0, le=0.5)
+    class_shares: Annotated[dict[str, _Shares], AtMost(MAX_FIELDS)] = Field(default_factory=dict)
 
 
 def routes(services: Services) -> APIRouter:
@@ -42,10 +45,11 @@ def routes(services: Services) -> APIRouter:
     async def create_calibration(body: CalibrationRequest) -> Response:
         model, usages = services.require_model(body.model), []
 
-        async def ask(indexes: Sequence[int], calibration: Calibration) -> list[dict[str, Any]]:
+        async def ask(asked: Sequence[int | str], calibration: Calibration) -> list[dict[str, Any]]:
             fields: dict[str, Any] = {"confidence": True, "score_fields": False, "top_candidates": None}
             fields |= {"leave_one_out": True}  # A row that saw its own label would make the figures too good.
-            fields |= {"inputs": [body.inputs[index] for index in indexes], "calibration": calibration.model_dump()}
+            inputs = [each if isinstance(each, str) else body.inputs[each] for each in asked]
+            fields |= {"inputs": inputs, "calibration": calibration.model_dump()}
             entries, usage = await extract(services, body.model_copy(update=fields))
             usages.append(usage)
             return entries
@@ -75,4 +79,5 @@ async def _sample(services: Services, body: CalibrationRequest) -> Sample:
     assert conversation.content
     score_fields = body.score_fields if "score_fields" in body.model_fields_set else None
     task = calibration_task(services, body, conversation, await prepare_examples(services, body, conversation))
-    return Sample(task, conversation.content.schema, labels, score_fields, body.precision, body.risk)
+    schema, texts = conversation.content.schema, [each for each in body.inputs if isinstance(each, str)]
+    return Sample(task, schema, labels, score_fields, body.precision, body.risk, body.class_shares, texts)

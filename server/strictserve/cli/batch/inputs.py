@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from strictserve.cli.batch.parquet_inputs import ParquetSource
 
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-_TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOK_SUFFIXES, ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOK_SUFFIXES, ".parquet")
 # Well within the server's limit on a body, however the text is escaped.
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_PICTURES = 8
@@ -75,11 +75,11 @@ def open_inputs(path: Path, field: str | None, sheet: str | None = None) -> Inpu
 
             inputs = _table_inputs(path, read_workbook(path, field, sheet), field)
             inputs = dataclasses.replace(inputs, is_interpreted=True)
-        elif suffix in _TABLE_SUFFIXES:
+        elif suffix in TABLE_SUFFIXES:
             inputs = _table_inputs(path, read_delimited(path, field), field)
         else:
             inputs = _json_inputs(path, field)
-            hint = f", and it must be JSON Lines, a JSON array, or end in {', '.join(_TABLE_SUFFIXES)}"
+            hint = f", and it must be JSON Lines, a JSON array, or end in {', '.join(TABLE_SUFFIXES)}"
     if not inputs.count:
         raise StartError(f"{path} has no lines.")
     if all(line.problem for line in inputs):
@@ -90,21 +90,6 @@ def open_inputs(path: Path, field: str | None, sheet: str | None = None) -> Inpu
 def read_inputs(path: Path, field: str | None, sheet: str | None = None) -> list[Line]:
     """All the lines at once, for a sample or a file of labels."""
     return list(open_inputs(path, field, sheet))
-
-
-def read_examples(path: Path) -> list[dict[str, Any]]:
-    """The server checks their values against the schema."""
-    examples = []
-    with reading(path):
-        lines = _json_inputs(path, "input")
-    for line in lines:
-        if line.problem or "value" not in line.cells:
-            cause = line.problem or f"Line {line.number} has no 'value'."
-            raise StartError(f'{path}: {cause} An example is {{"input": TEXT, "value": ANSWER}}.')
-        examples.append({"input": line.text, "value": line.cells["value"]})
-    if not examples:
-        raise StartError(f"{path} has no examples.")
-    return examples
 
 
 def is_parquet(path: Path) -> bool:

@@ -1,1 +1,1 @@
-"""The client side of `strictserve calibrate`: labels from a file, and the report as a page."""
+"""A stored calibration, as `strictserve extract` uses it."""

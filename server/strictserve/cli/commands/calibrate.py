@@ -4,12 +4,14 @@ import argparse
 import json
 import os
 import random
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from strictserve.cli import flag_values
 from strictserve.cli.batch.options import INTERRUPTED, add_task_flags, read_task
 from strictserve.core.errors import ApiError, StartError
 from strictserve.core.limits import DEFAULT_RISK, MAX_INPUTS
@@ -32,11 +34,9 @@ def add_parser(commands: Any) -> None:
     add_task_flags(parser)
     parser.add_argument("--output", "-o", type=Path, metavar="FILE", help="(default: INPUT's name + .calibration.json)")
     parser.add_argument("--report", type=Path, metavar="FILE", help="a page with plots (default: the output's + .html)")
-    labels = parser.add_mutually_exclusive_group()
-    labels.add_argument(
-        "--labels", "--label", metavar="NAME", help="the column of right answers, or of their one field"
-    )
-    labels.add_argument("--no-labels", action="store_true", help="only remove the bias of closed fields")
+    parser.add_argument("--no-labels", action="store_true", help="only remove the bias of closed fields")
+    shares = """how common each value is, as '{"/team": {"billing": 0.8}}', or a file that holds this"""
+    parser.add_argument("--class-shares", type=_class_shares, default={}, metavar="JSON", help=shares)
     parser.add_argument("--precision", type=float, metavar="P", help="how many accepted rows must be right, as 0.95")
     risk = "the chance that the precision is missed (default: %(default)s)"
     parser.add_argument("--risk", type=float, default=DEFAULT_RISK, metavar="P", help=risk)
@@ -48,7 +48,8 @@ def add_parser(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from strictserve.cli.calibration.page import html_page, text_lines
+    from strictserve.cli.labelled import calibration_page
+    from strictserve.cli.labelled.page import html_page, text_lines
 
     if not (0 < options.risk <= 0.5 and (options.precision is None or 0 < options.precision < 1) and options.rows > 1):
         raise StartError("--precision must lie between 0 and 1, as 0.95 does, --risk up to 0.5, and --rows above 1.")
@@ -57,8 +58,9 @@ def run(options: argparse.Namespace) -> None:
     beside = options.input.resolve()
     output = options.output or beside.with_name(f"{beside.stem}.calibration.json")
     page = options.report or output.with_suffix(".html")
-    if len({beside, output.resolve(), page.resolve(), Path(options.schema).resolve()}) < 4:
-        raise StartError("the input, the schema, --output and --report must be four different files.")
+    read = {Path(path).resolve() for path in (options.input, options.schema, options.examples) if path}
+    if len({output.resolve(), page.resolve()} - read) < 2:
+        raise StartError("--output and --report must be two different files, and none that the command reads.")
     for path in (output, page):  # Now, and not after the long wait.
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise StartError(f"cannot write {path}.")
@@ -67,21 +69,37 @@ def run(options: argparse.Namespace) -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except ApiError as error:
-        rows = {f"labels[{index}]": f"the label of row {line.number}" for index, line in enumerate(lines)}
-        raise StartError(str(error).replace(name := error.param or "", rows.get(name, name), 1)) from None
+        message = re.sub(r"(?m)^labels\[(\d+)]", lambda at: f"the label on line {lines[int(at[1])].number}", str(error))
+        raise StartError(message) from None
     output.write_text(calibration.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    page.write_text(html_page(report, calibration.task.model), encoding="utf-8")
-    print(*text_lines(report), f"The calibration is in {output}, and the report in {page}.", sep="\n")
+    tables, title = calibration_page.tables(report), f"Calibration for {calibration.task.model}"
+    page.write_text(html_page(title, report, tables, calibration_page.plots(report)), encoding="utf-8")
+    print(*text_lines(report, tables), f"The calibration is in {output}, and the report in {page}.", sep="\n")
+
+
+def _class_shares(stated: str) -> dict[str, dict[str, float]]:
+    from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
+    text = stated if stated.lstrip().startswith("{") else flag_values.text_of(stated)
+    try:
+        return TypeAdapter(dict[str, dict[str, FiniteFloat]]).validate_json(text)
+    except ValidationError as error:
+        raise argparse.ArgumentTypeError(
+            f"it must be {{pointer: {{value: share}}}}: {error.errors()[0]['msg']}"
+        ) from None
 
 
 def _sample(options: argparse.Namespace, schema: Any) -> tuple[list["Line"], list[Any]]:
-    from strictserve.cli.batch.inputs import read_inputs
-    from strictserve.cli.calibration.labels import read_labels
+    from strictserve.cli.labelled.labels import label_columns, read_labels, read_sheet
 
-    lines = read_inputs(options.input, options.field, options.sheet)
-    labels = [None] * len(lines) if options.no_labels else read_labels(lines, schema, options.labels, options.field)
+    sheet = read_sheet(options.input, options.field, options.sheet)
+    lines, labels = sheet.lines, [None] * len(sheet.lines)
+    if not options.no_labels and label_columns(sheet, schema, options.label_column):
+        if not sheet.text_column:
+            raise StartError("name the inputs' column with --field, or the model would be shown the labels too.")
+        labels = read_labels(sheet, schema, options.label_column)
     if options.precision and all(label is None for label in labels):
-        raise StartError("--precision needs labels. Name their column with --labels.")
+        raise StartError("--precision needs labels. Name their column with --label-column.")
     if len(lines) > options.rows:
         print(f"Using {options.rows} of the {len(lines)} rows. --rows changes that.", file=sys.stderr)
     shuffled = random.Random(0).sample(range(len(lines)), len(lines))
@@ -97,38 +115,40 @@ def _calibrate(
 
     from tqdm import tqdm
 
-    from strictserve.cli.batch.inputs import batches
+    from strictserve.cli.batch.inputs import Line, batches
     from strictserve.cli.batch.sender import Refused, Sender
-    from strictserve.core.calibration import Task
+    from strictserve.core.calibration import Task, examples_digest
     from strictserve.core.constraints import as_constraint
     from strictserve.features.calibration.calibrator import Sample, calibrate
+    from strictserve.features.examples.pool import Example, as_turns
 
-    key, done = os.environ.get("STRICTSERVE_API_KEY"), set[int]()
+    key, done = os.environ.get("STRICTSERVE_API_KEY"), set[int | str]()
 
-    async def ask(indexes: Sequence[int], calibration: "Calibration") -> list[dict[str, Any]]:
-        sender = Sender(options.url, key, task | {"confidence": True, "calibration": calibration.model_dump()})
-        entries = []
-        # A row is asked again where a correction changes it.
-        progress.total = (progress.total or 0) + len(done.intersection(indexes))
-        for batch in batches([lines[index] for index in indexes], options.batch_size):
+    async def ask(inputs: Sequence[int | str], calibration: "Calibration") -> list[dict[str, Any]]:
+        fields = {"confidence": True, "calibration": calibration.model_dump(), "leave_one_out": True}
+        sender, entries = Sender(options.url, key, task | fields), []
+        # A row is asked again where a correction changes it, and the blank inputs are no rows.
+        progress.total = (progress.total or 0) + sum(each in done or isinstance(each, str) for each in inputs)
+        asked = [Line(0, each) if isinstance(each, str) else lines[each] for each in inputs]
+        for batch in batches(asked, options.batch_size):
             try:
                 entries += await sender.send(batch)
             except Refused as refusal:
                 raise ApiError(str(refusal), code=refusal.code) from None
             progress.update(len(batch))
-        done.update(indexes)
+        done.update(inputs)
         return entries
 
     earlier = [{"role": "system", "content": task["instructions"]}]
-    for each in task["examples"] or ():
-        earlier += [
-            {"role": "user", "content": each["input"]},
-            {"role": "assistant", "content": json.dumps(each["value"])},
-        ]
+    examples = examples_digest(as_turns([Example(**each) for each in task["examples"] or ()]))
     schema = as_constraint("json_schema", task["schema"], "schema").schema
     model = options.model or Sender(options.url, key, task).default_model()
-    made_for = Task.of(model, json.loads(schema), earlier, {}, shown=True)
-    sample = Sample(made_for, schema, labels, options.score_fields, options.precision, options.risk)
+    made_for = Task.of(model, json.loads(schema), earlier, {}, shown=True).with_examples(
+        examples, task["nearest_examples"]
+    )
+    texts = ["" if line.problem else line.text for line in lines if not line.picture]
+    choices = options.score_fields, options.precision, options.risk, options.class_shares
+    sample = Sample(made_for, schema, labels, *choices, texts)
     # A plain loop, since `asyncio.run` would hold Ctrl-C back until the last batch.
     with tqdm(total=len(lines), unit="row") as progress, closing(asyncio.new_event_loop()) as loop:
         return loop.run_until_complete(calibrate(sample, ask))

@@ -4,8 +4,8 @@ import copy
 import json
 import math
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,15 @@ from strictserve.core.errors import ApiError
 from strictserve.core.limits import DEFAULT_RISK, MAX_CALIBRATION_SCORES
 from strictserve.core.pointers import is_within, scalars, value_at
 from strictserve.features.calibration import fitting
+from strictserve.features.calibration.bias import BLANK_INPUTS, bias_for_shares, prompt_bias
+from strictserve.features.calibration.class_shares import ClassShares, read_class_shares
 from strictserve.features.calibration.fitting import FOLDS, NO_LABEL, Fit
+from strictserve.features.calibration.input_profile import profile_of
 from strictserve.features.calibration.labels import (
     Entry,
     Judged,
     judge,
+    label_key,
     left_out,
     require_possible,
     scores_by_field,
@@ -28,10 +32,13 @@ from strictserve.features.calibration.labels import (
 )
 from strictserve.features.calibration.report import Rows, build_report
 from strictserve.features.calibration.threshold import find_threshold
-from strictserve.features.scoring.values import as_text, comparable
+from strictserve.features.scoring.values import as_text
 
-Ask = Callable[[Sequence[int], Calibration], Awaitable[list[dict[str, Any]]]]
-"""Extracts these inputs, with confidence and under this calibration."""
+Ask = Callable[[Sequence[int | str], Calibration], Awaitable[list[dict[str, Any]]]]
+"""Extracts the sample's inputs at these indexes, or these texts, with confidence and under this calibration.
+
+An input that is among the examples must not be shown itself.
+"""
 Compute = Callable[..., Awaitable[Any]]
 """Calls a function with arguments, wherever its time does no harm."""
 
@@ -49,6 +56,13 @@ class Sample:
     """None scores the closed fields if there are any."""
     precision: float | None = None
     risk: float = DEFAULT_RISK
+    class_shares: ClassShares = field(default_factory=dict)
+    texts: Sequence[str] = ()
+    """The inputs that are text. The calibration keeps a profile of them."""
+
+    @property
+    def has_labels(self) -> bool:
+        return any(label is not None for label in self.labels)
 
 
 async def in_place(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -57,7 +71,10 @@ async def in_place(function: Callable[..., Any], *arguments: Any) -> Any:
 
 async def calibrate(sample: Sample, ask: Ask, compute: Compute = in_place) -> tuple[Calibration, dict[str, Any]]:
     """The calibration and its report. Raises ApiError."""
-    if sample.precision is not None and all(label is None for label in sample.labels):
+    if (count := len(sample.labels) - sum(not text.strip() for text in sample.texts)) < 2:
+        message = f"A calibration needs at least 2 inputs that are not empty, and this has {count}."
+        raise ApiError(message, param="inputs", code="invalid_value")
+    if sample.precision is not None and not sample.has_labels:
         message = "A precision needs labels: only they can tell how often accepted rows are right."
         raise ApiError(message, param="labels", code="invalid_value")
     plain, results = await _first_answers(sample, ask, compute)
@@ -75,7 +92,11 @@ async def calibrate(sample: Sample, ask: Ask, compute: Compute = in_place) -> tu
     entries, labels = [results[index] for index in inputs], [sample.labels[index] for index in inputs]
     plain = plain.model_copy(update={"unlabelled_fields": await compute(_unlabelled, labels, entries)})
     folds = _folds(labels)
-    fits: dict[str, Fit[Correction]] = await compute(_fit_corrections, plain, entries, labels, folds)
+    shares = read_class_shares(sample.class_shares, entries[0])
+    # With nearest examples each input has a prompt of its own, of which a blank input's prompt says nothing.
+    needs_blanks = not (sample.has_labels or sample.task.nearest_examples)
+    blanks = [each for each in await ask(BLANK_INPUTS, plain) if "error" not in each] if needs_blanks else []
+    fits: dict[str, Fit[Correction]] = await compute(_fit_corrections, plain, entries, labels, folds, blanks, shares)
 
     # Each labelled row is answered as a new one would be: under corrections that never saw its label.
     held_out: dict[int, Entry] = {}
@@ -111,10 +132,11 @@ async def _first_answers(sample: Sample, ask: Ask, compute: Compute) -> tuple[Ca
             most = MAX_CALIBRATION_SCORES // candidates
             message = f"With {candidates} candidates a calibration takes at most {most} inputs, and this has {count}."
             raise ApiError(message, param="inputs", code="too_many_inputs")
-        if not plain.score_fields and all(label is None for label in sample.labels):
+        if not (plain.score_fields or sample.has_labels):
             message = "Without labels a calibration only corrects scored fields, and this has none. Give labels."
             raise ApiError(message, param="labels", code="nothing_to_calibrate")
         await compute(require_possible, sample.labels, results[-1])
+        await compute(read_class_shares, sample.class_shares, results[-1])
     return plain, results + (await ask(range(len(results), count), plain) if len(results) < count else [])
 
 
@@ -134,20 +156,37 @@ def _logprobs(scores: Sequence[dict[str, Any]]) -> dict[str, float]:
 
 
 def _fit_corrections(
-    plain: Calibration, entries: Sequence[Entry], labels: Sequence[Any], folds: Sequence[int]
+    plain: Calibration,
+    entries: Sequence[Entry],
+    labels: Sequence[Any],
+    folds: Sequence[int],
+    blanks: Sequence[Entry],
+    shares: Mapping[str, Mapping[str, float]],
 ) -> dict[str, Fit[Correction]]:
-    fits = {}
+    fits, blank_scores = {}, scores_by_field(blanks)
     for pointer, by_row in scores_by_field(entries).items():
         values = sorted((each["value"] for each in next(iter(by_row.values()))), key=as_text)
-        candidates, places = list(map(as_text, values)), {comparable(each): at for at, each in enumerate(values)}
-        logprobs = np.array([[row[text] for text in candidates] for row in map(_logprobs, by_row.values())])
-        if all(label is None for label in labels):
-            fits[pointer] = fitting.remove_bias(candidates, logprobs)
-        elif plain.covers(pointer):
-            wanted = [None if labels[row] is None else comparable(value_at(labels[row], pointer)) for row in by_row]
+        candidates, places = list(map(as_text, values)), {label_key(each): at for at, each in enumerate(values)}
+        logprobs, blank_logprobs = (_matrix(each, candidates) for each in (by_row, blank_scores.get(pointer, {})))
+        bias = None
+        if pointer in shares:
+            bias = bias_for_shares(logprobs, np.array([shares[pointer][text] for text in candidates]))
+        if all(label is None for label in labels) or not plain.covers(pointer):
+            if bias is not None:
+                fits[pointer] = fitting.remove_bias("bias and class shares", candidates, bias)
+            elif plain.covers(pointer):
+                fits[pointer] = fitting.remove_bias("bias", candidates, prompt_bias(logprobs, blank_logprobs))
+        else:
+            wanted = [None if labels[row] is None else label_key(value_at(labels[row], pointer)) for row in by_row]
             right = np.array([places.get(text, NO_LABEL) if text else NO_LABEL for text in wanted])
-            fits[pointer] = fitting.fit_correction(candidates, logprobs, right, np.array(folds)[list(by_row)])
+            fits[pointer] = fitting.fit_correction(candidates, logprobs, right, np.array(folds)[list(by_row)], bias)
     return fits
+
+
+def _matrix(by_row: Mapping[int, Sequence[dict[str, Any]]], candidates: Sequence[str]) -> fitting.Floats:
+    """Log-probabilities, with a row for each input and a column for each candidate."""
+    rows = [[row[text] for text in candidates] for row in map(_logprobs, by_row.values())]
+    return np.array(rows).reshape(len(rows), len(candidates))
 
 
 def _with_corrections(plain: Calibration, corrections: dict[str, Correction | None]) -> Calibration:
@@ -165,7 +204,7 @@ def _corrected(entry: Entry, calibration: Calibration, may_be_tied: bool) -> Ent
     if may_be_tied and list(fields) != list(entry["confidence"])[:1]:
         return None
     value, confidence = copy.deepcopy(entry["value"]), dict(entry["confidence"])
-    has_open_values = any(not any(is_within(pointer, field) for field in fields) for pointer in confidence)
+    has_open_values = any(not any(is_within(pointer, scored) for scored in fields) for pointer in confidence)
     for pointer, scores in fields.items():
         logprobs = calibration.logprobs(pointer, _logprobs(scores))
         text = max(logprobs, key=logprobs.__getitem__)
@@ -202,13 +241,13 @@ def _finish(
     rows = Rows(after, [left_out(entry, labels[row]) for row, entry in held_out.items()])
     rows_before = Rows(before, [left_out(entries[row], labels[row]) for row in held_out])
     calibration = _with_corrections(plain, {pointer: fit.whole for pointer, fit in fits.items()})
-    calibration = calibration.model_copy(update={"curves": curves})
+    calibration = calibration.model_copy(update={"curves": curves, "inputs": profile_of(sample.texts)})
     if sample.precision is not None:
         threshold = find_threshold(rows.confidence, rows.is_right, sample.precision, sample.risk) if after else None
         stated = {"precision": sample.precision, "risk": sample.risk, "threshold": threshold}
         calibration = calibration.model_copy(update=stated)
     methods = {pointer: fit.method for pointer, fit in fits.items()}
-    return calibration, build_report(calibration, methods, entries, rows_before, rows, failures)
+    return calibration, build_report(calibration, methods, len(entries), rows_before, rows, failures)
 
 
 def _fit_curves(rows: list[list[Judged]], folds: Sequence[int]) -> tuple[dict[str, Any], list[list[Judged]]]:

@@ -37,13 +37,16 @@ class Fit(Generic[T]):
     """Each fitted without that fold's rows."""
 
 
-def remove_bias(candidates: Sequence[str], logprobs: Floats) -> Fit[Correction]:
-    """Batch Calibration (arXiv 2309.17249): what a candidate scores on average is the prompt's doing."""
-    return Fit("bias", _correction(candidates, 1, -logprobs.mean(axis=0)))
+def remove_bias(method: str, candidates: Sequence[str], bias: Floats) -> Fit[Correction]:
+    """It uses no label, so it is the same for every fold."""
+    correction = _correction(candidates, 1, -bias)
+    return Fit(method, correction, (correction,) * FOLDS)
 
 
-def fit_correction(candidates: Sequence[str], logprobs: Floats, labels: Integers, folds: Integers) -> Fit[Correction]:
-    """`logprobs` has a row for each input. Those without a label still tell the bias."""
+def fit_correction(
+    candidates: Sequence[str], logprobs: Floats, labels: Integers, folds: Integers, bias: Floats | None = None
+) -> Fit[Correction]:
+    """`logprobs` has a row for each input. By default the bias is their mean, to which rows without a label add."""
     labelled = np.flatnonzero(labels != NO_LABEL)
     if len(set(folds[labelled])) < 2 or len(candidates) < 2:
         return Fit("none")
@@ -55,7 +58,7 @@ def fit_correction(candidates: Sequence[str], logprobs: Floats, labels: Integers
     raw_losses, raw_hits = losses_and_hits(logprobs)
     best, least_loss, best_fits = "none", math.inf, []
     for method in ("temperature", "bias and temperature", "bias, temperature and label shares"):
-        fits = [_fit_softmax(method, logprobs[folds != fold], labels[folds != fold]) for fold in range(FOLDS)]
+        fits = [_fit_softmax(method, logprobs[folds != fold], labels[folds != fold], bias) for fold in range(FOLDS)]
         scales, offsets = (np.array(each)[folds] for each in zip(*fits, strict=True))
         losses, hits = losses_and_hits(scales[:, None] * logprobs + offsets)
         is_as_accurate = np.array_equal(hits, raw_hits) or _is_gain(hits - raw_hits)
@@ -63,7 +66,7 @@ def fit_correction(candidates: Sequence[str], logprobs: Floats, labels: Integers
             best, least_loss, best_fits = method, losses.sum(), fits
     if not best_fits:
         return Fit("none")
-    whole = _correction(candidates, *_fit_softmax(best, logprobs, labels))
+    whole = _correction(candidates, *_fit_softmax(best, logprobs, labels, bias))
     return Fit(best, whole, [_correction(candidates, *each) for each in best_fits])
 
 
@@ -84,9 +87,9 @@ def _is_gain(gains: Floats) -> bool:
     return bool(gains.sum() > np.linalg.norm(gains))
 
 
-def _fit_softmax(method: str, logprobs: Floats, labels: Integers) -> tuple[float, Floats]:
+def _fit_softmax(method: str, logprobs: Floats, labels: Integers, known_bias: Floats | None) -> tuple[float, Floats]:
     """The scale and offsets with the least log loss. A penalty draws them towards the fit that needs no labels."""
-    bias = logprobs.mean(axis=0) * ("bias" in method)
+    bias = (logprobs.mean(axis=0) if known_bias is None else known_bias) * ("bias" in method)
     has_shares = "shares" in method
     centred, labels = logprobs[labels != NO_LABEL] - bias, labels[labels != NO_LABEL]
     rows = np.arange(len(labels))

@@ -4,14 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 from strictserve.core.errors import ApiError
-from strictserve.core.pointers import field_of, is_within, scalars, value_at
+from strictserve.core.pointers import field_of, is_within, scalars, stripped, value_at
 from strictserve.features.scoring.values import as_text, comparable
 
 Entry = Mapping[str, Any]
 """One input's result, as an extraction gives it."""
+
+_MAX_NAMED_FAULTS = 100
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Judged:
     is_scored: bool
 
 
+def label_key(value: Any) -> str:
+    """The same for a label and each answer that matches it. The spaces around a string do not count."""
+    return comparable(stripped(value))
+
+
 def scores_by_field(entries: Sequence[Entry]) -> dict[str, dict[int, list[dict[str, Any]]]]:
     """Each scored field's candidates, by row. An answer that was merged from parts may lack a field."""
     fields: dict[str, dict[int, list[dict[str, Any]]]] = {}
@@ -36,18 +44,27 @@ def scores_by_field(entries: Sequence[Entry]) -> dict[str, dict[int, list[dict[s
 
 
 def require_possible(labels: Sequence[Any], entry: Entry) -> None:
-    """Refuses labels that no answer like this one could match. Their errors would pass for the model's."""
-    for index, label in enumerate(labels):
-        if isinstance(entry["value"], dict) and label is not None and not isinstance(label, dict):
-            raise _refusal(index, f"is {as_text(label)}, but a label is a whole answer, and this one is an object.")
-    for pointer, scores in entry.get("field_scores", {}).items():
-        candidates = {comparable(each["value"]): as_text(each["value"]) for each in scores}
-        for index, label in enumerate(labels):
-            if (value := value_at(label, pointer)) is not None and comparable(value) not in candidates:
+    """Refuses all labels that no answer like this one could match. Their errors would pass for the model's."""
+    fields = {
+        pointer: {label_key(each["value"]): as_text(each["value"]) for each in scores}
+        for pointer, scores in entry.get("field_scores", {}).items()
+    }
+
+    def faults(label: Any) -> Iterator[str]:
+        if isinstance(entry["value"], dict) and not isinstance(label, dict):
+            yield f"is {as_text(label)}, but a label is a whole answer, and this one is an object."
+        for pointer, candidates in fields.items():
+            if (value := value_at(label, pointer)) is not None and label_key(value) not in candidates:
                 close = get_close_matches(as_text(value), candidates.values(), n=1)
                 hint = f" Did you mean {close[0]}?" if close else ""
                 where = f" at {pointer}" if pointer else ""
-                raise _refusal(index, f"has {as_text(value)}{where}, which the schema does not allow.{hint}")
+                yield f"has {as_text(value)}{where}, which the schema does not allow.{hint}"
+
+    found = ((index, fault) for index, label in enumerate(labels) if label is not None for fault in faults(label))
+    if named := list(islice(found, _MAX_NAMED_FAULTS + 1)):
+        lines = [f"labels[{index}] {fault}" for index, fault in named[:_MAX_NAMED_FAULTS]]
+        lines += ["There are more."] * (len(named) > _MAX_NAMED_FAULTS)
+        raise ApiError("\n".join(lines), param=f"labels[{named[0][0]}]", code="invalid_label")
 
 
 def unlabelled_fields(labels: Sequence[Any], entries: Sequence[Entry]) -> list[str]:
@@ -85,8 +102,4 @@ def _holds(document: Any, pointer: str, value: Any) -> bool:
     """A list of plain values may come in any order."""
     siblings = value_at(document, pointer.rpartition("/")[0]) if pointer else None
     options = siblings if isinstance(siblings, list) else [value_at(document, pointer)]
-    return comparable(value) in map(comparable, options)
-
-
-def _refusal(index: int, cause: str) -> ApiError:
-    return ApiError(f"labels[{index}] {cause}", param=f"labels[{index}]", code="invalid_label")
+    return label_key(value) in map(label_key, options)

@@ -1,6 +1,5 @@
 """What a calibration is worth, in figures and in sentences. Every figure after it is from held-out rows."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,17 +8,16 @@ import numpy as np
 
 from strictserve.core.calibration import Calibration
 from strictserve.core.pointers import field_of
-from strictserve.features.calibration.labels import Entry, Judged, scores_by_field
+from strictserve.features.calibration.labels import Judged, label_key
 from strictserve.features.calibration.threshold import fewest_rows, rows_needed, sweep
+from strictserve.features.evaluation.scores import are_classes, class_recalls, most_confused
 from strictserve.features.scoring.values import as_text
 
 Json = dict[str, Any]
 
 _BINS = 10
 _CURVE_POINTS = 50
-_MOST_CONFUSED = 10
 _FEW_ROWS = 30
-_LOPSIDED_SHARE = 0.8
 
 
 class Rows:
@@ -60,13 +58,13 @@ def calibration_error(values: Sequence[Judged]) -> float:
 def build_report(
     calibration: Calibration,
     methods: Mapping[str, str],
-    entries: Sequence[Entry],
+    inputs: int,
     before: Rows,
     after: Rows,
     failures: Mapping[int, str],
 ) -> Json:
     labelled = len(after.is_right)
-    report: Json = {"inputs": len(entries), "labelled": labelled}
+    report: Json = {"inputs": inputs, "labelled": labelled}
     report["failures"] = [{"index": index, "message": message} for index, message in failures.items()]
     report["fields"] = {pointer: {"method": method} for pointer, method in methods.items()}
     if labelled:
@@ -74,9 +72,11 @@ def build_report(
         for name, measure in (("accuracy", accuracy), ("calibration_error", calibration_error)):
             report[name] = {stage: measure(rows.values) for stage, rows in stages.items()}
         report["row_accuracy"] = {stage: float(rows.is_right.mean()) for stage, rows in stages.items()}
-        for field in dict.fromkeys(field_of(each.pointer) for each in after.values):
+        fields_before, fields_after = _by_field(before), _by_field(after)
+        report["baseline"] = sum(map(_commonest_count, fields_after.values())) / max(1, len(after.values))
+        for field, values in fields_after.items():
             about = report["fields"].setdefault(field, {"method": "logistic" if calibration.curves else "none"})
-            about["accuracy"] = {stage: accuracy(_of_field(rows, field)) for stage, rows in stages.items()}
+            about |= _field_figures(fields_before[field], values)
         report["reliability"] = {stage: reliability(rows.values) for stage, rows in stages.items()}
         report["precision_curve"] = {stage: _precision_curve(rows) for stage, rows in stages.items()}
         report["confused"] = _confused(after)
@@ -84,14 +84,37 @@ def build_report(
         report["review"] = _review(calibration, after)
     unwritten = {field_of(pointer) for pointer, _ in after.unwritten}
     never_written = sorted(unwritten - {field_of(each.pointer) for each in after.values})
-    warnings = list(_warnings(report, calibration, entries))
+    warnings = list(_warnings(report, calibration, after))
     if never_written:
         warnings.append(f"Labels have {', '.join(never_written)}, and no answer does, so those rows count as wrong.")
     return {"summary": list(_summary(report)), "warnings": warnings, **report}
 
 
-def _of_field(rows: Rows, field: str) -> list[Judged]:
-    return [each for each in rows.values if field_of(each.pointer) == field]
+def _by_field(rows: Rows) -> defaultdict[str, list[Judged]]:
+    fields = defaultdict[str, list[Judged]](list)
+    for each in rows.values:
+        fields[field_of(each.pointer)].append(each)
+    return fields
+
+
+def _commonest_count(values: Sequence[Judged]) -> int:
+    """How many of a field's values would be right if each were the field's commonest label."""
+    return max(Counter(label_key(each.label) for each in values).values())
+
+
+def _field_figures(before: Sequence[Judged], after: Sequence[Judged]) -> Json:
+    figures: Json = {"accuracy": {"before": accuracy(before), "after": accuracy(after)}}
+    figures["baseline"] = _commonest_count(after) / len(after)
+    if after[0].is_scored or are_classes([label_key(each.label) for each in after]):
+        earlier, later = (
+            class_recalls((label_key(each.label), each.is_right) for each in values) for values in (before, after)
+        )
+        recalls = {as_text(each["value"]): each["recall"] for each in earlier}
+        figures["classes"] = [
+            each | {"recall": {"before": recalls.get(as_text(each["value"])), "after": each["recall"]}}
+            for each in later
+        ]
+    return figures
 
 
 def _precision_curve(rows: Rows) -> list[Json]:
@@ -110,11 +133,7 @@ def _precision_curve(rows: Rows) -> list[Json]:
 def _confused(rows: Rows) -> list[Json]:
     wrong = [(each.pointer, each.label, each.value) for each in rows.values if not each.is_right]
     wrong += [(pointer, label, None) for pointer, label in rows.unwritten]
-    counts = Counter((field_of(pointer), as_text(label), as_text(value)) for pointer, label, value in wrong)
-    return [
-        {"field": field, "label": json.loads(label), "answer": json.loads(value), "count": count}
-        for (field, label, value), count in counts.most_common(_MOST_CONFUSED)
-    ]
+    return most_confused((field_of(pointer), label_key(label), as_text(value)) for pointer, label, value in wrong)
 
 
 def _review(calibration: Calibration, rows: Rows) -> Json:
@@ -131,11 +150,12 @@ def _review(calibration: Calibration, rows: Rows) -> Json:
 
 def _summary(report: Json) -> Iterator[str]:
     if not report["labelled"]:
-        yield f"The bias of each closed field was measured on {report['inputs']} inputs, and is removed."
+        yield "The model's bias towards some values of each closed field was measured, and is removed."
         yield "Without labels, accuracy and calibration error cannot be measured."
         return
     yield f"Cross-validated on {report['labelled']} labelled rows of {report['inputs']}."
     yield "Values right: {before:.1%} before, {after:.1%} after.".format(**report["accuracy"])
+    yield f"The baseline, which always answers the commonest label, gets {report['baseline']:.1%}."
     if report["row_accuracy"] != report["accuracy"]:
         yield "Rows wholly right: {before:.1%} before, {after:.1%} after.".format(**report["row_accuracy"])
     yield "Calibration error: {before:.3f} before, {after:.3f} after.".format(**report["calibration_error"])
@@ -163,7 +183,7 @@ def _verdict(review: Json) -> str:
     )
 
 
-def _warnings(report: Json, calibration: Calibration, entries: Sequence[Entry]) -> Iterator[str]:
+def _warnings(report: Json, calibration: Calibration, after: Rows) -> Iterator[str]:
     if failures := report["failures"]:
         yield f"Inputs that failed and were left out: {len(failures)}. The first: {failures[0]['message']}"
     if fields := calibration.unlabelled_fields:
@@ -171,22 +191,17 @@ def _warnings(report: Json, calibration: Calibration, entries: Sequence[Entry]) 
             f"No label has {', '.join(fields)}, so the figures and the review leave that out. If null is right there, "
             "write it in a label."
         )
-    if report["labelled"]:
-        if report["labelled"] < _FEW_ROWS:
-            yield f"Figures from {report['labelled']} labelled rows are rough. Label {_FEW_ROWS} or more."
-        if not (calibration.corrections or calibration.curves):
-            yield "No fit beat the model's own probabilities on held-out rows, so they are left as they are."
+    if not report["labelled"]:
         return
-    yield (
-        "Without labels, each field's values are taken to be about equally common. With very uneven classes, such as "
-        "1 fraud in 100, this misleads: it moves answers to the rare values. Label some rows there."
-    )
-    for pointer, by_row in scores_by_field(entries).items():
-        scores = next(iter(by_row.values()))
-        favourites = Counter(as_text(each[0]["value"]) for each in by_row.values())
-        ((favourite, count),) = favourites.most_common(1)
-        name = pointer or "The answer"
-        if len(scores) > 1 and count >= _LOPSIDED_SHARE * len(entries):
-            yield f"{name} was {favourite} for {count} of {len(entries)} inputs. If that is true, do not use this."
-        if len(scores) > 1 and len(entries) < (enough := max(_FEW_ROWS, len(scores))):
-            yield f"{name} has {len(scores)} candidates, and {len(entries)} inputs are few. Give {enough} or more."
+    if report["labelled"] < _FEW_ROWS:
+        yield f"Figures from {report['labelled']} labelled rows are rough. Label {_FEW_ROWS} or more."
+    if not (calibration.corrections or calibration.curves):
+        yield "No fit beat the model's own probabilities on held-out rows, so they are left as they are."
+    for field, values in _by_field(after).items():
+        about, name = report["fields"][field], field or "The answer"
+        if len(about.get("classes", ())) < 2:
+            continue
+        if len({label_key(each.value) for each in values}) == 1:
+            yield f"{name} is always answered {as_text(values[0].value)}, so no other class is ever found."
+        elif about["accuracy"]["after"] <= about["baseline"]:
+            yield f"{name} is right no more often than its commonest label alone would be. See each class's recall."

@@ -13,7 +13,7 @@ import pyarrow.parquet
 import pytest
 
 from strictserve.cli.batch import json_inputs
-from strictserve.cli.batch.inputs import open_inputs, read_examples, read_inputs
+from strictserve.cli.batch.inputs import open_inputs, read_inputs
 from strictserve.cli.batch.number_formats import format_number
 from strictserve.core.errors import StartError
 
@@ -223,13 +223,3 @@ def test_a_large_file_is_never_held_in_memory(tmp_path, name, start, row, end):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count >= 4000 and peak < 2_000_000
-
-
-def test_examples_are_lines_or_an_array(tmp_path):
-    examples, path = [{"input": "A cat", "value": None}], tmp_path / "examples.json"
-    for text in (json.dumps(examples), json.dumps(examples[0])):
-        path.write_text(text)
-        assert read_examples(path) == examples
-    path.write_text('{"input": "A cat"}')
-    with pytest.raises(StartError, match="Line 1 has no 'value'"):
-        read_examples(path)

@@ -34,11 +34,13 @@ def scored(calibration, row):
     return {"value": {"team": scores[0]["value"]}, "field_scores": {"/team": scores}, "confidence": confidence}
 
 
-def made(rows, labels, answer=scored, **options):
-    async def ask(indexes, calibration):
-        return [answer(calibration, rows[index]) for index in indexes]
+def made(rows, labels, answer=scored, blank=(0, 0, 0, 0), task=TASK, **options):
+    """`blank` is the row of an input with no content."""
 
-    return asyncio.run(calibrate(Sample(TASK, "{}", labels, **options), ask))
+    async def ask(inputs, calibration):
+        return [answer(calibration, blank if isinstance(each, str) else rows[each]) for each in inputs]
+
+    return asyncio.run(calibrate(Sample(task, "{}", labels, **options), ask))
 
 
 def accuracy(calibration, rows, labels):
@@ -48,12 +50,42 @@ def accuracy(calibration, rows, labels):
 NONE = Calibration(task=TASK, score_fields=True)
 
 
-def test_bias_is_removed_without_labels_and_the_report_says_when_that_misleads():
-    calibration, report = made(tickets(0, 100, bias=10)[0], [None] * 100)
-    new = tickets(1, 500, bias=10)
-    assert accuracy(NONE, *new) < 0.35 and accuracy(calibration, *new) > 0.78
-    assert "uneven classes" in report["warnings"][0] and '"billing"' in report["warnings"][1]
+@pytest.mark.parametrize("shares", [None, [0.8, 0.1, 0.05, 0.05], [0.05, 0.05, 0.1, 0.8]])
+def test_bias_is_removed_without_labels_however_uneven_the_classes_are(shares):
+    def inbox(seed, rows):
+        """The model does not know the shares."""
+        logprobs, labels = tickets(seed, rows, bias=10, shares=shares)
+        return logprobs - np.log(shares or 1), labels
+
+    calibration, report = made(inbox(0, 100)[0], [None] * 100, blank=(10.3, 0, -0.3, 0))
+    assert accuracy(calibration, *inbox(1, 500)) > 0.75
     assert "accuracy" not in report and calibration.review({"/team": 0.1}) is None
+
+
+def test_known_class_shares_beat_the_commonest_class_without_labels():
+    shares = [0.05, 0.05, 0.1, 0.8]
+    rows, new = tickets(0, 200, bias=10, shares=shares)[0], tickets(1, 500, bias=10, shares=shares)
+    calibration, report = made(rows, [None] * 200, class_shares={"/team": {"shipping": 0.8, "sales": 0.1}})
+    assert accuracy(calibration, *new) > 0.87 and report["fields"]["/team"]["method"] == "bias and class shares"
+
+
+def test_a_fit_that_always_answers_the_commonest_class_is_shown_for_what_it_is():
+    labels = [{"team": "legal"}] * 80 + [{"team": "sales"}] * 20
+    _, report = made(tickets(0, 100, sharpness=0.1)[0], labels)
+    assert report["accuracy"]["after"] == report["baseline"] == 0.8 and "gets 80.0%" in report["summary"][2]
+    recalls = [(each["value"], each["recall"]["after"]) for each in report["fields"]["/team"]["classes"]]
+    assert recalls == [("legal", 1), ("sales", 0)]
+    assert '/team is always answered "legal"' in report["warnings"][0]
+
+
+def test_spaces_around_a_label_are_no_error():
+    rows, labels = tickets(0, 40)
+    assert made(rows, [{"team": f" {label['team']} "} for label in labels]) == made(rows, labels)
+
+
+def test_one_input_is_refused_before_the_model_runs():
+    with pytest.raises(ApiError, match="at least 2 inputs"):
+        made([None, None], [None, None], answer=pytest.fail, texts=["Hello", " "])
 
 
 def test_labels_mend_bias_and_overconfidence_and_give_a_threshold():
@@ -139,7 +171,10 @@ def test_failed_inputs_are_left_out_and_named():
         (["billing", None], {}, "a label is a whole answer"),
         ([{"tema": "billing"}] * 2, {}, "No label has any of the answers' fields: /team"),
         ([None, None], {"precision": 0.9}, "needs labels"),
-        ([None], {}, "at least 2 inputs"),
+        ([{"team": "a"}, {"team": "b"}], {}, r'labels\[0\] has "a".*\nlabels\[1\] has "b"'),
+        ([None, None], {"class_shares": {"team": {}}}, 'They are "/team"'),
+        ([None, None], {"class_shares": {"/team": {"biling": 0.5}}}, 'mean "billing"'),
+        ([None, None], {"class_shares": {"/team": {"billing": 80}}}, "add up to 1"),
     ],
 )
 def test_a_sample_that_cannot_work_is_refused_with_its_cause(labels, options, cause):

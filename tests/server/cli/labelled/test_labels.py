@@ -1,12 +1,17 @@
 """Labels as people save them, and what `calibrate` and `extract` write."""
 
+import json
+import sys
+from pathlib import Path
+
 import pytest
 
+from strictserve.cli import main
 from strictserve.cli.batch.columns import confidence_columns
-from strictserve.cli.batch.inputs import read_inputs
-from strictserve.cli.calibration.labels import read_labels
-from strictserve.cli.calibration.page import html_page
-from strictserve.core.errors import StartError
+from strictserve.cli.labelled import calibration_page
+from strictserve.cli.labelled.labels import read_labels, read_sheet
+from strictserve.cli.labelled.page import html_page
+from tests.support.mock_replicas import mock_replicas
 
 ONE = {"properties": {"team": {"enum": ["a", "1"]}}}
 MANY = {"properties": {"code": {"type": "string"}, "paid": {"type": "boolean"}, "count": {"type": "integer"}}}
@@ -16,7 +21,7 @@ MANY = {"properties": {"code": {"type": "string"}, "paid": {"type": "boolean"}, 
 def labels(tmp_path):
     def read(name, text, schema, column=None):
         (tmp_path / name).write_text(text)
-        return read_labels(read_inputs(tmp_path / name, None), schema, column, None)
+        return read_labels(read_sheet(tmp_path / name, None), schema, column)
 
     return read
 
@@ -33,9 +38,22 @@ def test_one_column_holds_a_whole_answer_or_its_one_field(labels):
     assert labels("c.csv", "text,kind\nx,a\n", ONE) == [None]
 
 
-def test_labels_are_never_sent_as_a_part_of_the_input(labels):
-    with pytest.raises(StartError, match="--field"):
-        labels("a.csv", "message,team\nx,a\n", ONE)
+def test_rows_in_the_form_of_a_request_need_no_flags(labels):
+    assert labels("a.jsonl", '{"input": "x", "value": {"code": " 7 "}}', MANY) == [{"code": "7"}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"), [("message,team\nx,a\ny,a\n", "would be shown the labels"), ("text,team\nx,a\n", "at least 2")]
+)
+def test_calibrate_refuses_a_sample_that_cannot_work_before_it_sends_a_row(tmp_path, monkeypatch, rows, cause):
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").write_text(rows)
+    Path("one.json").write_text(json.dumps(ONE))
+    with mock_replicas() as server, pytest.raises(SystemExit, match=cause):
+        flags = ["--schema=one.json", "--url", server.url, "--model", server.model]
+        monkeypatch.setattr(sys, "argv", ["strictserve", "calibrate", "a.csv", *flags])
+        main()
+    assert not server.answered
 
 
 def test_only_an_accepted_row_has_an_empty_review_cell():
@@ -48,5 +66,5 @@ def test_only_an_accepted_row_has_an_empty_review_cell():
 
 def test_a_users_text_stays_text_in_the_page():
     report = {"summary": [], "warnings": ["<b>"], "labelled": 0, "fields": {"/<i>": {"method": "bias"}}}
-    page = html_page(report, "<u>")
+    page = html_page("<u>", report, calibration_page.tables(report), None)
     assert "&lt;i&gt;" in page and not any(tag in page for tag in ("<b>", "<i>", "<u>"))

@@ -1,0 +1,1 @@
+"""Right answers on public gold data, beside stock vLLM."""

@@ -1,0 +1,1 @@
+"""A user's sheet of labelled rows, as `extract`, `calibrate` and `evaluate` read it, and the reports made from it."""

@@ -1,0 +1,1 @@
+"""Scores answers against labels, with no model."""
