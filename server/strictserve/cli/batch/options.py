@@ -21,6 +21,8 @@ def add_task_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the one that has the column)")
     _add_example_flags(parser)
     parser.add_argument("--split", action="store_true", default=None, help="read a long input in overlapping parts")
+    parser.add_argument("--locale", metavar="TAG", help="such as de-DE, for amounts and dates that have two readings")
+    parser.add_argument("--timezone", metavar="NAME", help="such as Europe/Berlin, for times that name no zone")
     parser.add_argument("--url", default="http://127.0.0.1:8000/v1", help="the server (default: %(default)s)")
     parser.add_argument("--model", help="(default: the server's)")
     parser.add_argument("--close-on-limit", action="store_true", default=None, help="finish within --max-tokens")
@@ -47,7 +49,20 @@ def read_task(options: argparse.Namespace) -> dict[str, Any]:
         raise StartError(f"--batch-size must be 1 to {MAX_INPUTS}.")
     task = {name: getattr(options, name) for name in ("model", "instructions", "close_on_limit", "max_tokens", "split")}
     schema = load_schema(options.schema)
-    return task | {"schema": schema} | _example_fields(options, schema)
+    return task | {"schema": schema} | _conventions(options) | _example_fields(options, schema)
+
+
+def _conventions(options: argparse.Namespace) -> dict[str, str]:
+    from strictserve.core.conventions import checked_locale, checked_timezone
+
+    fields = {}
+    for name, check in (("locale", checked_locale), ("timezone", checked_timezone)):
+        if (stated := getattr(options, name)) is not None:
+            try:
+                fields[name] = check(stated)
+            except ValueError as error:
+                raise StartError(f"--{name}: {error}.") from None
+    return fields
 
 
 def _example_fields(options: argparse.Namespace, schema: Any) -> dict[str, Any]:
