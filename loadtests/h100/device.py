@@ -12,6 +12,7 @@ from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from loadtests.h100 import costs
 from loadtests.h100.graphs import Graphs
 from loadtests.h100.script import Script, ngram_draft
+from strictserve.engine.messages import PassReport
 
 
 class Device:
@@ -27,14 +28,21 @@ class Device:
         self._scheduler, self._graphs, self._host_factor = scheduler, graphs, host_factor
         self._speculation = scheduler.vllm_config.speculative_config
         self._ngram_drafts: dict[str, list[int]] = {}
+        self._timed_since: float | None = None
+
+    def clock(self) -> float:
+        """The host's clock in seconds, which also moves during a timed call."""
+        running = 0 if self._timed_since is None else time.thread_time() - self._timed_since
+        return self.now / 1e3 + running * self._host_factor
 
     def timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Charges the function's processor time to the host."""
 
         def call(*arguments: Any, **keywords: Any) -> Any:
-            started = time.thread_time()
+            started = self._timed_since = time.thread_time()
             result = function(*arguments, **keywords)
             milliseconds = (time.thread_time() - started) * 1e3 * self._host_factor
+            self._timed_since = None
             self.now += milliseconds
             self.scheduler_milliseconds += milliseconds
             return result
@@ -61,16 +69,19 @@ class Device:
         self.now += costs.FULL_GRAPH if is_full_graph else costs.PIECEWISE
         milliseconds = costs.pass_milliseconds(padded_tokens, sum(each.num_computed_tokens for each in requests))
         self.busy_until = max(start + milliseconds, self.now)
+        self._report = PassReport(seconds=(self.busy_until - start + costs.SAMPLING) / 1e3)
         return SimpleNamespace(result=lambda: None)
 
     def sample_tokens(self, masks: Any, non_block: bool = False) -> Any:
-        step, unsampled = self._step, self._unsampled
+        step, unsampled, report = self._step, self._unsampled, self._report
         self.now += costs.LAUNCHING_SAMPLER
         self.busy_until = end = max(self.busy_until, self.now) + costs.SAMPLING
 
         def result() -> ModelRunnerOutput:
             self.now = max(self.now, end)
-            return _output({name: self._sample(step, name, name in unsampled) for name in step.num_scheduled_tokens})
+            output = _output({name: self._sample(step, name, name in unsampled) for name in step.num_scheduled_tokens})
+            report.store_in(output)
+            return output
 
         return SimpleNamespace(result=result) if non_block else result()
 

@@ -25,7 +25,6 @@ from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding
 from strictserve.core.settings import Settings
 from strictserve.engine.client import sampling_params
 from strictserve.engine.config import EngineSetup, install_hooks
-from strictserve.engine.drafts.acceptance import GPU_PASS
 from strictserve.engine.messages import HookSettings
 from strictserve.workers.compiling import SchemaCompiler
 
@@ -124,12 +123,11 @@ class Ours(Stock):
 
     def __init__(self, setup: EngineSetup, is_async: bool = True) -> None:
         super().__init__(setup, is_async)
-        self.scheduler.pass_cost = GPU_PASS
         self._compile = cache(SchemaCompiler(self.vocabulary))
 
     def _configure(self, config: VllmConfig) -> dict[str, Any]:
         install_hooks(config, HookSettings(True, True, Settings().grammar_cache_bytes))
-        return {}
+        return {"cudagraph_mode": "FULL"}  # As `prefer_full_graphs` chooses on an H100.
 
     def _params(self, case: Case, constraint: Constraint | None) -> tuple[SamplingParams, tuple[int, ...]]:
         ending: FreeEnding | GrammarEnding = FreeEnding()

@@ -21,7 +21,10 @@ from loadtests.h100.device import Device
 from loadtests.h100.engines import Job, Stock
 from loadtests.h100.script import Script
 
-_TIMED_CALLS = ("schedule", "get_grammar_bitmask", "update_from_output", "update_draft_token_ids_in_output")
+_TIMED_CALLS = (
+    *("schedule", "get_grammar_bitmask", "update_from_output"),
+    *("update_draft_token_ids_in_output", "wants_to_wait"),
+)
 _request_numbers = count()
 
 
@@ -40,6 +43,16 @@ class Run:
         return self.documents / self.milliseconds * 1e3
 
 
+class _Timed:
+    """A scheduler, with some of its methods replaced."""
+
+    def __init__(self, scheduler: Any, **methods: Any) -> None:
+        vars(self).update(methods, _scheduler=scheduler)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._scheduler, name)
+
+
 class _Core(core.EngineCoreProc):
     """vLLM's engine core, with no sockets and no model."""
 
@@ -49,8 +62,10 @@ class _Core(core.EngineCoreProc):
 
     def __init__(self, engine: Stock, device: Device) -> None:
         self.vllm_config, self.model_executor = engine.config, device
-        timed = {name: device.timed(getattr(engine.scheduler, name)) for name in _TIMED_CALLS}
-        self.scheduler = SimpleNamespace(has_requests=engine.scheduler.has_requests, make_stats=lambda: None, **timed)
+        scheduler = engine.scheduler
+        scheduler.clock = device.clock
+        timed = {name: device.timed(getattr(scheduler, name)) for name in _TIMED_CALLS if hasattr(scheduler, name)}
+        self.scheduler = _Timed(scheduler, make_stats=lambda: None, **timed)
         self.async_scheduling = engine.config.scheduler_config.async_scheduling
         self.step_fn = self.step_with_batch_queue if self.async_scheduling else self.step
         self.check_for_draft_tokens = engine.config.speculative_config is not None

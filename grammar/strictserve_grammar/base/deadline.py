@@ -9,7 +9,7 @@ from threading import local
 
 from strictserve_grammar.base.errors import TextError
 
-# Processor time, so that a busy machine does not fail honest grammars.
+# The limit where no pace is set. It is processor time, so that a busy machine does not fail honest grammars.
 SECONDS = 0.9
 # Processor time takes a system call to read, so work reads it only this often.
 _TICK_SECONDS = 0.001
@@ -52,7 +52,10 @@ _work = _Work()
 
 
 def set_pace(pace: Callable[[], None] | None) -> None:
-    """This thread's checked work calls `pace` at each tick. It may wait, or raise: a matcher then stays as it was."""
+    """This thread's checked work calls `pace` at each tick. It may wait, or raise: a matcher then stays as it was.
+
+    Whoever sets a pace also sets the limit, so `SECONDS` does not apply under one.
+    """
     _work.pace = pace
 
 
@@ -81,12 +84,11 @@ def unchecked() -> Iterator[None]:
 def check() -> None:
     if time.monotonic() <= _work.next_tick:
         return
-    now = working_seconds()
-    if _work.began is None:
-        _work.began = now
-    if now - _work.began > SECONDS:
-        cause = f"Finding the tokens that may come next took more than {SECONDS:g} s"
-        raise TextError(cause, hint="Make the grammar less ambiguous, or lower its counts.")
     if _work.pace:
         _work.pace()
+    elif _work.began is None:
+        _work.began = working_seconds()
+    elif working_seconds() - _work.began > SECONDS:
+        cause = f"Finding the tokens that may come next took more than {SECONDS:g} s"
+        raise TextError(cause, hint="Make the grammar less ambiguous, or lower its counts.")
     _work.next_tick = time.monotonic() + _TICK_SECONDS

@@ -20,7 +20,14 @@ from strictserve.core.errors import ApiError, StartError
 from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, Prompt, TokenLogprob
 from strictserve.engine.config import EngineSetup
 from strictserve.engine.images import ImageProcessor, engine_input
-from strictserve.engine.messages import KeptStates, Outcome, as_branch_args, as_draft_hints, as_extra_args
+from strictserve.engine.messages import (
+    KeptStates,
+    Outcome,
+    as_branch_args,
+    as_draft_hints,
+    as_extra_args,
+    prompt_ending,
+)
 from strictserve.engine.outputs import OutputReader, raise_if_failed
 from strictserve.engine.watchdog import Watchdog, cause_of_death, workers_of
 
@@ -100,8 +107,7 @@ class Engine:
             message = f"This server gives at most {self._max_logprobs} logprobs for a token."
             raise ApiError(message, param="logprobs", code="invalid_value")
         reader = OutputReader(request, self.vocabulary)
-        opening = request.ending.opening if isinstance(request.ending, GrammarEnding) else ()
-        prompt = request.prompt.extended(opening)
+        prompt = request.prompt.extended(prompt_ending(request.ending))
         with _as_api_errors():
             async with self._run(prompt, sampling_params(request, self._model_defaults), request.priority) as outputs:
                 async for output in outputs:

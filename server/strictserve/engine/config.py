@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from vllm.config import CompilationMode, VllmConfig
+from vllm.config import CompilationMode, CUDAGraphMode, VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.lora.request import LoRARequest
 from vllm.multimodal import MULTIMODAL_REGISTRY
@@ -84,6 +84,8 @@ def configure(flags: list[str], settings: Settings) -> EngineSetup:
         config.model_config.max_logprobs = MAX_CANDIDATES  # For branches. Callers keep the operator's limit.
     jumps_off_because = _why_no_jumps(config) if settings.jump_forward else "--no-jump-forward"
     drafts_off_because = (_why_no_drafts(config) or jumps_off_because) if settings.drafts else "--no-drafts"
+    if not jumps_off_because and arguments.compilation_config.cudagraph_mode is None and _has_flash_attention_3(config):
+        prefer_full_graphs(config)
     install_hooks(config, HookSettings(not jumps_off_because, not drafts_off_because, settings.grammar_cache_bytes))
     return EngineSetup(
         arguments, config, tokenizer, vocabulary, settings.jump_forward, jumps_off_because, drafts_off_because, adapters
@@ -96,6 +98,16 @@ def install_hooks(config: VllmConfig, settings: HookSettings) -> None:
     worker = "cpu.worker.MaskingCpuWorker" if current_platform.is_cpu() else "worker.gpu.MaskingGpuWorker"
     config.parallel_config.worker_cls = f"strictserve.engine.{worker}"
     settings.store_in(config.additional_config)
+
+
+def prefer_full_graphs(config: VllmConfig) -> None:
+    """By default vLLM keeps its full CUDA graphs for passes of one token a request, which a jump or a draft is not.
+
+    If the attention backend turns out not to support this mode, vLLM's worker goes back to the default by itself.
+    """
+    compilation = config.compilation_config
+    if compilation.cudagraph_mode == CUDAGraphMode.FULL_AND_PIECEWISE and compilation.splitting_ops_contain_attention():
+        compilation.cudagraph_mode = CUDAGraphMode.FULL
 
 
 def describe(setup: EngineSetup) -> str:
@@ -151,6 +163,19 @@ def _cuda_versions() -> tuple[int, int]:
     except OSError as error:
         raise StartError(f"the NVIDIA driver's library cannot be loaded: {error}") from None
     return int(str(torch.version.cuda).partition(".")[0]), driver.value // 1000
+
+
+def _has_flash_attention_3(config: VllmConfig) -> bool:
+    """Whether vLLM will choose that backend, which can run passes of any shape in a full CUDA graph."""
+    model, attention = config.model_config, config.attention_config
+    is_plain = not (model.is_hybrid or model.is_attention_free or model.is_multimodal_model or model.use_mla)
+    is_chosen = attention.backend is None and attention.flash_attn_version is None and model.dtype != torch.float32
+    is_alone = config.parallel_config.data_parallel_size == 1 and not (
+        config.speculative_config or config.kv_transfer_config
+    )
+    return bool(
+        is_plain and is_chosen and is_alone and current_platform.is_cuda() and current_platform.is_device_capability(90)
+    )
 
 
 def _why_unmaskable(config: VllmConfig) -> str | None:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import GrammarOutput, SchedulerOutput
 
-from strictserve.core.generation import GrammarEnding, Retractions
+from strictserve.core.generation import GrammarEnding, Overruling, Retractions
+from strictserve.core.watch import Watch
 
 _KEY = "strictserve"
 _BRANCH_KEY = "strictserve_branch"
@@ -17,6 +18,8 @@ _TRUNK_KEY = "strictserve_trunk"
 _STATES_KEY = "strictserve_states"
 _DRAFT_KEY = "strictserve_draft"
 _RETRACTIONS_KEY = "strictserve_retractions"
+_OVERRULINGS_KEY = "strictserve_overrulings"
+_GUESSED_KEY = "strictserve_guessed"
 
 
 @dataclass(frozen=True)
@@ -117,10 +120,32 @@ class TimedGrammarOutput(GrammarOutput):
     ready_at: float = 0.0
     """When the masks were ready, on the monotonic clock."""
     seconds: float = 0.0
+    measures: bool = False
+    """Whether the worker is to report where these masks overrule the model."""
+
+
+@dataclass(frozen=True)
+class PassReport:
+    """What a worker tells the scheduler of a pass, beside its samples."""
+
+    seconds: float | None = None
+    """The device's time for the pass and its sampling."""
+    overrulings: dict[str, list[Overruling]] = field(default_factory=dict)
+    """For each request, with places that count from its first sample in this pass."""
+
+    def store_in(self, runner_output: Any) -> None:
+        vars(runner_output)[_KEY] = self
+
+    @classmethod
+    def read_from(cls, runner_output: Any) -> "PassReport":
+        return vars(runner_output).get(_KEY) or cls()
 
 
 def _attach(output: Any, key: str, value: Any) -> None:
-    """In a field that reaches the front end before the request ends."""
+    """Uses a field that reaches the front end before the request ends.
+
+    When vLLM merges a request's outputs it keeps only the last one's, so each value must hold all that came before.
+    """
     output.ec_transfer_params = (output.ec_transfer_params or {}) | {key: value}
 
 
@@ -133,17 +158,44 @@ def read_retractions(output: Any, outcome: Outcome) -> Retractions | None:
     return Retractions(*fields) if fields else None
 
 
+def store_overrulings(output: Any, overrulings: list[Overruling]) -> None:
+    _attach(output, _OVERRULINGS_KEY, overrulings.copy())
+
+
+def read_overrulings(output: Any, known: int = 0) -> list[Overruling]:
+    """Those after the first `known`."""
+    return [Overruling(*fields) for fields in (output.ec_transfer_params or {}).get(_OVERRULINGS_KEY, ())[known:]]
+
+
+def store_guessed_places(output: Any, places: list[int]) -> None:
+    """The places, after the opening, of the tokens that a draft guessed and the model accepted."""
+    _attach(output, _GUESSED_KEY, places.copy())
+
+
+def read_guessed_places(output: Any) -> set[int]:
+    return set((output.ec_transfer_params or {}).get(_GUESSED_KEY, ()))
+
+
 def as_extra_args(ending: GrammarEnding) -> dict[str, Any]:
-    fields = [ending.grammar, list(ending.opening), ending.budget, ending.states_key, list(ending.sources)]
-    return {_KEY: [*fields, ending.max_retracted, ending.request_key]}
+    return {_KEY: vars(ending) | {"watch": ending.watch and asdict(ending.watch)}}
 
 
 def take_ending(params: SamplingParams | None) -> GrammarEnding | None:
     """Removes the grammar as well, or it would travel on to every worker."""
     if params is None or _KEY not in (params.extra_args or ()):
         return None
-    grammar, opening, budget, states_key, sources, *rest = params.extra_args.pop(_KEY)
-    return GrammarEnding(grammar, tuple(opening), budget, states_key, tuple(sources), *rest)
+    sent = params.extra_args.pop(_KEY)
+    # Tuples arrive as lists.
+    fields: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in sent.items()}
+    fields["watch"] = sent["watch"] and Watch(**sent["watch"])
+    return GrammarEnding(**fields)
+
+
+def prompt_ending(ending: object) -> tuple[int, ...]:
+    """The tokens of the answer that the model reads with the prompt."""
+    if not isinstance(ending, GrammarEnding):
+        return ()
+    return ending.opening if ending.shown is None else ending.shown
 
 
 def as_draft_hints(api_key_number: int | None, prediction: str | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from vllm.outputs import CompletionOutput, RequestOutput
 from strictserve.core import metrics
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Delta, EngineRequest, GrammarEnding, TokenLogprob, Usage
-from strictserve.engine.messages import DraftCounts, Outcome, read_retractions
+from strictserve.engine.messages import DraftCounts, Outcome, read_guessed_places, read_overrulings, read_retractions
 from strictserve_grammar import Vocabulary
 
 # OpenAI's stand-in for minus infinity, which JSON cannot hold.
@@ -22,7 +22,7 @@ class OutputReader:
         self._vocabulary = vocabulary
         self._is_constrained = isinstance(request.ending, GrammarEnding)
         self._unsent_opening = request.ending.opening if isinstance(request.ending, GrammarEnding) else ()
-        self._decoded_tokens = 0
+        self._decoded_tokens = self._overrulings = 0
         self._drafts = DraftCounts()
         self._decoder = codecs.getincrementaldecoder("utf-8")()
         self._tokens_left = request.max_tokens
@@ -44,17 +44,20 @@ class OutputReader:
         # Only a closed document's end token can lie past the limit, and it is not charged.
         tokens = [*opening, *completion.token_ids][: self._tokens_left]
         self._tokens_left -= len(tokens)
+        overrulings = read_overrulings(output, self._overrulings)
+        self._overrulings += len(overrulings)
         prompt_tokens = len(self._request.prompt.tokens)
         cached_tokens = min(output.num_cached_tokens or 0, prompt_tokens)
         return Delta(
             text=self._document_text(tokens) if self._is_constrained else completion.text,
             tokens=tokens,
-            logprobs=self._logprobs(opening, completion),
+            logprobs=self._logprobs(opening, output),
             prompt_logprobs=self._prompt_logprobs(output),
             finish_reason=completion.finish_reason,
             stop_string=stop if isinstance(stop := completion.stop_reason, str) and not self._is_constrained else None,
             closed_early=completion.finish_reason == "stop" and outcome.closed_early,
             retractions=read_retractions(output, outcome),
+            overrulings=overrulings,
             usage=Usage(
                 prompt_tokens,
                 self._request.max_tokens - self._tokens_left,
@@ -77,13 +80,17 @@ class OutputReader:
             for token, candidates in zip(self._request.prompt.tokens[1:], output.prompt_logprobs[1:], strict=True)
         ]
 
-    def _logprobs(self, opening: tuple[int, ...], completion: CompletionOutput) -> list[TokenLogprob]:
+    def _logprobs(self, opening: tuple[int, ...], output: RequestOutput) -> list[TokenLogprob]:
         wanted = self._request.sampling.logprobs
         if wanted is None:
             return []
         rows = [TokenLogprob.certain(token, wanted) for token in opening]
-        for token, candidates in zip(completion.token_ids, completion.logprobs, strict=True):
-            rows.append(TokenLogprob(token, max(candidates[token].logprob, _LEAST_LOGPROB), _best(candidates, wanted)))
+        (completion,), guessed = output.outputs, read_guessed_places(output)
+        first_place = self._decoded_tokens - len(completion.token_ids)
+        pairs = zip(completion.token_ids, completion.logprobs, strict=True)
+        for place, (token, candidates) in enumerate(pairs, first_place):
+            logprob = max(candidates[token].logprob, _LEAST_LOGPROB)
+            rows.append(TokenLogprob(token, logprob, _best(candidates, wanted), is_drafted=place in guessed))
         if completion.finish_reason == "stop" and rows and rows[-1].token in self._vocabulary.end_tokens:
             rows.pop()  # The rows spell the text, of which the end token is no part.
         return rows

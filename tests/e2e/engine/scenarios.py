@@ -15,10 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import Mock
 
 from strictserve.core.admission import RequestContext, current_request
 from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Prompt, Sampling
 from strictserve.core.settings import Settings
+from strictserve.core.watch import Watch
 from strictserve.engine.environment import prepare_environment
 from tests.e2e.engine.kept_states import kept_states
 from tests.support.models import MODEL, chat_tokens, tokenizer
@@ -100,6 +102,7 @@ class Bench:
         from vllm.v1.engine.llm_engine import LLMEngine
 
         from strictserve.engine.config import configure
+        from strictserve.engine.scheduler.costs import PassCost
         from strictserve.workers.compiling import Compiled, SchemaCompiler
         from strictserve_grammar import Compiler
 
@@ -113,7 +116,9 @@ class Bench:
         self.compiled = Compiled.of(Compiler(setup.vocabulary).json_schema(SCHEMA), False)
         self.makes_drafts = self.scheduler.makes_drafts
         # As if a pass cost far more than its tokens, so that unlikely drafts are made and rejected too.
-        self.scheduler.pass_cost = replace(self.scheduler.pass_cost, fixed=40)
+        self.measured = self.scheduler.costs.record = Mock(wraps=self.scheduler.costs.record)
+        self.scheduler.costs.pin(PassCost(fixed=40, per_token=1, per_request=1))
+        self.scheduler.clock = lambda: 0  # The passes of a scenario must not depend on this machine's speed.
         self.started = 0
         self.drafted = False
 
@@ -151,7 +156,7 @@ class Bench:
         from vllm.inputs import tokens_input
 
         from strictserve.engine.client import sampling_params
-        from strictserve.engine.messages import DraftCounts, Outcome
+        from strictserve.engine.messages import DraftCounts, Outcome, read_overrulings
 
         self.scheduler.makes_drafts = drafts and self.makes_drafts
         results = {}
@@ -174,6 +179,7 @@ class Bench:
                 result["logits"] += [[(t, entry.logprob) for t, entry in row.items()] for row in completion.logprobs]
                 result |= {"finish_reason": completion.finish_reason, "cached_tokens": output.num_cached_tokens}
                 result |= vars(DraftCounts.read_from(output)) | vars(Outcome.of(completion.stop_reason))
+                result["overrulings"] = read_overrulings(output)
             if preempt_after_tokens and requests[0].num_output_tokens >= preempt_after_tokens:
                 self.scheduler.running.remove(requests[0])
                 self.scheduler._preempt_request(requests[0], 0, drop_stale_output=True)
@@ -272,6 +278,28 @@ def strangers(bench):
     return {name: drafts_of(prompt_of("Invent someone.", 24), *caller, 13) for name, caller in callers.items()}
 
 
+def overlapped(bench, prompt):
+    """The two ways in which an asynchronous scheduler plans a pass while another runs."""
+    from strictserve.engine.scheduler.costs import PassCost
+
+    scheduler = bench.scheduler
+    usual_steps, usual_cost = scheduler.pacing.plain_steps, scheduler.costs.fitted
+    scheduler.pacing.plain_steps = 0  # So that every jump comes as a surprise.
+    runs = {"ahead": bench.run(bench.constrained(prompt), drafts=False)}
+    scheduler.pacing.plain_steps = usual_steps
+    scheduler.costs.pin(PassCost(per_token=1, per_request=8))  # Nothing is gained by sharing a pass.
+    bench.measured.reset_mock()
+    runs["in_groups"] = bench.run(*(bench.copying(letter(40, name)) for name in ("Al", "Bo")))
+    scheduler.costs.pin(usual_cost)
+    return runs | {"requests_in_passes": [call.args[1] for call in bench.measured.call_args_list]}
+
+
+def watched(bench):
+    """The model wants to start with prose, and its drafts are right at first."""
+    job = bench.copying(letter())
+    return bench.run(replace(job, ending=replace(job.ending, watch=Watch())))
+
+
 def run_path(output_file, flags):
     bench = Bench(flags)
     # On a slow machine a request could otherwise be set aside for its masks, and lose its jumps.
@@ -293,6 +321,9 @@ def run_path(output_file, flags):
         "strangers": strangers(bench) if is_a_cpus else None,
         "seeded": seeded(bench) if is_a_cpus else None,
         "kept_states": kept_states(bench, bench.constrained(cat), bench.copying(letter(56, "Bo Li"))),
+        "watched": watched(bench),
+        "overlapped": overlapped(bench, cat) if ASYNC in flags else None,
+        "timed_passes": [call.args for call in bench.measured.call_args_list],
         "scheduler": [kind.__name__ for kind in type(bench.scheduler).__mro__],
         "drafted": bench.drafted,
         "runner_is_v2": bench.scheduler.use_v2_model_runner,

@@ -23,6 +23,7 @@ from tests.support.models import reference_logits, tokenizer
 
 TOLERANCE = 1e-3
 with_our_drafts = pytest.mark.parametrize("report", [path for path in PATHS if "ngram" not in path], indirect=True)
+when_asynchronous = pytest.mark.parametrize("report", ["v1-async", "v2-async"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -99,10 +100,47 @@ def test_forced_tokens_cost_no_passes(report):
         assert report["drafted"]
         assert report["alone"]["forward_passes"] > len(result["prompt"]) / 8 + sampled - 1
         return
-    # Only the jump after the free string comes unannounced, and wastes the pass in flight.
-    wasted = report["path"].endswith("-async")
-    assert report["alone"]["dropped_a_pass"] == wasted
-    assert sampled <= report["alone"]["forward_passes"] <= sampled + 2 * wasted
+    assert not report["alone"]["dropped_a_pass"]
+    assert report["alone"]["forward_passes"] == sampled
+
+
+@when_asynchronous
+def test_logits_match_where_a_jump_drops_the_sample_in_flight(report):
+    run, (alone,) = report["overlapped"]["ahead"], report["alone"]["requests"]
+    (result,) = run["requests"]
+    assert run["dropped_a_pass"] and result["tokens"] == alone["tokens"]
+    assert largest_error(result) < TOLERANCE
+
+
+@when_asynchronous
+def test_logits_match_where_two_groups_take_turns(report):
+    assert set(report["overlapped"]["requests_in_passes"]) == {1}
+    for result in report["overlapped"]["in_groups"]["requests"]:
+        document(result, COPY_SCHEMA)
+        assert result["accepted"] > 0
+        assert largest_error(result) < TOLERANCE
+
+
+def test_the_worker_times_each_pass(report):
+    assert report["timed_passes"]
+    assert all(
+        0 < requests <= tokens <= context and seconds > 0
+        for tokens, requests, context, seconds in report["timed_passes"]
+    )
+
+
+def test_overrulings_are_the_sampled_places_where_the_model_wanted_a_forbidden_token(report):
+    (result,) = report["watched"]["requests"]
+    opening, tokens = result["opening"], result["tokens"]
+    logits = reference_logits(result["prompt"] + opening, tokens)
+    # The request is greedy, so a sample that is not the likeliest token shows that the mask forbade that one.
+    sampled = [place for place, pair in enumerate(zip(tokens, result["logits"], strict=True)) if not was_forced(*pair)]
+    wanted = {
+        len(opening) + place: logits[place].argmax() for place in sampled if logits[place].argmax() != tokens[place]
+    }
+    sure = {place for place in wanted if log_softmax(logits[place - len(opening)]).max() > np.log(0.5)}
+    found = {place: token for place, token, _ in result["overrulings"]}
+    assert found and found.items() <= wanted.items() and sure <= found.keys()
 
 
 def test_penalties_count_forced_tokens_after_a_prefix_cache_hit(report):

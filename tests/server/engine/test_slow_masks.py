@@ -54,7 +54,7 @@ def test_an_exploding_regex_fails_alone_and_soon(rig, monkeypatch):
     from strictserve.engine.scheduler.grammar import VllmGrammar
 
     prepare, threads = VllmGrammar.prepare, set()
-    monkeypatch.setattr(VllmGrammar, "prepare", lambda grammar: threads.add(current_thread()) or prepare(grammar))
+    monkeypatch.setattr(VllmGrammar, "prepare", lambda *args: threads.add(current_thread()) or prepare(*args))
     honest, costly = run(rig, ("[a-z ]+", 1, 40), (".*[aeiou].{16}", 128, 200))
     assert [(str(output.finish_reason), request.num_output_tokens) for request, output in honest] == [("length", 40)]
     for _, output in costly:

@@ -7,8 +7,8 @@ from pathlib import Path
 from tests.server.engine import vllm_names
 
 INSTALLED = Path(find_spec("vllm").origin).parents[1]
-# Members of named tuples, torch, os and a fast tokenizer.
-NOT_VLLMS = {"_replace", "_asdict", "_fields", "_C", "_exit", "post_processor", "original"}
+# Members of named tuples, torch, os and a fast tokenizer, and the one method that we add to vLLM's core.
+NOT_VLLMS = {"_replace", "_asdict", "_fields", "_C", "_exit", "post_processor", "original", "pass_cost"}
 
 
 def reached_names(tree):

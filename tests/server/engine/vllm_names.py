@@ -13,6 +13,7 @@ ENGINE = Path(__file__).parents[3] / "server/strictserve/engine"
 # Imports are found in our source. These are the members that we override or write, and the private ones that we read.
 # A renamed one would otherwise fail silently: an override is never called, and a write makes a new attribute.
 MEMBERS = {
+    "config.compilation:CompilationConfig": "cudagraph_mode",
     "config.model:ModelConfig": "max_logprobs",
     "config.parallel:ParallelConfig": "worker_cls",
     "config.scheduler:SchedulerConfig": "scheduler_cls",
@@ -29,11 +30,14 @@ MEMBERS = {
     "v1.core.sched.output:SchedulerOutput": "new_block_ids_to_zero total_num_scheduled_tokens",
     "v1.core.sched.scheduler:Scheduler": """
         _free_request _get_local_prefix_cache_hit _get_new_block_ids_to_zero _preempt_request _update_after_schedule
-        add_request current_step get_grammar_bitmask grammar_compile_error_reqs make_spec_decoding_stats
-        prev_step_scheduled_req_ids running schedule shutdown update_from_output
+        add_request current_step get_grammar_bitmask grammar_compile_error_reqs has_requests
+        make_spec_decoding_stats max_num_active_reqs prev_step_scheduled_req_ids running schedule shutdown
+        update_from_output
     """,
     "v1.engine:EngineCoreOutput": "ec_transfer_params finish_reason new_logprobs new_token_ids stop_reason",
     "v1.engine.async_llm:AsyncLLM": "shutdown",
+    "v1.engine.core:EngineCore": "step_with_batch_queue",
+    "v1.engine.core_client:AsyncMPClient": "call_utility_async",
     "v1.request:Request": """
         drop_stale_output is_prefill_chunk next_decode_eligible_step num_computed_tokens num_output_placeholders
         num_stale_output_tokens spec_token_ids status structured_output_request

@@ -1,6 +1,5 @@
-"""How often each rule for guessing has been right, and what a draft is worth."""
+"""How often each rule for guessing has been right."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 # An estimate starts from the wider one, as if that were so many observations.
@@ -31,23 +30,3 @@ class Acceptance:
         hits, trials = self._counts.get((rule.name, field), (0, 0))
         if trials or len(self._counts) < _MAX_COUNTS:
             self._counts[rule.name, field] = (hits * _DECAY + hit, trials * _DECAY + 1)
-
-
-@dataclass(frozen=True)
-class PassCost:
-    """A pass takes a fixed time, mostly to read the weights, and more for each token. Times are in such tokens."""
-
-    fixed: float
-    per_request: float
-    """Reading its KV cache, sampling, and sending its tokens on."""
-    max_requests: int = 64
-    """Past this many, a request's share of the fixed time is less than the time that it takes to guess."""
-
-    def share(self, requests: int) -> float:
-        """What one request gains by needing one pass less."""
-        return self.fixed / requests + self.per_request if 0 < requests <= self.max_requests else 0
-
-
-# The CPU's is fitted to the times of passes. The GPU's is an estimate, from an H100's arithmetic and memory speeds.
-CPU_PASS = PassCost(fixed=18, per_request=1)
-GPU_PASS = PassCost(fixed=128, per_request=1)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
@@ -12,9 +13,12 @@ from vllm.v1.kv_cache_interface import FullAttentionSpec, MLAAttentionSpec, Slid
 from vllm.v1.request import Request
 
 from strictserve.core.generation import GrammarEnding
-from strictserve.engine.drafts.proposer import Draft, History, Proposer
-from strictserve.engine.messages import DraftCounts, HookedSchedulerOutput
+from strictserve.engine.drafts.draft import Draft
+from strictserve.engine.drafts.history import History
+from strictserve.engine.drafts.proposer import Proposer
+from strictserve.engine.messages import DraftCounts, HookedSchedulerOutput, prompt_ending, store_guessed_places
 from strictserve.engine.scheduler.jumps import with_certain_rows
+from strictserve.engine.scheduler.pacing import DraftPrices, Pacing
 from strictserve.engine.scheduler.seam import Seam, grammar_of
 from strictserve.engine.worker.runners import RunnerHooks
 from strictserve_grammar import Vocabulary
@@ -26,6 +30,10 @@ _MAX_HISTORIES = 256
 _MIN_ROWS = 64
 # A rejected token's entry in these is simply written over. Any other cache may keep state that cannot be taken back.
 _REWINDABLE = (FullAttentionSpec, MLAAttentionSpec, SlidingWindowSpec)
+# However poor its guesses have been, a request is looked at again after this many steps.
+_LONGEST_REST = 32
+# The weight of the latest proposal in a request's average, and in the averages over all requests.
+_OWN_WEIGHT, _SHARED_WEIGHT = 0.25, 0.02
 
 
 @dataclass(slots=True)
@@ -34,9 +42,14 @@ class _Drafting:
     proposer: Proposer
     has_history: bool
     read_tokens: int
+    hits: float
+    """The tokens that its latest proposals were expected to gain, on average."""
+    rested_steps: int = 0
     draft: Draft | None = None
     """The draft that a pass is verifying."""
     counts: DraftCounts = field(default_factory=DraftCounts)
+    guessed_places: list[int] = field(default_factory=list)
+    """Those of the accepted guesses, if the request asked for logprobs."""
 
     def catch_up(self) -> None:
         self.proposer.extend(self.request.all_token_ids[self.read_tokens :])
@@ -50,14 +63,18 @@ class Drafts:
     asynchronous scheduling off, and give a seed other tokens under other load. Our workers verify them.
     """
 
-    def __init__(self, seam: Seam, config: VllmConfig, runner: type[RunnerHooks], vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, seam: Seam, pacing: Pacing, config: VllmConfig, runner: type[RunnerHooks], vocabulary: Vocabulary
+    ) -> None:
         self.are_possible = all(type(spec) in _REWINDABLE for spec in seam.cache_specs)
         self.max_rows: int = max(config.scheduler_config.max_num_seqs, _MIN_ROWS)
         """The most rows of logits that a pass may have."""
-        self._seam, self._runner, self._vocabulary = seam, runner, vocabulary
+        self._seam, self._pacing, self._runner, self._vocabulary = seam, pacing, runner, vocabulary
         self._context_tokens: int = config.model_config.max_model_len
         self._uses_mrope: bool = config.model_config.uses_mrope
-        self._is_async: bool = config.scheduler_config.async_scheduling
+        self._verifying: list[Request] = []  # Those with a draft in the latest pass
+        self._usual_hits = 1.0
+        self._proposal_seconds = 0.0
         self._drafting: dict[str, _Drafting] = {}
         self._histories: LRUCache[tuple[int | None, bytes], History] = LRUCache(_MAX_HISTORIES)
 
@@ -67,41 +84,50 @@ class Drafts:
         params = request.sampling_params
         if request.max_tokens == 1 or not self._runner.can_verify(params):
             return
-        opening = ending.opening if ending else ()
         history = self._history(api_key_number, request.cache_salt, ending.grammar) if ending else History()
-        prompt = request.prompt_token_ids[: request.num_prompt_tokens - len(opening)]
+        prompt = request.prompt_token_ids[: request.num_prompt_tokens - len(prompt_ending(ending))]
         proposer = Proposer(self._vocabulary, prompt, prediction, history, params.stop or ())
-        self._drafting[request.request_id] = _Drafting(request, proposer, bool(ending), len(prompt))
+        self._drafting[request.request_id] = _Drafting(request, proposer, bool(ending), len(prompt), self._usual_hits)
 
-    def add_to(self, output: SchedulerOutput, max_tokens: int, share: float) -> list[Request]:
-        """Returns the requests that must sit out the next pass, because its input depends on this one's samples."""
-        scheduled, held = output.num_scheduled_tokens, []
-        rows = self.max_rows - len(scheduled)
+    def hold_verifying(self) -> None:
+        """A request sits out while its draft is in flight, because its next input depends on how much is accepted."""
+        for request in self._verifying:
+            if request.num_in_flight_tokens:
+                self._seam.hold(request)
+
+    def add_to(self, output: SchedulerOutput, max_tokens: int, clock: Callable[[], float]) -> None:
+        self._verifying = []
+        if not self._drafting:
+            return
+        scheduled, prices = output.num_scheduled_tokens, self._pacing.draft_prices()
+        # Proposing takes the host's time, so a request rests until the tokens that it may gain would pay for that.
+        least_hits = self._proposal_seconds * prices.host_exposure / (prices.step_seconds or 1)
+        rows, proposals, started = self.max_rows - len(scheduled), 0, clock()
         for request_id in scheduled:
             if (drafting := self._drafting.get(request_id)) is None:
                 continue
-            request, drafting.draft = drafting.request, None
-            tokens_left = max_tokens - output.total_num_scheduled_tokens
-            room = share and min(self._room(request, scheduled[request_id]), tokens_left, rows)
-            if room <= 0:
+            drafting.draft = None
+            drafting.rested_steps += 1
+            if drafting.hits * drafting.rested_steps < least_hits and drafting.rested_steps < _LONGEST_REST:
                 continue
-            drafting.catch_up()
-            try:
-                draft = drafting.proposer.propose(grammar_of(request), int(room), share)
-            except Exception:
-                logger.exception("A proposer failed, and its request goes on without drafts")
-                del self._drafting[request_id]
+            request, tokens_left = drafting.request, max_tokens - output.total_num_scheduled_tokens
+            room = min(self._room(request, scheduled[request_id]), tokens_left, rows)
+            if room <= 0 or not (prices.step_seconds and prices.token_seconds):
                 continue
-            # An asynchronous scheduler is a token behind. A draft has to make up for the pass that is sat out.
-            if not draft.tokens or (self._is_async and draft.expected_hits < 1):
+            proposals += 1
+            if (draft := self._propose(drafting, room, prices)) is None:
                 continue
             if request.num_output_placeholders:
-                held.append(request)
+                # The draft would follow a token that is not known yet. The request waits, and gets one after that.
+                self._pacing.make_wait(request, 2)
             elif self._seam.add_draft(request, draft.tokens, output):
-                held += [request] if self._is_async else []
+                self._pacing.make_wait(request, 1)
+                self._verifying.append(request)
                 drafting.draft = draft
                 rows -= self._runner.rows_for(draft)
-        return held
+        if proposals:
+            seconds = (clock() - started) / proposals
+            self._proposal_seconds += (seconds - self._proposal_seconds) * min(proposals * _SHARED_WEIGHT, 1)
 
     def tell_workers(self, output: HookedSchedulerOutput) -> None:
         for request_id in output.scheduled_spec_decode_tokens if self._drafting else ():
@@ -117,23 +143,46 @@ class Drafts:
             accepted = sum(map(int.__eq__, draft.tokens, tokens))
             guessed = sum(place < accepted for place in draft.sampled)
             predicted = sum(place < accepted for place in draft.predicted)
+            first_place = drafting.request.num_output_tokens - len(tokens)
             drafting.counts += DraftCounts(len(draft.sampled) - 1, guessed, predicted, len(draft.predicted) - predicted)
             if grammar := grammar_of(drafting.request):
                 grammar.jumped_tokens += accepted - guessed
             if output.new_logprobs is not None:
                 forced = [place for place in range(len(tokens)) if place not in draft.sampled]
                 output.new_logprobs = with_certain_rows(output.new_logprobs, tokens, forced)
+                drafting.guessed_places += [first_place + place for place in draft.sampled if place < accepted]
         if drafting.counts.drafted:
             drafting.counts.store_in(output)
+            if drafting.guessed_places:
+                store_guessed_places(output, drafting.guessed_places)
 
     def remember(self, request_id: str) -> None:
         """Keeps an answer that has ended, for the drafts of later ones."""
-        if (drafting := self._drafting.get(request_id)) and drafting.has_history:
+        # An answer whose request has been resting is not worth the time to read it.
+        if (drafting := self._drafting.get(request_id)) and drafting.has_history and drafting.rested_steps < 8:
             drafting.catch_up()
             drafting.proposer.finish()
 
     def forget(self, request_id: str) -> None:
         self._drafting.pop(request_id, None)
+
+    def _propose(self, drafting: _Drafting, room: int, prices: DraftPrices) -> Draft | None:
+        """None unless the draft is likely to gain."""
+        request = drafting.request
+        drafting.catch_up()
+        try:
+            draft = drafting.proposer.propose(grammar_of(request), room, prices.step_seconds / prices.token_seconds)
+        except Exception:
+            logger.exception("A proposer failed, and its request goes on without drafts")
+            del self._drafting[request.request_id]
+            return None
+        # A request that runs ahead must sit out the pass after a draft, and the one before it if it is in flight.
+        lost_passes = 1 + bool(request.num_output_placeholders) if self._pacing.runs_ahead(request) else 0
+        hits = max(draft.expected_hits - lost_passes * prices.least_hits, 0)
+        drafting.hits += (hits - drafting.hits) * _OWN_WEIGHT
+        drafting.rested_steps = 0
+        self._usual_hits += (hits - self._usual_hits) * _SHARED_WEIGHT
+        return draft if hits else None
 
     def _room(self, request: Request, scheduled: int) -> int:
         """How long a draft may be. The token sampled after it must be within the limits too."""

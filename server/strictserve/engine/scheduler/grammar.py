@@ -6,26 +6,26 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from strictserve.core.generation import GrammarEnding, Retractions
+from strictserve.core.watch import Watch
 from strictserve.engine.messages import Outcome
 from strictserve.engine.scheduler.mask_budget import FREE_SECONDS, HOLD_UP_SECONDS, MaskBudget
-from strictserve_grammar import Compiler, ConstraintError, Matcher, MatcherInputs
+from strictserve_grammar import Compiler, ConstraintError, Matcher, MatcherInputs, Vocabulary
 from strictserve_grammar.analysis import Mask, set_pace, working_seconds
 
 logger = logging.getLogger(__name__)
 
-# A mask this narrow is a choice among closed values, after which the grammar usually forces the next key.
-_NARROW_MASK_WORDS = 64
+# Enough of an answer's end for a watch, which looks back over at most a key.
+_RECENT_TOKENS = 24
 
 Result = TypeVar("Result")
 
 
-class _Postponed(Exception):
-    """Stops work in the engine's loop, to be done again outside it."""
+class _Stopped(Exception):
+    """Stops a matcher's work, because its request has failed or because another thread will do it again."""
 
 
 class _LoopClock:
@@ -46,15 +46,14 @@ class VllmGrammar(StructuredOutputGrammar):
         self.failed = self.is_slow = False
         self.missed_mask = False
         """A row was left open, so its sample must be dropped."""
-        self.has_jumped = False
-        self.jump_is_likely = False
         self.jumped_tokens = 0
         self._matcher, self._budget, self._on_slow = matcher, budget or MaskBudget(), on_slow
         self._may_retract = False
         self._end_tokens: tuple[int, ...] = ()
         self._unforced: tuple[int, ...] = ()
         self._cause: str | None = None
-        self._length = 0
+        self._watch: tuple[Watch, Vocabulary] | None = None
+        self._tokens: list[int] = []
         self._unread: deque[int] = deque()  # Accepted, but not by the matcher yet
         self._prepared: Mask | None = None
         self._was_quick = False
@@ -66,7 +65,8 @@ class VllmGrammar(StructuredOutputGrammar):
         if not all(map(matcher.advance, ending.opening)):
             raise ValueError("the grammar rejects its own opening")
         grammar = cls(matcher, **pacing)
-        grammar.has_jumped, grammar._end_tokens = bool(ending.opening), compiler.vocabulary.end_tokens
+        grammar._tokens, grammar._end_tokens = list(ending.opening), compiler.vocabulary.end_tokens
+        grammar._watch = (ending.watch, compiler.vocabulary) if ending.watch else None
         grammar._may_retract = bool(ending.max_retracted)
         if ending.states_key:  # The pass that samples the end token computes the forced tokens before it.
             grammar._unforced = grammar._end_tokens
@@ -85,11 +85,20 @@ class VllmGrammar(StructuredOutputGrammar):
         return self._prepared is not None and not self._unread
 
     def forced_tokens(self) -> list[int]:
-        forced = self._in_loop(self._matcher.forced_tokens) or []
+        """What a jump appends here. Drafts ask too, so that they force exactly what a jump would."""
+        if not (forced := self._in_loop(self._matcher.forced_tokens)):
+            return []
+        if self._watch:
+            watch, vocabulary = self._watch
+            recent = b"".join(map(vocabulary.text_bytes, self._tokens[-_RECENT_TOKENS:]))
+            forced = forced[: watch.before_pause(recent, list(map(vocabulary.text_bytes, forced)))]
         return [token for token in forced if token not in self._unforced] if self._unforced else forced
 
     def likely_bytes(self) -> bytes:
-        return self._in_loop(self._matcher.likely_bytes) or b""
+        likely = self._in_loop(self._matcher.likely_bytes) or b""
+        if self._watch and not likely:  # The text that a watch kept from being forced is still the likeliest.
+            return b"".join(map(self._watch[1].token_bytes, self._in_loop(self._matcher.forced_tokens) or ()))
+        return likely
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
         self.fill(bitmask.numpy()[batch_index])
@@ -100,13 +109,11 @@ class VllmGrammar(StructuredOutputGrammar):
             row[:] = -1 if prepared is None else prepared  # The sampler needs something to pick.
             self.missed_mask |= prepared is None
             self._prepared = None
-        self.jump_is_likely = self.has_jumped and int(np.count_nonzero(row)) <= _NARROW_MASK_WORDS
-        self.has_jumped = False
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         """While it is slow, a wrong token fails the request when the next mask is prepared."""
         self._unread += tokens
-        self._length += len(tokens)
+        self._tokens += tokens
         accepted = self._in_loop(self._read)
         if self.is_slow and self._unread and self._unread[-1] in self._end_tokens:
             accepted = self._guarded(self._read)  # No mask follows, and the outcome depends on it.
@@ -116,7 +123,7 @@ class VllmGrammar(StructuredOutputGrammar):
         return tokens[: self._in_loop(self._matcher.validate, tokens) or 0]
 
     def rollback(self, num_tokens: int) -> None:
-        self._length -= num_tokens
+        del self._tokens[len(self._tokens) - num_tokens :]
         while num_tokens and self._unread:
             self._unread.pop()
             num_tokens -= 1
@@ -130,9 +137,15 @@ class VllmGrammar(StructuredOutputGrammar):
     def reset(self) -> None:
         raise NotImplementedError("vLLM's scheduler never resets a grammar")
 
-    def prepare(self) -> None:
+    def prepare(self, wait_for_turn: Callable[[], None]) -> None:
         """Works out the next mask, on another thread than the loop's."""
         started = working_seconds()
+
+        def pace() -> None:
+            self._stop_if_over(working_seconds() - started)
+            wait_for_turn()
+
+        set_pace(pace)
         if self._guarded(self._read) is False:
             logger.error("A matcher rejected a token that its mask had allowed")
             self._fail(None)
@@ -156,7 +169,7 @@ class VllmGrammar(StructuredOutputGrammar):
         unread = self._unread
         while unread:
             if not self._matcher.advance(unread[0]):
-                self._length -= len(unread)
+                del self._tokens[-len(unread) :]
                 unread.clear()
                 return False
             unread.popleft()
@@ -182,15 +195,24 @@ class VllmGrammar(StructuredOutputGrammar):
         return result
 
     def _stop_if_late(self) -> None:
-        if working_seconds() - _LoopClock.seconds > self._budget.hold_up_left(monotonic()) and self._turn_slow():
-            raise _Postponed
+        seconds = working_seconds() - _LoopClock.seconds
+        self._stop_if_over(seconds)
+        if seconds > self._budget.hold_up_left(monotonic()) and self._turn_slow():
+            raise _Stopped
+
+    def _stop_if_over(self, seconds: float) -> None:
+        """Ends the request in the middle of a call that has taken so long, if that is past a limit."""
+        if seconds > self._budget.left(len(self._tokens)):
+            self._spend(seconds)
+        if self.failed:
+            raise _Stopped
 
     def _turn_slow(self) -> bool:
         self.is_slow = self.is_slow or self._on_slow()
         return self.is_slow
 
     def _spend(self, seconds: float) -> None:
-        self._budget.spend(seconds, self._length)
+        self._budget.spend(seconds, len(self._tokens))
         if self._budget.exceeded_because:
             self._fail(self._budget.exceeded_because)
 
@@ -199,7 +221,7 @@ class VllmGrammar(StructuredOutputGrammar):
             self._fail(self._budget.exceeded_because)
         try:
             return None if self.failed else step(*arguments)
-        except _Postponed:
+        except _Stopped:
             pass
         except ConstraintError as error:
             self._budget.exceeded_because = str(error)

@@ -36,7 +36,6 @@ class Jumps:
             places = range(len(output.new_logprobs.logprobs), len(output.new_token_ids))
             output.new_logprobs = with_certain_rows(output.new_logprobs, output.new_token_ids, places)
         if ending is None:
-            grammar.has_jumped = True
             self._unsent.setdefault(request.request_id, (request, start))
         else:
             self._seam.finish(request, ending)

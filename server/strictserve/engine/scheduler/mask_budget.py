@@ -1,11 +1,15 @@
-"""The time that one request's masks may take, all of its choices together."""
+"""The server's one policy for slow masks: the time that a request's masks may take, all of its choices together.
+
+A request that holds the engine's loop up for too long waits alone, and one that goes past a limit is refused.
+`VllmGrammar` measures the time, and `SlowMasks` does the waiting.
+"""
 
 import time
 from collections import defaultdict
 
 # All of these are processor time, so that a busy machine does not fail honest requests.
 FREE_SECONDS = 0.001
-"""Of each call to a matcher. Only the rest is counted."""
+"""The first part of each call to a matcher, which is not counted."""
 TOKEN_SECONDS = 1.0
 REQUEST_SECONDS = 30.0
 HOLD_UP_SECONDS = 0.1
@@ -28,6 +32,10 @@ class MaskBudget:
             self.exceeded_because = f"one token's masks, for all choices, took more than {TOKEN_SECONDS:g} s"
         elif self._total > REQUEST_SECONDS:
             self.exceeded_because = f"its masks took more than {REQUEST_SECONDS:g} s in all"
+
+    def left(self, token_number: int) -> float:
+        """How much longer the work on this token may take."""
+        return min(TOKEN_SECONDS - self._by_token.get(token_number, 0), REQUEST_SECONDS - self._total)
 
     def hold_up(self, seconds: float) -> None:
         """For time that was spent in the engine's loop."""

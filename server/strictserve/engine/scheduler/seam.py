@@ -7,6 +7,8 @@ The scheduler's collaborators read a request's public fields, and change nothing
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from dataclasses import asdict
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +17,7 @@ from vllm.v1.core.kv_cache_utils import BlockHash, make_block_hash_with_group_id
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.utils import check_stop
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.engine.core import EngineCore
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
@@ -35,10 +38,45 @@ def grammar_of(request: Request) -> VllmGrammar | None:
     return grammar if type(grammar) is VllmGrammar else None
 
 
+@cache
+def hook_engine_core() -> None:
+    """Changes the core that is making our scheduler, and that has not yet chosen its step function."""
+    step_with_batch_queue = EngineCore.step_with_batch_queue
+
+    def step(core: Any) -> tuple[Any, bool]:
+        """A step that only waits for the pass in flight plans no empty pass, and is not followed by a sleep."""
+        scheduler = core.scheduler
+        # Engines in data parallel must all take the same steps.
+        is_ours = hasattr(scheduler, "wants_to_wait") and scheduler.parallel_config.data_parallel_size == 1
+        if not (is_ours and scheduler.pacing.is_pass_in_flight):
+            return step_with_batch_queue(core)  # type: ignore[no-any-return]
+        if not scheduler.wants_to_wait():
+            return step_with_batch_queue(core)[0], True
+        scheduler.has_requests = lambda: False
+        try:
+            return step_with_batch_queue(core)[0], True
+        finally:
+            del scheduler.has_requests
+
+    EngineCore.step_with_batch_queue = step
+    # The front end may call any method of the core by its name.
+    EngineCore.pass_cost = lambda core: asdict(core.scheduler.costs.fitted)
+
+
 class Seam:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self._cache = scheduler.kv_cache_manager
+        self._max_running: int = scheduler.max_num_active_reqs
+
+    def request(self, request_id: str) -> Request | None:
+        """None once it has ended."""
+        return self._scheduler.requests.get(request_id)
+
+    def counts(self) -> tuple[int, int]:
+        """The running requests, and the waiting ones for which there is a slot."""
+        running, waiting = self._scheduler.get_request_counts()
+        return running, min(waiting, self._max_running - running)
 
     # Places in vLLM's step that no public method offers. Each takes one listener.
 
@@ -47,6 +85,7 @@ class Seam:
         commit = self._scheduler._update_after_schedule
 
         def update_after_schedule(output: SchedulerOutput) -> None:
+            self._scheduler.max_num_active_reqs = self._max_running
             listener(output)
             commit(output)
 
@@ -96,6 +135,11 @@ class Seam:
     def hold(self, request: Request) -> None:
         """Leaves a running request out of the next pass that is planned."""
         request.next_decode_eligible_step = self._scheduler.current_step + 2
+
+    def admit_at_most(self, count: int) -> None:
+        """Limits how many waiting requests the next pass that is planned may start."""
+        scheduler = self._scheduler
+        scheduler.max_num_active_reqs = min(scheduler.max_num_active_reqs, len(scheduler.running) + count)
 
     def drop_sample(self, request: Request) -> None:
         """Throws away what the passes in flight will sample for the request."""

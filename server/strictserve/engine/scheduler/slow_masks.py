@@ -13,7 +13,6 @@ from strictserve.core.generation import GrammarEnding
 from strictserve.engine.scheduler.grammar import VllmGrammar
 from strictserve.engine.scheduler.mask_budget import MaskBudget
 from strictserve.engine.scheduler.seam import Seam, grammar_of
-from strictserve_grammar.analysis import set_pace
 
 _SHORTEST_TURN, _LONGEST_TURN = 0.005, 0.05
 # In case the loop waits for a lock that the thread holds.
@@ -24,7 +23,7 @@ class _MaskThread:
     """Takes turns with the loop. Running freely, it would cost the loop 5 ms each time that it let go of the GIL."""
 
     def __init__(self) -> None:
-        self._executor = ThreadPoolExecutor(1, "slow-masks", initializer=set_pace, initargs=(self._wait_for_turn,))
+        self._executor = ThreadPoolExecutor(1, "slow-masks")
         self._turn, self._done = Event(), Event()
         self._turn_ends_at = self._last_turn_at = 0.0
         self._last: Future[None] | None = None
@@ -51,7 +50,7 @@ class _MaskThread:
 
     def _prepare(self, grammar: VllmGrammar) -> None:
         self._wait_for_turn()
-        grammar.prepare()
+        grammar.prepare(self._wait_for_turn)
 
     def _wait_for_turn(self) -> None:
         self._turn.clear()
@@ -76,7 +75,7 @@ class SlowMasks:
     def __len__(self) -> int:
         return len(self._slow)
 
-    def pacing(self, request: Request, ending: GrammarEnding) -> dict[str, Any]:
+    def supervision(self, request: Request, ending: GrammarEnding) -> dict[str, Any]:
         """The arguments that put a `VllmGrammar` under this object's care."""
         budget = self._budgets.setdefault(ending.request_key, MaskBudget())
         return {"budget": budget, "on_slow": partial(self._take_over, request.request_id)}

@@ -1,6 +1,6 @@
 """Masks, jumps and drafts in vLLM's V1 model runner."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate
@@ -14,9 +14,9 @@ from vllm.v1.sample.logits_processor import LogitsProcessors
 from vllm.v1.sample.metadata import SamplingMetadata
 
 from strictserve.engine.cpu.narrow_head import NarrowHead
-from strictserve.engine.drafts.proposer import Draft
+from strictserve.engine.drafts.draft import Draft
 from strictserve.engine.messages import HookedSchedulerOutput, Jump, PassLayout
-from strictserve_kernels import Masker
+from strictserve.engine.worker.reports import ReportingMasker
 
 _BY_REQUEST = (
     *("temperature", "top_p", "top_k"),
@@ -25,7 +25,7 @@ _BY_REQUEST = (
 
 
 class V1Hooks:
-    def __init__(self, runner: Any, masker: Masker) -> None:
+    def __init__(self, runner: Any, masker: ReportingMasker) -> None:
         self.narrow_head: NarrowHead | None = None
         self._runner, self._masker = runner, masker
         self._scheduled = HookedSchedulerOutput.make_empty()
@@ -75,9 +75,13 @@ class V1Hooks:
             state = runner.execute_model_state = state._replace(logits=self._logits(state, masks))
         if masks:
             starts, index = self._row_starts(), runner.input_batch.req_id_to_index
-            places = map(index.__getitem__, masks.structured_output_request_ids)
-            rows = [row for place in places for row in range(starts[place], starts[place + 1])]
-            self._masker.apply(state.logits, masks.grammar_bitmask, rows)
+            rows: list[int] = []
+            places: dict[str, Sequence[int]] = {}
+            for request_id in masks.structured_output_request_ids:
+                start, end = starts[index[request_id] : index[request_id] + 2]
+                rows += range(start, end)
+                places[request_id] = self._scheduled.sampled_places.get(request_id, range(end - start))
+            self._masker.apply(state.logits, masks.grammar_bitmask, rows, places)
 
     def _take_jump(self, request_id: str, jump: Jump) -> None:
         state, batch = self._runner.requests[request_id], self._runner.input_batch
@@ -105,7 +109,8 @@ class V1Hooks:
                 places = scheduled.sampled_places.get(request_id, (0,))
                 rows += [end - 1 - places[-1] + place for place in places]
             hidden_states = state.hidden_states[rows]
-        if self.narrow_head and masks and self._masks_every_sample(masks):
+        # What a mask removed can be measured only among all the logits.
+        if self.narrow_head and masks and not self._masker.measures and self._masks_every_sample(masks):
             return self.narrow_head.logits(hidden_states, masks.grammar_bitmask)
         return self._runner.model.compute_logits(hidden_states)
 

@@ -1,6 +1,6 @@
 """Masks, jumps and drafts in vLLM's V2 model runner. Nothing here waits for the device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,13 +12,16 @@ from vllm.utils.torch_utils import async_tensor_h2d
 from vllm.v1.core.sched.output import GrammarOutput
 from vllm.v1.worker.gpu.input_batch import expand_idx_mapping, get_num_sampled_and_rejected
 
-from strictserve.engine.drafts.proposer import MAX_DRAFT_TOKENS, Draft
+from strictserve.engine.drafts.draft import MAX_DRAFT_TOKENS, Draft
 from strictserve.engine.messages import HookedSchedulerOutput, PassLayout
-from strictserve_kernels import Masker
+from strictserve.engine.worker.reports import ReportingMasker
+
+# Triton compiles a kernel for each width of its tables, so every pass with a draft uses the widest.
+_WIDTH = MAX_DRAFT_TOKENS + 1
 
 
 class V2Hooks:
-    def __init__(self, runner: Any, masker: Masker) -> None:
+    def __init__(self, runner: Any, masker: ReportingMasker) -> None:
         self._runner, self._masker = runner, masker
         self._scheduled = HookedSchedulerOutput.make_empty()
         self._sample_once, runner.sample = runner.sample, self._sample
@@ -63,11 +66,13 @@ class V2Hooks:
     def apply_grammar_bitmask(self, logits: torch.Tensor, batch: Any, masked_ids: list[str], masks: Any) -> None:
         """Stands in for the runner's `StructuredOutputsWorker`. Each draft token has a row, forced or not."""
         starts, index = batch.cu_num_logits_np.tolist(), {each: place for place, each in enumerate(batch.req_ids)}
-        rows = []
+        rows: list[int] = []
+        places: dict[str, Sequence[int]] = {}
         for request_id in masked_ids:
             start, end = starts[index[request_id] : index[request_id] + 2]
-            rows += [start + place for place in self._scheduled.sampled_places.get(request_id, range(end - start))]
-        self._masker.apply(logits, masks, rows)
+            places[request_id] = self._scheduled.sampled_places.get(request_id, range(end - start))
+            rows += [start + place for place in places[request_id]]
+        self._masker.apply(logits, masks, rows, places)
 
     @torch.inference_mode()
     def _take_jumps(self, scheduled: HookedSchedulerOutput) -> None:
@@ -103,17 +108,16 @@ class V2Hooks:
         if not (places := self._scheduled.sampled_places):
             return tuple(self._sample_once(hidden_states, batch, masks))
         starts = batch.cu_num_logits_np
-        width = int(np.diff(starts).max())
-        mapping, local = expand_idx_mapping(batch.idx_mapping, int(starts[-1]), batch.cu_num_logits, width)
+        mapping, local = expand_idx_mapping(batch.idx_mapping, int(starts[-1]), batch.cu_num_logits, _WIDTH)
         batch = replace(batch, expanded_idx_mapping=mapping, expanded_local_pos=local)
         output, *_ = self._sample_once(hidden_states, batch, masks)
 
-        is_sampled = np.zeros((batch.num_reqs, width), bool)
+        is_sampled = np.zeros((batch.num_reqs, _WIDTH), bool)
         for index, request_id in enumerate(batch.req_ids):
             is_sampled[index, places.get(request_id, 0)] = True
-        rows = np.minimum(starts[:-1, None] + np.arange(width), starts[-1] - 1)
+        rows = np.minimum(starts[:-1, None] + np.arange(_WIDTH), starts[-1] - 1)
         on_device = (async_tensor_h2d(each, device=self._runner.device) for each in (is_sampled, rows))
-        drafts = async_tensor_h2d(self._drafts(batch.req_ids, width), device=self._runner.device)
+        drafts = async_tensor_h2d(self._drafts(batch.req_ids, _WIDTH), device=self._runner.device)
         tokens = torch.where(next(on_device), output.sampled_token_ids.view(-1)[next(on_device)], drafts)
         kept = ((tokens == drafts).cumprod(1).sum(1) + 1).to(torch.int32)
         kept, rejected = get_num_sampled_and_rejected(
