@@ -13,5 +13,9 @@ uv pip install --quiet --python "$folder/bin/python" --excludes requirements/cpu
 packages='import sysconfig; print(sysconfig.get_path("purelib"))'
 .venv/bin/python -c "$packages" >"$("$folder/bin/python" -c "$packages")/borrowed.pth"
 
+# Curator pins old versions of what the others need.
+uv venv --quiet --allow-existing --python .venv/bin/python "$folder/curator"
+uv pip install --quiet --python "$folder/curator/bin/python" bespokelabs-curator==0.1.31
+
 cp tests/e2e/clients/package.json "$folder"
 npm install --prefix "$folder" --silent --ignore-scripts --no-audit --no-fund

@@ -5,7 +5,13 @@ from typing import Any
 import schemathesis
 
 _MAX_TOKENS = 4
-_LIMIT_FIELD = {"/v1/responses": "max_output_tokens", "/v1/decisions": None, "/v1/schemas/check": None}
+_LIMIT_FIELD = {
+    "/v1/responses": "max_output_tokens",
+    "/v1/batches": None,
+    "/v1/files": None,
+    "/v1/decisions": None,
+    "/v1/schemas/check": None,
+}
 
 
 @schemathesis.hook

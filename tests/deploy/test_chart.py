@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from strictserve.cli.commands.serve import add_parser
+from strictserve.core.store_settings import URL_VARIABLE
 from tests.deploy.programs import output_of, require
 from tests.support.servers import DEPLOY
 
@@ -14,6 +15,7 @@ CHART = DEPLOY / "helm/strictserve"
 PROFILES = ["cpu", "h100", "8xh100", "multinode"]
 EVERYTHING = [
     "--set=apiKey.value=sesame,hfToken.existingSecret=hub,cache.createClaim=true,autoscaling.enabled=true",
+    "--set=database.existingSecret=postgres,store.files=s3://bucket/files",
     "--set=ingress.enabled=true,ingress.host=llm.example.com,ingress.tlsSecret=tls",
     "--set=gateway.enabled=true,gateway.parentRefs[0].name=public,gateway.hostnames[0]=llm.example.com",
     "--set=router.enabled=true,networkPolicy.from[0].namespaceSelector.matchLabels.team=ml",
@@ -117,6 +119,22 @@ def test_by_default_other_workloads_reach_only_the_api_and_pods_get_no_token():
         assert policy["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
         assert pod["metadata"]["labels"][names["key"]] in names["values"]
         assert (pod["spec"]["serviceAccountName"], pod["spec"]["automountServiceAccountToken"]) == (account, False)
+
+
+def test_replicas_store_nothing_unless_they_share_a_database_whose_url_is_in_a_secret():
+    def settings(objects):
+        (container,) = pods(objects)[0]["spec"]["containers"]
+        parser = argparse.ArgumentParser()
+        add_parser(parser.add_subparsers())
+        options, _ = parser.parse_known_args(["serve", *container["args"]])
+        return options.no_store, {each["name"]: each.get("valueFrom") for each in container["env"]}.get(URL_VARIABLE)
+
+    assert settings(render("cpu")) == (True, None)
+    objects = render("cpu", "--set=database.value=postgresql://ann:sesame@db/store")
+    (secret,) = (each for each in objects if each["kind"] == "Secret")
+    (key,) = secret["data"]
+    assert settings(objects) == (False, {"secretKeyRef": {"name": secret["metadata"]["name"], "key": key}})
+    assert "sesame" not in json.dumps(objects)
 
 
 @pytest.mark.parametrize("profile", PROFILES)

@@ -8,6 +8,7 @@ import signal
 import httpx
 import pytest
 
+from strictserve.store.locations import read_url
 from tests.deploy.programs import output_of, require
 from tests.server.api.gated import WORK, gated, until
 from tests.support.calls import events
@@ -21,6 +22,19 @@ def test_both_replicas_get_the_key_and_none_starts_without():
     assert {services[name]["environment"]["STRICTSERVE_API_KEY"] for name in ("replica-a", "replica-b")} == {"sesame"}
     with pytest.raises(AssertionError, match="Set STRICTSERVE_API_KEY"):
         output_of(*command, env={**os.environ, "STRICTSERVE_API_KEY": ""})
+
+
+def test_both_replicas_reach_one_database_that_nothing_else_can():
+    require("docker-compose")
+    command = ["docker-compose", "--file", DEPLOY / "compose/compose.yaml", "config", "--format", "json"]
+    services = json.loads(output_of(*command, env={**os.environ, "STRICTSERVE_API_KEY": "sesame"}))["services"]
+    database = services["database"]
+    assert database["network_mode"] == "none"
+    (sockets,) = (volume["source"] for volume in database["volumes"] if volume["target"] == "/var/run/postgresql")
+    for replica in (services["replica-a"], services["replica-b"]):
+        url = read_url(replica["environment"]["STRICTSERVE_STORE"])
+        assert url.username == url.database == database["environment"]["POSTGRES_USER"]
+        assert {volume["target"]: volume["source"] for volume in replica["volumes"]}[url.query["host"]] == sockets
 
 
 @pytest.mark.anyio

@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import Literal
 
 import jsonschema
-import openai
 import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
@@ -109,11 +108,10 @@ def test_a_streams_events_are_in_order_and_add_up_to_the_whole_response(replies,
     assert last.usage.total_tokens == response.usage.input_tokens + response.usage.output_tokens
 
 
-def test_text_comes_with_logprobs_and_is_not_stored(replies, sdk):
+def test_text_comes_with_logprobs_and_is_stored(replies, sdk):
     response = whole(replies, "text")
     assert "".join(row.token for row in response.output[0].content[0].logprobs) == response.output_text == "Hello"
-    with pytest.raises(openai.NotFoundError, match="stores nothing"):
-        sdk.responses.retrieve(response.id)
+    assert sdk.responses.retrieve(response.id).output == response.output
 
 
 def test_text_format_and_tools_are_enforced(replies):
@@ -128,6 +126,16 @@ def test_text_format_and_tools_are_enforced(replies):
 
 def test_earlier_items_reach_the_model(replies):
     assert json.loads(whole(replies, "history").output_text) == {"code": 4729}
+
+
+def test_a_stored_call_and_its_result_reach_the_model_in_a_background_response(sdk):
+    look_up = {"type": "function", "name": "look_up", "parameters": closed()}
+    call = {"tools": [look_up], "tool_choice": {"type": "function", "name": "look_up"}}
+    first = sdk.responses.create(**body(input="What is the door code?", **call))
+    result = {**EARLIER[-1], "call_id": first.output[0].call_id}
+    following = body(CODE, input=[result], previous_response_id=first.id, extra_body={"schema_in_prompt": False})
+    *_, last = sdk.responses.create(**following, background=True, stream=True)
+    assert json.loads(sdk.responses.retrieve(last.response.id).output_text) == {"code": 4729}
 
 
 @pytest.mark.parametrize("name", ["cut", "cut call"])
@@ -151,10 +159,9 @@ def test_the_sdk_parses_a_pydantic_model_whole_and_streamed(sdk):
 @pytest.mark.parametrize(
     ("fields", "param", "cause"),
     [
-        ({"previous_response_id": "resp_1"}, "previous_response_id", "stores nothing"),
-        ({"conversation": "conv_1"}, "conversation", "stores nothing"),
-        ({"background": True}, "background", "stores nothing"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0]", "stores nothing"),
+        ({"previous_response_id": "resp_1"}, "previous_response_id", "not found"),
+        ({"conversation": "conv_1"}, "conversation", "previous_response_id"),
+        ({"background": True, "regex": "(a"}, "regex", "regex"),
         ({"input": None}, "input", "required"),
         ({"input": "word " * 700}, "input", "too long"),
         ({"input": [{"type": "function_call_output", "output": ""}]}, "input[0].call_id", "required"),

@@ -39,6 +39,19 @@ hfToken:
   key: hf-token
   value: ""
 
+# A PostgreSQL URL for files, batches and stored responses, from a Secret of yours or from `value`. Without one the replicas
+# store nothing, because each would otherwise have a store that the others cannot see.
+database:
+  existingSecret: ""
+  key: database-url
+  value: ""
+store:
+  # s3://BUCKET/PREFIX for the content of files, with its credentials in `env` or on the service account. By default the
+  # content goes into the database.
+  files: ""
+  maxGib: 10
+  days: 30
+
 maxQueue: 256
 requestTimeoutSeconds: 900
 # For the download, loading and warm-up. Liveness is not checked until they are over.

@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from strictserve.api.errors import invalid_field
 from strictserve.api.fields import read_request
 from strictserve.api.json_body import parse_body
+from strictserve.core.admission import current_request
 from strictserve.core.errors import ApiError
 
 MAX_BODY_BYTES = 8 << 20
@@ -41,6 +42,7 @@ class JsonRoute(APIRoute):
             body = await self.json_in(request, await _as_the_client_wrote_it(request, body))
             is_small = len(body) < _SMALL_BODY_BYTES
             value = interpret(body, model) if is_small else await asyncio.to_thread(interpret, body, model)
+            _refuse_in_batch(value)
             return await handle(_ParsedRequest(request, body, value))
 
         async def handle_while_connected(request: Request) -> Response:
@@ -116,6 +118,14 @@ def _limit(request: Request) -> int:
 def _require_within_limit(request: Request, size: int) -> None:
     if size > _limit(request):
         raise ApiError(f"The body is larger than {_limit(request) >> 20} MiB.", code="body_too_large", status=413)
+
+
+def _refuse_in_batch(body: Any) -> None:
+    context = current_request.get()
+    for param in ("stream", "background") if context and context.is_batch else ():
+        if getattr(body, param, False):
+            message = f"{param} cannot be used in a batch, whose output file holds whole answers."
+            raise ApiError(message, param=param, code="unsupported_parameter")
 
 
 def interpret(body: bytes, model: Any) -> Any:

@@ -1,6 +1,6 @@
 """Reads input items, as Responses and decisions take them, into the messages of a chat."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
@@ -21,8 +21,6 @@ from strictserve.core.errors import ApiError
 from strictserve.core.generation import Message
 from strictserve.core.limits import MAX_MESSAGES
 from strictserve.core.unknown_fields import is_strict, note_ignored
-
-STORES_NOTHING = "this server stores nothing, so that any replica can answer"
 
 # What another server ran for an earlier turn. The message after it has what came of it.
 _HOSTED_ITEMS = {
@@ -51,6 +49,10 @@ class InputItem(ApiModel):
 
     _count_arguments = field_validator("arguments", mode="before")(count_arguments)
 
+    @property
+    def kind(self) -> str:
+        return self.type or ("item_reference" if self.id and not self.role else "message")
+
     def as_message(self, param: str, tool_names: ToolNames) -> ChatMessage | None:
         def needed(name: str) -> Any:
             if getattr(self, name) is None:
@@ -60,7 +62,7 @@ class InputItem(ApiModel):
         def tool_name() -> Any:
             return tool_names.get((self.namespace, needed("name")), self.name)
 
-        match self.type or ("item_reference" if self.id and not self.role else "message"):
+        match self.kind:
             case "message":
                 return ChatMessage(role=needed("role"), content=self.content)
             case "reasoning":
@@ -81,7 +83,7 @@ class InputItem(ApiModel):
                 note_ignored(hosted)
                 return None
             case "item_reference":
-                raise needs_storage(param, "Send the item itself, as Vercel's AI SDK does if you set store: false")
+                raise not_stored(param, "an item_reference works at /v1/responses only. Send the item itself")
             case _:
                 raise unsupported(f"{param}.type", f"input items of type {self.type!r}")
 
@@ -89,11 +91,25 @@ class InputItem(ApiModel):
 InputItems = Annotated[list[InputItem], AtMost(MAX_MESSAGES)]
 
 
-def read_items(items: str | list[InputItem], tool_names: ToolNames | None = None) -> list[Message]:
+def as_items(stated: str | list[InputItem]) -> list[InputItem]:
+    return [InputItem(role="user", content=stated)] if isinstance(stated, str) else stated
+
+
+def with_params(items: str | list[InputItem], earlier: Sequence[InputItem] = ()) -> list[tuple[str, InputItem]]:
+    """Each item of a conversation, with the place in the request that an error about it names."""
+    return [
+        *(("previous_response_id", item) for item in earlier),
+        *((f"input[{index}]", item) for index, item in enumerate(as_items(items))),
+    ]
+
+
+def read_items(
+    items: str | list[InputItem], tool_names: ToolNames | None = None, earlier: Sequence[InputItem] = ()
+) -> list[Message]:
     read = [
-        message.for_template(f"input[{index}]", "output" if message.role == "tool" else "content")
-        for index, item in enumerate([InputItem(role="user", content=items)] if isinstance(items, str) else items)
-        if (message := item.as_message(f"input[{index}]", tool_names or {}))
+        message.for_template(param, "output" if message.role == "tool" else "content")
+        for param, item in with_params(items, earlier)
+        if (message := item.as_message(param, tool_names or {}))
     ]
     messages: list[Message] = []
     for is_assistant, run in groupby(read, lambda message: message["role"] == "assistant"):
@@ -110,5 +126,5 @@ def one_turn(pieces: list[Message]) -> Message:
     return {**turn, "tool_calls": calls} if calls else turn
 
 
-def needs_storage(param: str, hint: str) -> ApiError:
-    return ApiError(f"{param} cannot be used: {STORES_NOTHING}. {hint}.", param=param, code="unsupported_parameter")
+def not_stored(param: str, reason: str) -> ApiError:
+    return ApiError(f"{param} cannot be used: {reason}.", param=param, code="unsupported_parameter")

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 _SAFE_ID = re.compile(r"[!-~]{1,128}")
 _POLLED = {"/health", "/ready", "/metrics"}
 _KEYED = ("/v1", "/tokenize", "/detokenize")
+_STORE_ONLY = ("/v1/files", "/v1/batches", "/v1/responses/")
 _LAST_WORDS_SECONDS = 2
 # A proxy refuses a reply whose headers pass a few kilobytes.
 _IGNORED_CHARACTERS = 2000
@@ -69,7 +70,7 @@ class RequestMiddleware:
             context.api_key_number = self._key_number(headers)
             context.caller = f"{context.api_key_number} {address}"
             if scope["method"] == "POST":
-                async with self._admission.admit(context):
+                async with self._admission.admit(context, needs_engine=not scope["path"].startswith(_STORE_ONLY)):
                     return await self._app(scope, receive, send)
         return await self._app(scope, receive, send)
 

@@ -15,6 +15,7 @@ from strictserve.core.generation import Delta, Outputs
 Json = dict[str, Any]
 
 LAST_EVENT = b"data: [DONE]\n\n"
+STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
 class ResponseFormatter(Protocol):
@@ -43,8 +44,7 @@ def encode_event(payload: Json, name: str | None = None) -> bytes:
 class _EventStream(StreamingResponse):
     def __init__(self, first: tuple[int, Delta], rest: Outputs, formatter: ResponseFormatter) -> None:
         self._rest = rest
-        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        super().__init__(self._events(first, formatter), media_type="text/event-stream", headers=headers)
+        super().__init__(self._events(first, formatter), media_type="text/event-stream", headers=STREAM_HEADERS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Closing the outputs is what frees the engine's slot when the client hangs up.

@@ -3,6 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from strictserve.api.storage import Storage
 from strictserve.chat.renderer import Renderer
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Outputs
@@ -23,6 +24,7 @@ class Services:
     def __init__(self, engine: "Engine", settings: Settings) -> None:
         self.engine = engine
         self.settings = settings
+        self.storage = Storage(settings)
         self.renderer = Renderer(
             engine.tokenizer,
             engine.context_tokens,

@@ -34,6 +34,8 @@ class RequestContext:
     admission: "Admission | None" = None
     deadline: asyncio.Timeout | None = None
     interruption: ApiError | None = None
+    reached_engine: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when its first sequence goes to the engine. A request is refused before that, if at all."""
 
     def interrupt(self, reason: ApiError) -> None:
         if self.deadline and self.interruption is None and not self.deadline.expired():
@@ -62,15 +64,24 @@ class Admission:
     def waiting(self) -> int:
         return max(0, self._backlog(len(self._preparing)))
 
+    @property
+    def idle_slots(self) -> int:
+        """How many of the engine's slots online requests leave for batches."""
+        return max(0, self._slots - self._running - self._unstarted) if self.is_ready and not self.waiting else 0
+
     @asynccontextmanager
-    async def admit(self, context: RequestContext) -> AsyncIterator[None]:
-        """Raises ApiError at once if there is no room, and later if the request is interrupted or out of time."""
+    async def admit(self, context: RequestContext, needs_engine: bool = True) -> AsyncIterator[None]:
+        """Raises ApiError at once if there is no room, and later if the request is interrupted or out of time.
+
+        A request that needs no engine takes no place in the queue, so a batch can be cancelled under any load.
+        """
         if self.closed_because:
             raise self.closed_because.with_traceback(None)
-        if self._backlog(len(self._preparing)) >= self._max_queue:
+        if needs_engine and self._backlog(len(self._preparing)) >= self._max_queue:
             raise self._queue_full()
         self.in_flight.add(context)
-        self._preparing.add(context)
+        if needs_engine:
+            self._preparing.add(context)
         context.admission = self
         try:
             async with asyncio.timeout(self._request_seconds or None) as context.deadline:
@@ -83,6 +94,10 @@ class Admission:
             context.deadline = None
             self.in_flight.discard(context)
             self._preparing.discard(context)
+
+    def leave_queue(self, context: RequestContext) -> None:
+        """For a request whose work goes on under another context, which takes its own place in the queue."""
+        self._preparing.discard(context)
 
     async def drain(self, reason: ApiError, grace_seconds: float) -> None:
         """Refuses new requests, and interrupts those that outlast the grace period."""
@@ -100,6 +115,8 @@ class Admission:
             # Requests that were let in as one each may since have turned into many sequences.
             if self._backlog() >= self._max_queue and not context.has_replied:
                 context.interrupt(self._queue_full())
+        if context.interruption is None:
+            context.reached_engine.set()
         has_started = False
         self._unstarted += 1
         try:

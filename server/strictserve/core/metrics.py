@@ -15,6 +15,12 @@ failures = Counter("strictserve_failures", "Requests that got a 5xx error, perha
 ignored_fields = Counter("strictserve_ignored_fields", "Requests with a field or tool that was ignored.", ["field"])
 worker_deaths = Counter("strictserve_worker_deaths", "Worker processes that died by themselves.")
 
+store_failures = Counter("strictserve_store_failures", "Calls to the store that failed or got no answer.")
+batch_backlog = Gauge(
+    "strictserve_batch_backlog", "Unanswered requests in the running batches that this replica serves."
+)
+batch_requests = Counter("strictserve_batch_requests", "Requests of batches that this replica ran.", ["outcome"])
+
 grammar_cache_hits = Counter("strictserve_grammar_cache_hits", "Constraints that needed no compilation of their own.")
 grammar_cache_misses = Counter("strictserve_grammar_cache_misses", "Constraints sent to a grammar worker.")
 grammar_cache_bytes = Gauge("strictserve_grammar_cache_bytes", "Bytes in the front end's grammar cache.")

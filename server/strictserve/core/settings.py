@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from strictserve.core.store_settings import StoreSettings
 from strictserve.core.upstream_target import UpstreamTarget
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -20,6 +21,7 @@ class Settings:
     grammar_cache_bytes: int = 128 << 20
     reasoning_parser: str | None = None
     upstream: UpstreamTarget | None = None
+    store: StoreSettings | None = None
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     max_queue: int = 1024
     request_seconds: float = 900

@@ -27,8 +27,9 @@ async function twoTurns(model, providerOptions) {
   return [first.output, second.toolCalls[0].input, (await third.toolCalls)[0].input];
 }
 
-const [refusal, ...pets] = await Promise.all([
-  twoTurns(models[0], {}).catch((error) => error.message),
-  ...models.map((model) => twoTurns(model, { openai: { store: false } })),
+// On its defaults the first model sends references to stored items, and with store: false the items themselves.
+const pets = await Promise.all([
+  ...models.map((model) => twoTurns(model, {})),
+  twoTurns(models[0], { openai: { store: false } }),
 ]);
-console.log(JSON.stringify({ refusal, pets: pets.flat() }));
+console.log(JSON.stringify(pets.flat()));

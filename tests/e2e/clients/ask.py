@@ -81,6 +81,43 @@ def ask_agents():
     assert len(looked_up) == 2
 
 
+def ask_agent_framework():
+    """A session sends each turn with the previous response's id, and nothing else of the earlier turns."""
+    from agent_framework import Agent
+    from agent_framework.openai import OpenAIChatClient
+
+    def look_up(name: Literal["Tom"]) -> str:
+        """Looks a pet up."""
+        return "Tom is a cat of 3 years."
+
+    async def run():
+        agent = Agent(OpenAIChatClient(model=MODEL, base_url=BASE, api_key=KEY))
+        turn = {"session": agent.create_session(), "options": {"response_format": Pet}}
+        first = await agent.run(QUESTION, **turn)
+        streamed = await agent.run("Say it again.", stream=True, **turn).get_final_response()
+        call = {"tool_choice": {"mode": "required", "required_function_name": "look_up"}}
+        called = await agent.run("Look Tom up.", tools=[look_up], **turn | {"options": turn["options"] | call})
+        assert "function_result" in [part.type for message in called.messages for part in message.contents]
+        later = await agent.run("Once more.", **turn | {"options": turn["options"] | {"background": True}})
+        while later.continuation_token:
+            await asyncio.sleep(0.5)
+            later = await agent.run(
+                **turn | {"options": turn["options"] | {"continuation_token": later.continuation_token}}
+            )
+        return [each.text for each in (first, streamed, called, later)]
+
+    return asyncio.run(run())
+
+
+def ask_curator():
+    from bespokelabs import curator
+
+    address = {"base_url": BASE, "api_key": KEY}
+    model = curator.LLM(MODEL, response_format=Pet, batch=True, backend="openai", backend_params=address)
+    rows = model([QUESTION, "Describe Rex, a dog of 7 years.", "Describe Ada, a cat of 12 years."]).dataset
+    return [json.dumps({name: row.get("response", row)[name] for name in Pet.model_fields}) for row in rows]
+
+
 def ask_llama_index():
     from llama_index.core import PromptTemplate
     from llama_index.llms.openai_like import OpenAILike

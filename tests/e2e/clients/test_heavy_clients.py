@@ -16,13 +16,18 @@ HERE = Path(__file__).parent
 CLIENTS = Path(os.environ.get("CLIENTS", ".venv/clients")).absolute()
 PET = closed(kind={"enum": ["cat", "dog"]}, age={"type": "integer", "minimum": 0, "maximum": 30})
 # Each of these would otherwise call its maker.
-OFFLINE = {"HF_HUB_OFFLINE": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
+OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "TELEMETRY_ENABLED": "false",
+}
 
 
 @pytest.fixture
 def run(tmp_path):
     def run(*command):
-        caches = dict.fromkeys(("DSPY_CACHEDIR", "HF_DATASETS_CACHE"), str(tmp_path))
+        caches = dict.fromkeys(("CURATOR_CACHE_DIR", "DSPY_CACHEDIR", "HF_DATASETS_CACHE"), str(tmp_path))
         ran = subprocess.run(command, cwd=tmp_path, env=os.environ | OFFLINE | caches, capture_output=True, text=True)
         assert ran.returncode == 0, ran.stdout[-2000:] + ran.stderr[-4000:]
         return ran.stdout.splitlines()[-1]
@@ -35,15 +40,19 @@ def assert_pets(pets, count):
     assert all(map(jsonschema.Draft202012Validator(PET).is_valid, pets)), pets
 
 
-@pytest.mark.parametrize(("client", "ways"), [("litellm", 6), ("dspy", 1), ("agents", 4), ("llama_index", 3)])
+@pytest.mark.parametrize(
+    ("client", "ways"), [("litellm", 6), ("dspy", 1), ("agents", 4), ("llama_index", 3), ("agent_framework", 4)]
+)
 def test_python_libraries(server, run, client, ways):
     assert_pets(json.loads(run(CLIENTS / "bin/python", HERE / "ask.py", client, server.url, MODEL)), ways)
 
 
 def test_vercels_ai_sdk(server, run):
-    printed = json.loads(run("node", shutil.copy(HERE / "ask.mjs", CLIENTS), server.url, MODEL))
-    assert_pets(printed["pets"], 12)
-    assert "store: false" in printed["refusal"]
+    assert_pets(json.loads(run("node", shutil.copy(HERE / "ask.mjs", CLIENTS), server.url, MODEL)), 15)
+
+
+def test_curator_in_batch_mode(server, run):
+    assert_pets(json.loads(run(CLIENTS / "curator/bin/python", HERE / "ask.py", "curator", server.url, MODEL)), 3)
 
 
 def test_guidellm(server, run, tmp_path):

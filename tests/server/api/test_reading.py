@@ -143,7 +143,6 @@ def test_namespaces_and_hosted_tools():
     assert "hosts no tools" in str(refusal(ResponsesRequest, tools=tools, tool_choice={"type": "web_search"}))
     assert refusal(ResponsesRequest, tools=tools[2:], tool_choice="required").param == "tool_choice"
     assert refusal(tools=[{"type": "funtion", "name": "f"}], tool_choice=named("f")).param == "tools[0].type"
-    assert "store: false" in str(refusal(ResponsesRequest, input=[{"type": "item_reference", "id": "m"}]))
 
 
 def test_anthropics_blocks_become_a_chats_messages():

@@ -41,6 +41,32 @@ def test_an_empty_key_does_not_leave_the_server_open(settings_from):
         settings_from(STRICTSERVE_API_KEY=" ")
 
 
+def test_the_store_comes_from_its_flag_or_the_environment_or_else_the_state_folder(settings_from, tmp_path):
+    assert settings_from(XDG_STATE_HOME=str(tmp_path)).store.url == f"sqlite:///{tmp_path}/strictserve/store.db"
+    settings = settings_from("--store-max-gib", "0.5", STRICTSERVE_STORE="postgres://ann:hidden@db/store")
+    assert (settings.store.url, settings.store.max_bytes) == ("postgres://ann:hidden@db/store", 512 << 20)
+    assert "hidden" not in repr(settings)
+    assert settings_from("--store", "sqlite:///here.db").store.url == "sqlite:///here.db"
+    assert settings_from("--no-store").store is None
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        ("--store", "", "empty"),
+        ("--store", "/var/hidden.db", "not a database URL"),
+        ("--store", "mysql://ann:hidden@db/store", "not mysql"),
+        ("--store", "postgresql://ann:hidden@word@db/store", "%40"),
+        ("--store", "sqlite://", "needs a file"),
+        ("--store-files", "gs://bucket", "s3://BUCKET"),
+    ],
+)
+def test_a_bad_address_for_the_store_is_named_without_its_password(settings_from, flag, value, cause):
+    with pytest.raises(SystemExit, match=cause) as stopped:
+        settings_from(flag, value)
+    assert "hidden" not in str(stopped.value)
+
+
 def test_files_to_precompile_may_hold_a_schema_a_format_or_a_request(settings_from, tmp_path):
     files = [(PET, "utf-8-sig"), (response_format(PET), "utf-16"), (chat_body(PET), "utf-8")]
     for number, (value, encoding) in enumerate(files):

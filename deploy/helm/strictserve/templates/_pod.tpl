@@ -10,8 +10,8 @@ metadata:
     {{- include "strictserve.labels" .root | nindent 4 }}
     app.kubernetes.io/component: {{ .role }}
   annotations:
-    {{- /* Both are read at start only, so a change must roll the pods. */}}
-    checksum/settings: {{ list $values.precompile $values.apiKey $values.hfToken | toJson | sha256sum | quote }}
+    {{- /* These are read at start only, so a change must roll the pods. */}}
+    checksum/settings: {{ list $values.precompile $values.apiKey $values.hfToken $values.database | toJson | sha256sum | quote }}
     {{- with $values.podAnnotations }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
@@ -50,6 +50,15 @@ spec:
         - --max-queue={{ int $values.maxQueue }}
         - --request-timeout={{ int $values.requestTimeoutSeconds }}
         - --grace-period={{ int $grace }}
+        {{- if or $values.database.existingSecret $values.database.value }}
+        - --store-max-gib={{ int $values.store.maxGib }}
+        - --store-days={{ int $values.store.days }}
+        {{- with $values.store.files }}
+        - {{ printf "--store-files=%s" . | quote }}
+        {{- end }}
+        {{- else }}
+        - --no-store
+        {{- end }}
         {{- if $values.precompile }}
         - --precompile=/schemas
         {{- end }}
@@ -70,7 +79,7 @@ spec:
         - name: VLLM_HOST_IP
           valueFrom:
             fieldRef: {fieldPath: status.podIP}
-        {{- range $variable, $secret := dict "STRICTSERVE_API_KEY" $values.apiKey "HF_TOKEN" $values.hfToken }}
+        {{- range $variable, $secret := dict "STRICTSERVE_API_KEY" $values.apiKey "HF_TOKEN" $values.hfToken "STRICTSERVE_STORE" $values.database }}
         {{- if or $secret.existingSecret $secret.value }}
         - name: {{ $variable }}
           valueFrom:

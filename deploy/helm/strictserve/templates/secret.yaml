@@ -1,5 +1,5 @@
 {{- $data := dict }}
-{{- range list .Values.apiKey .Values.hfToken }}
+{{- range list .Values.apiKey .Values.hfToken .Values.database }}
 {{- if and .value (not .existingSecret) }}
 {{- $_ := set $data .key (b64enc .value) }}
 {{- end }}

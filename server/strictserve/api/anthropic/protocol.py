@@ -8,7 +8,7 @@ from pydantic import Field
 
 from strictserve.api.anthropic.messages import AnthropicMessage, Blocks, system_messages
 from strictserve.api.fields import ApiModel, AtMost, Name, Options
-from strictserve.api.items import needs_storage
+from strictserve.api.items import not_stored
 from strictserve.api.messages import missing
 from strictserve.api.protocol import ConversationRequest, CountOrZero, Effort, StopStrings
 from strictserve.chat.renderer import Conversation
@@ -50,7 +50,9 @@ class MessagesRequest(ConversationRequest):
 
     def refuse_unsupported(self) -> None:
         if self.thread:
-            raise needs_storage("thread", "Send the whole conversation as messages")
+            raise not_stored(
+                "thread", "this server stores nothing of a Messages request. Send the whole conversation as messages"
+            )
 
     def constraint_fields(self) -> dict[str, Any]:
         return {**super().constraint_fields(), "output_config.format": self.output_config.format}

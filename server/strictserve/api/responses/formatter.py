@@ -18,6 +18,7 @@ class ResponsesFormatter:
     def __init__(self, body: ResponsesRequest, model: str, token_bytes: TokenBytes, tools: Iterable[Tool] = ()) -> None:
         self._in_namespaces = {tool.name: tool for tool in tools if tool.namespace}
         self._sequence_numbers = count()
+        self.is_stored = False
         self._has_started = False
         self._token_bytes = token_bytes
         self._items: list[Item] = []
@@ -27,9 +28,11 @@ class ResponsesFormatter:
             "id": f"resp_{uuid.uuid4().hex}",
             "object": "response",
             "created_at": int(time.time()),
-            "status": "in_progress",
+            "status": "queued" if body.background else "in_progress",
             "model": model,
-            **dict.fromkeys(("error", "incomplete_details", "usage", "previous_response_id")),
+            **dict.fromkeys(("error", "incomplete_details", "usage")),
+            "previous_response_id": body.previous_response_id or None,
+            "background": body.background,
             **body.model_dump(include={"instructions", "max_output_tokens", "temperature", "top_p", "reasoning"}),
             "tools": body.tools,
             "tool_choice": body.tool_choice,
@@ -37,27 +40,34 @@ class ResponsesFormatter:
             "text": {"format": body.text.format or {"type": "text"}},
             "metadata": body.metadata or {},
             "truncation": "disabled",
-            "store": False,
         }
 
     def whole(self, outputs: list[tuple[int, Delta]]) -> Json:
         for _, delta in outputs:
             list(self._add(delta))
-        return self._snapshot()
+        return self.snapshot()
+
+    def queued(self) -> Iterator[bytes]:
+        """The events of a background response before its first delta."""
+        return map(self._encode, [self._lifecycle("created"), self._lifecycle("queued")])
 
     def events(self, index: int, delta: Delta) -> Iterator[bytes]:
-        opening = [] if self._has_started else [self._lifecycle("created"), self._lifecycle("in_progress")]
-        self._has_started = True
+        opening = []
+        if not self._has_started:
+            self._has_started, self._fields["status"] = True, "in_progress"
+            names = ("in_progress",) if self._fields["background"] else ("created", "in_progress")
+            opening = [self._lifecycle(name) for name in names]
         return map(self._encode, chain(opening, self._add(delta)))
 
     def end(self, error: ApiError | None) -> Iterator[bytes]:
-        return map(self._encode, self._fail(error) if error else ())
+        """The last event comes only here, so that the response can be stored before its caller is told it ended."""
+        return map(self._encode, self._fail(error) if error else [self._lifecycle(self._fields["status"])])
+
+    def snapshot(self) -> Json:
+        return {**self._fields, "store": self.is_stored, "output": [item.snapshot() for item in self._items]}
 
     def _encode(self, event: Json) -> bytes:
         return encode_event({**event, "sequence_number": next(self._sequence_numbers)}, event["type"])
-
-    def _snapshot(self) -> Json:
-        return {**self._fields, "output": [item.snapshot() for item in self._items]}
 
     def _add(self, delta: Delta) -> Iterator[Json]:
         self._logprobs += logprob_entries(delta.logprobs, self._token_bytes)
@@ -108,7 +118,6 @@ class ResponsesFormatter:
             {"incomplete_details": {"reason": "max_output_tokens"}} if is_cut else {"completed_at": int(time.time())}
         )
         self._fields |= {"status": status, "usage": response_usage(delta.usage), **ending, **delta.extensions()}
-        yield self._lifecycle(status)
 
     def _lifecycle(self, name: str) -> Json:
-        return {"type": f"response.{name}", "response": self._snapshot()}
+        return {"type": f"response.{name}", "response": self.snapshot()}

@@ -3,10 +3,10 @@
 from itertools import chain
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from strictserve.api.fields import ApiModel, AtMost, Options
-from strictserve.api.items import InputItems, needs_storage, read_items
+from strictserve.api.items import InputItem, InputItems, not_stored, read_items, with_params
 from strictserve.api.messages import missing
 from strictserve.api.protocol import ConversationRequest, Count, ReasoningOptions
 from strictserve.chat.renderer import Conversation
@@ -27,22 +27,31 @@ class ResponsesRequest(ConversationRequest):
     include: Annotated[list[str], AtMost(64)] = Field(default_factory=list)
     n: int = Field(1, ge=1, le=1)
 
-    # Each of these needs something to be stored.
     previous_response_id: str | None = None
+    background: bool = False
+    _earlier: list[InputItem] = PrivateAttr(default_factory=list)
+
+    # These name objects that only OpenAI keeps.
     conversation: Any = None
     prompt: Any = None
-    background: bool = False
 
     # No effect: a prompt that is too long is refused, and the cap is on tools that a server runs itself.
     truncation: Literal["auto", "disabled"] = "disabled"
     max_tool_calls: int | None = None
 
     def refuse_unsupported(self) -> None:
-        for name in ("previous_response_id", "conversation", "prompt"):
-            if getattr(self, name):
-                raise needs_storage(name, "Send the whole conversation as input, with the earlier output items")
-        if self.background:
-            raise needs_storage("background", "Wait for the response, or stream it")
+        if self.conversation:
+            raise not_stored("conversation", "this server has no Conversations API. Use previous_response_id")
+        if self.prompt:
+            raise not_stored("prompt", "this server has no saved prompts. Send instructions and input")
+        if self.background and self.store is False:
+            raise not_stored("background", "a background response is read from the store, and store is false")
+
+    def with_stored(self, earlier: list[InputItem], items: list[InputItem]) -> "ResponsesRequest":
+        """The request with the conversation of its previous response, and with its references replaced."""
+        resolved = self.model_copy(update={"input": items})
+        resolved._earlier = earlier
+        return resolved
 
     def constraint_fields(self) -> dict[str, Any]:
         return {**super().constraint_fields(), "text.format": self.text.format}
@@ -58,15 +67,15 @@ class ResponsesRequest(ConversationRequest):
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         tools = self._tools()
         names = {(tool.namespace, tool.own_name): name for name, tool in tools.items()}
-        if not (messages := [*system, *read_items(self.input, names)]):
+        if not (messages := [*system, *read_items(self.input, names, self._earlier)]):
             raise missing("input")
         tool_config = choose_tools(tools, self.tool_choice, self.parallel_tool_calls)
         return self._conversation(messages, "input", self.reasoning.stated_effort(), tool_config)
 
     def _tools(self) -> dict[str, Tool]:
         stated, places = [self.tools], ["tools"]
-        for index, item in enumerate([] if isinstance(self.input, str) else self.input):
+        for param, item in with_params(self.input, self._earlier):
             if item.type == "additional_tools":
                 stated.append(item.tools or [])
-                places.append(f"input[{index}].tools")
+                places.append(f"{param}.tools")
         return by_name(chain.from_iterable(map(read_tools, stated, places)))

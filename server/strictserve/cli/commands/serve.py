@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from strictserve.chat.reasoning.tags import PARSERS
-from strictserve.cli import flag_values
+from strictserve.cli import flag_values, store_flags
 from strictserve.core import upstream_target as target
 from strictserve.core.settings import DEFAULT_MODEL, Settings
 
@@ -53,6 +53,7 @@ def add_parser(commands: Any) -> None:
     serve.add_argument("--enable-auto-tool-choice", action="store_true", help=not_needed)
     serve.add_argument("--tool-call-parser", metavar="NAME", help=not_needed)
     _add_operation_flags(serve.add_argument_group("in production"), defaults)
+    store_flags.add_flags(serve.add_argument_group("the store, for files, batches and responses"))
     _add_upstream_flags(serve.add_argument_group("a model behind another API"))
     serve.set_defaults(run=run, engine_flags=[])
 
@@ -114,6 +115,7 @@ def run(options: argparse.Namespace) -> None:
         grammar_cache_bytes=options.grammar_cache_mib << 20,
         reasoning_parser=options.reasoning_parser,
         upstream=target.read_target(options.upstream_url, options.upstream_model, options.upstream_timeout),
+        store=store_flags.read_settings(options),
         api_keys=flag_values.api_keys(options.api_key),
         max_queue=options.max_queue,
         request_seconds=options.request_timeout,

@@ -77,7 +77,9 @@ async def _run(engine: "Engine", settings: Settings, claimed: socket.socket, pro
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         progress.say(f"ready at http://{host}:{claimed.getsockname()[1]}/v1")
         watching = asyncio.create_task(engine.watchdog.run())
-        await listener.serve([claimed])
+        models = [*engine.model_names, *([settings.upstream.model] if settings.upstream else [])]
+        async with services.storage.serving(app, listener.admission, models):
+            await listener.serve([claimed])
         watching.cancel()
         if not listener.stop_requests:
             logger.error("The engine died: %s.", engine.cause_of_death())

@@ -43,5 +43,6 @@ def test_the_texts_logprobs_are_its_own_wherever_a_delta_ends(cut):
         rows = [TokenLogprob.certain(token, 0) for token in tokens]
         written = Delta("".join(words[token] for token in tokens), list(tokens), rows, finish)
         events += decoded(formatter.events(0, asyncio.run(parser.parse(written))))
+    events += decoded(formatter.end(None))
     streamed = [row.token for event in events if event.type == "response.output_text.delta" for row in event.logprobs]
     assert streamed == [row.token for row in events[-1].response.output[-1].content[0].logprobs] == ["Yes", "!"]

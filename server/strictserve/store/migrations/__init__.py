@@ -1,0 +1,1 @@
+"""Alembic's scripts, which `Database` runs when it first connects."""

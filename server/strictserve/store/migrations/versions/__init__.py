@@ -1,0 +1,1 @@
+"""One migration a file. A migration that has been released never changes."""
