@@ -128,6 +128,8 @@ class DraftBuilder:
         if self._walked == len(self.text):
             return grammar.likely_bytes(), False
         held = self._tokenizer.encode(self.text[self._walked :])
+        if len(self.tokens) + len(held) > self._max_tokens:  # The grammar could not roll so many back.
+            return b"", False
         if (len(held) > 1 and grammar.validate_tokens(held) != held) or not grammar.accept_tokens("", held):
             return b"", False
         try:
@@ -214,9 +216,9 @@ class DraftBuilder:
     def _unwalked(self, holds_back: bool) -> list[int]:
         tokens, texts = self._tokenizer.encode(self.text[self._walked :]), self._tokenizer.texts
         if holds_back and tokens:
-            last = tokens.pop()
+            last, fewest = tokens.pop(), max(len(tokens) - 2, 0)
             # A run of closing marks may be several tokens now, and one when it is whole.
-            while tokens and texts[last][:1] in b"}]" and not texts[tokens[-1]].strip(b'"}]'):
+            while len(tokens) > fewest and texts[last][:1] in b"}]" and not texts[tokens[-1]].strip(b'"}]'):
                 last = tokens.pop()
         return tokens
 

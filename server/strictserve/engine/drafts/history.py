@@ -21,7 +21,7 @@ class Words:
     """A message's words, each with its cues: hashes of the word, of the two before it, and of it with the next."""
 
     def __init__(self, message: bytes, offset: int) -> None:
-        spaced = _WORD.findall(folded(message))
+        spaced = _WORD.findall(folded(message.rstrip()))
         words = list(map(bytes.lstrip, spaced))
         ends = islice(accumulate(map(len, spaced), initial=offset), 1, None)
         self.starts = list(map(int.__sub__, ends, map(len, words)))

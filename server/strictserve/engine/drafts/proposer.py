@@ -12,11 +12,11 @@ from strictserve.engine.drafts.places import Place
 from strictserve.engine.drafts.values import ValueGuesser
 from strictserve_grammar import Vocabulary
 
-__all__ = ["MAX_DRAFT_TOKENS", "Draft", "History", "Proposer"]
-
 # With a guess this likely, no other source is asked.
 _LIKELY_ENOUGH = 0.85
 _MAX_MARKERS = 8
+# A guess may add no token of its own, so the length of a draft does not bound their number.
+_MAX_GUESSES = 2 * MAX_DRAFT_TOKENS
 
 _FORCED, _SCHEMA, _OPTIONAL_KEY = Rule("forced", 1.0), Rule("schema", 0.98), Rule("optional key", 0.7)
 _MARKER, _OPENING = Rule("marker", 0.75), Rule("opening", 0.5)
@@ -81,7 +81,7 @@ class Proposer:
         builder = DraftBuilder(self._tokenizer, grammar, self._text, self._stops, max_tokens, pass_share)
         place, last_rule, self._trials = self._place, None, []
         try:
-            while True:
+            for _ in range(_MAX_GUESSES):
                 sources = self._sources(builder, place, grammar is not None, last_rule)
                 # Once a quote shows that a value is a string, each rule has another chance than before it.
                 field = place.field if place.string_start is None else place.field + b'"'

@@ -183,6 +183,15 @@ def test_values_that_the_message_gives_as_json_are_drafted_whole(write):
     assert write(json.dumps(RECORD), prompt, PERSON).passes <= 2
 
 
+def test_a_draft_that_is_full_inside_a_run_of_brackets_can_be_rolled_back(write):
+    schema = closed(text=STRING)
+    for _ in range(6):
+        schema = closed(a=schema)
+    for words in range(24, 34):
+        answer = '{"a": ' * 6 + json.dumps({"text": "no" + " no" * words}) + "}" * 6
+        assert write(answer, "Go.", schema, share=500, prediction=answer[:-6]).passes <= 4
+
+
 def test_a_place_is_the_same_however_the_text_arrives():
     text = rb'Sure: {"a": [1, {"b": "x\"}"}], "c": -2.5, "d": "op'
     place = Place()
