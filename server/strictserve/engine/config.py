@@ -40,6 +40,8 @@ _JUMPING_HYBRIDS = {
     "qwen3_5_text",
     "qwen3_5_moe_text",
 }
+# Every attention kernel's block is a multiple of this.
+_HYBRID_MATCH_TOKENS = 16
 _JUMPING_DRAFTERS = {None, "ngram", "eagle", "eagle3", "mtp", "draft_model"}
 
 
@@ -82,6 +84,7 @@ def configure(flags: list[str], settings: Settings) -> EngineSetup:
         os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
     if 0 <= config.model_config.max_logprobs < MAX_CANDIDATES:
         config.model_config.max_logprobs = MAX_CANDIDATES  # For branches. Callers keep the operator's limit.
+    _share_prompts_closely(config)
     jumps_off_because = _why_no_jumps(config) if settings.jump_forward else "--no-jump-forward"
     drafts_off_because = (_why_no_drafts(config) or jumps_off_because) if settings.drafts else "--no-drafts"
     if not jumps_off_because and arguments.compilation_config.cudagraph_mode is None and _has_flash_attention_3(config):
@@ -178,6 +181,14 @@ def _has_flash_attention_3(config: VllmConfig) -> bool:
     )
 
 
+def _share_prompts_closely(config: VllmConfig) -> None:
+    """A hybrid's blocks have hundreds of tokens, and each branch of a score would compute the last one again."""
+    model, cache = config.model_config, config.cache_config
+    is_tested = model.is_hybrid and model.hf_text_config.model_type in _JUMPING_HYBRIDS
+    if is_tested and cache.enable_prefix_caching and not (config.speculative_config or config.kv_transfer_config):
+        cache.prefix_match_unit = cache.prefix_match_unit or _HYBRID_MATCH_TOKENS
+
+
 def _why_unmaskable(config: VllmConfig) -> str | None:
     model = config.model_config
     if model.runner_type != "generate" or model.is_diffusion or model.is_encoder_decoder:
@@ -207,11 +218,9 @@ def _why_no_drafts(config: VllmConfig) -> str | None:
     model, parallel = config.model_config, config.parallel_config
     reasons = {
         "--speculative-config makes its own": config.speculative_config,
-        "a model with recurrent state": model.is_hybrid or model.is_attention_free,
         "pipeline parallelism": parallel.pipeline_parallel_size > 1,
         "context parallelism": parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size > 1,
         "a KV connector": config.kv_transfer_config,
-        "LoRA adapters": config.lora_config,
         "--logits-processors": model.logits_processors,
         "--watermark-config": config.watermark_config,
         "--kv-sharing-fast-prefill": config.cache_config.kv_sharing_fast_prefill,

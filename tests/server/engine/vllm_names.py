@@ -14,6 +14,7 @@ ENGINE = Path(__file__).parents[3] / "server/strictserve/engine"
 # A renamed one would otherwise fail silently: an override is never called, and a write makes a new attribute.
 MEMBERS = {
     "config.compilation:CompilationConfig": "cudagraph_mode",
+    "config.cache:CacheConfig": "prefix_match_unit",
     "config.model:ModelConfig": "max_logprobs",
     "config.parallel:ParallelConfig": "worker_cls",
     "config.scheduler:SchedulerConfig": "scheduler_cls",
@@ -27,7 +28,7 @@ MEMBERS = {
     "model_executor.models.llama:LlamaForCausalLM": "compute_logits",
     "v1.core.block_pool:BlockPool": "_insert_block_hash",
     "v1.core.sched.output:NewRequestData": "block_ids",
-    "v1.core.sched.output:SchedulerOutput": "new_block_ids_to_zero total_num_scheduled_tokens",
+    "v1.core.sched.output:SchedulerOutput": "kv_cache_block_copies new_block_ids_to_zero total_num_scheduled_tokens",
     "v1.core.sched.scheduler:Scheduler": """
         _free_request _get_local_prefix_cache_hit _get_new_block_ids_to_zero _preempt_request _update_after_schedule
         add_request current_step get_grammar_bitmask grammar_compile_error_reqs has_requests
@@ -48,14 +49,18 @@ MEMBERS = {
     """,
     "v1.structured_output.request:StructuredOutputRequest": "_grammar grammar",
     "v1.worker.cpu_worker:CPUWorker": "",
-    "v1.worker.gpu_worker:Worker": "execute_model load_model sample_tokens",
+    "v1.worker.gpu_worker:Worker": "execute_model get_kv_cache_spec load_model sample_tokens",
     # The V1 runner
     "v1.worker.gpu_input_batch:CachedRequestState": "output_token_ids prev_num_draft_len",
     "v1.worker.gpu_input_batch:InputBatch": """
         generators is_token_ids num_tokens_no_spec prev_req_id_to_index prev_sampled_token_ids token_ids_cpu
     """,
     "v1.worker.gpu_model_runner:GPUModelRunner": "_bookkeeping_sync _sample discard_request_mask execute_model_state",
+    "v1.worker.lora_model_runner_mixin:LoRAModelRunnerMixin": "set_active_loras",
     # The V2 runner
+    "v1.worker.gpu.lora_utils:LoraState": "make_lora_inputs",
+    "v1.worker.gpu.model_runner": "sort_batch_req_ids",
+    "v1.worker.gpu.model_states.mamba_hybrid:MambaHybridModelState": "postprocess_state",
     "v1.worker.gpu.mm.rope:RopeState": "prepare_positions",
     "v1.worker.gpu.model_runner:GPUModelRunner": "sample structured_outputs_worker update_requests",
     "v1.worker.gpu.sample.penalties:PenaltiesState": "_new_penalties_reqs",

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 # isort: split
+from vllm.v1.kv_cache_interface import MambaSpec
+
 from strictserve.engine.cpu.fused_layers import fuse_layers
 from strictserve.engine.cpu.half_weights import half_weights
 from strictserve.engine.cpu.lora import replace_lora_kernels
@@ -28,6 +31,12 @@ class MaskingCpuWorker(MaskingWorker, CPUWorker):
         sleep_while_waiting()
         if isinstance(self._hooks, V1Hooks) and self.parallel_config.world_size == 1 and not self.speculative_config:
             self._hooks.narrow_head = NarrowHead.of(self.model_runner.model)
+
+    def get_kv_cache_spec(self) -> dict[str, Any]:
+        """vLLM's CPU kernel for Mamba 2 cannot save a state in mid-pass, so passes must end where one is saved."""
+        unsaved = {"num_prefill_checkpoint_blocks": 0, "prefill_checkpoint_alignment": None}
+        specs = super().get_kv_cache_spec()
+        return {name: replace(spec, **unsaved) if isinstance(spec, MambaSpec) else spec for name, spec in specs.items()}
 
     def sample_tokens(self, grammar_output: Any) -> Any:
         with self._idle_seeds_set_aside():

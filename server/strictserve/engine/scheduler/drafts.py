@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from vllm.config import VllmConfig
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.engine import EngineCoreOutput
-from vllm.v1.kv_cache_interface import FullAttentionSpec, MLAAttentionSpec, SlidingWindowSpec
+from vllm.v1.kv_cache_interface import FullAttentionSpec, MambaSpec, MLAAttentionSpec, SlidingWindowSpec
 from vllm.v1.request import Request
 
 from strictserve.core.generation import GrammarEnding
@@ -17,6 +17,7 @@ from strictserve.engine.drafts.draft import Draft
 from strictserve.engine.drafts.history import History
 from strictserve.engine.drafts.proposer import Proposer
 from strictserve.engine.messages import DraftCounts, HookedSchedulerOutput, prompt_ending, store_guessed_places
+from strictserve.engine.scheduler.backups import Backups
 from strictserve.engine.scheduler.jumps import with_certain_rows
 from strictserve.engine.scheduler.pacing import DraftPrices, Pacing
 from strictserve.engine.scheduler.seam import Seam, grammar_of
@@ -28,8 +29,8 @@ logger = logging.getLogger(__name__)
 _MAX_HISTORIES = 256
 # vLLM has set memory aside for as many rows of logits as it has sequences. A few more do no harm.
 _MIN_ROWS = 64
-# A rejected token's entry in these is simply written over. Any other cache may keep state that cannot be taken back.
-_REWINDABLE = (FullAttentionSpec, MLAAttentionSpec, SlidingWindowSpec)
+# A rejected token's entry in these is written over, or restored from a backup. Another cache may not forget it.
+_REWINDABLE = (FullAttentionSpec, MambaSpec, MLAAttentionSpec, SlidingWindowSpec)
 # However poor its guesses have been, a request is looked at again after this many steps.
 _LONGEST_REST = 32
 # The weight of the latest proposal in a request's average, and in the averages over all requests.
@@ -64,12 +65,19 @@ class Drafts:
     """
 
     def __init__(
-        self, seam: Seam, pacing: Pacing, config: VllmConfig, runner: type[RunnerHooks], vocabulary: Vocabulary
+        self,
+        seam: Seam,
+        pacing: Pacing,
+        backups: Backups,
+        config: VllmConfig,
+        runner: type[RunnerHooks],
+        vocabulary: Vocabulary,
     ) -> None:
         self.are_possible = all(type(spec) in _REWINDABLE for spec in seam.cache_specs)
         self.max_rows: int = max(config.scheduler_config.max_num_seqs, _MIN_ROWS)
         """The most rows of logits that a pass may have."""
         self._seam, self._pacing, self._runner, self._vocabulary = seam, pacing, runner, vocabulary
+        self._backups = backups if backups.are_needed else None
         self._context_tokens: int = config.model_config.max_model_len
         self._uses_mrope: bool = config.model_config.uses_mrope
         self._verifying: list[Request] = []  # Those with a draft in the latest pass
@@ -97,6 +105,8 @@ class Drafts:
 
     def add_to(self, output: SchedulerOutput, max_tokens: int, clock: Callable[[], float]) -> None:
         self._verifying = []
+        if self._backups:
+            self._backups.restore(output)
         if not self._drafting:
             return
         scheduled, prices = output.num_scheduled_tokens, self._pacing.draft_prices()
@@ -115,12 +125,12 @@ class Drafts:
             if room <= 0 or not (prices.step_seconds and prices.token_seconds):
                 continue
             proposals += 1
-            if (draft := self._propose(drafting, room, prices)) is None:
+            if (draft := self._propose(drafting, scheduled[request_id], room, prices)) is None:
                 continue
             if request.num_output_placeholders:
                 # The draft would follow a token that is not known yet. The request waits, and gets one after that.
                 self._pacing.make_wait(request, 2)
-            elif self._seam.add_draft(request, draft.tokens, output):
+            elif (self._backups or self._seam).add_draft(request, draft.tokens, output):
                 self._pacing.make_wait(request, 1)
                 self._verifying.append(request)
                 drafting.draft = draft
@@ -141,6 +151,8 @@ class Drafts:
         if draft := drafting.draft:
             drafting.draft, tokens = None, output.new_token_ids
             accepted = sum(map(int.__eq__, draft.tokens, tokens))
+            if self._backups:
+                self._backups.settle(drafting.request, len(tokens), was_rejected=accepted < len(draft.tokens))
             guessed = sum(place < accepted for place in draft.sampled)
             predicted = sum(place < accepted for place in draft.predicted)
             first_place = drafting.request.num_output_tokens - len(tokens)
@@ -165,13 +177,17 @@ class Drafts:
 
     def forget(self, request_id: str) -> None:
         self._drafting.pop(request_id, None)
+        if self._backups:
+            self._backups.forget(request_id)
 
-    def _propose(self, drafting: _Drafting, room: int, prices: DraftPrices) -> Draft | None:
+    def _propose(self, drafting: _Drafting, scheduled: int, room: int, prices: DraftPrices) -> Draft | None:
         """None unless the draft is likely to gain."""
-        request = drafting.request
+        request, share = drafting.request, prices.step_seconds / prices.token_seconds
+        if self._backups:
+            share = self._backups.share(share, scheduled)
         drafting.catch_up()
         try:
-            draft = drafting.proposer.propose(grammar_of(request), room, prices.step_seconds / prices.token_seconds)
+            draft = drafting.proposer.propose(grammar_of(request), room, share)
         except Exception:
             logger.exception("A proposer failed, and its request goes on without drafts")
             del self._drafting[request.request_id]
@@ -192,7 +208,8 @@ class Drafts:
         # Both of these count on a prompt's pass ending with the prompt.
         if reads_prompt and (self._uses_mrope or request.sampling_params.prompt_logprobs is not None):
             return 0
-        return int(min(request.max_tokens - request.num_output_tokens, self._context_tokens - request.num_tokens) - 1)
+        room = int(min(request.max_tokens - request.num_output_tokens, self._context_tokens - request.num_tokens) - 1)
+        return min(room, self._backups.room(request, scheduled)) if self._backups else room
 
     def _history(self, api_key_number: int | None, cache_salt: str | None, grammar: bytes) -> History:
         """What one answer wrote is drafted only for the same API key, salt and constraint."""

@@ -36,10 +36,14 @@ class Jumps:
             places = range(len(output.new_logprobs.logprobs), len(output.new_token_ids))
             output.new_logprobs = with_certain_rows(output.new_logprobs, output.new_token_ids, places)
         if ending is None:
-            self._unsent.setdefault(request.request_id, (request, start))
+            self.resend(request, start)
         else:
             self._seam.finish(request, ending)
             output.finish_reason = request.get_finished_reason()
+
+    def resend(self, request: Request, start: int) -> None:
+        """The request's next pass brings the workers its tokens from this place on."""
+        self._unsent.setdefault(request.request_id, (request, start))
 
     def tell_workers(self, output: HookedSchedulerOutput) -> None:
         for request_id in self._unsent.keys() & output.num_scheduled_tokens.keys():

@@ -27,6 +27,7 @@ from strictserve.engine.messages import (
     take_draft_hints,
     take_ending,
 )
+from strictserve.engine.scheduler.backups import Backups
 from strictserve.engine.scheduler.costs import Costs
 from strictserve.engine.scheduler.drafts import Drafts
 from strictserve.engine.scheduler.grammar import VllmGrammar
@@ -75,7 +76,7 @@ class MaskingScheduler(Scheduler):
         self.pacing = Pacing(seam, self.costs, config.scheduler_config.async_scheduling, adapts)
         self.jumps = Jumps(seam)
         self.overrulings = Overrulings()
-        self.drafts = Drafts(seam, self.pacing, config, self._runner, vocabulary)
+        self.drafts = Drafts(seam, self.pacing, Backups(seam, self.jumps), config, self._runner, vocabulary)
         self.slow_masks = SlowMasks(seam, self.requests)
         self.tails = Tails(seam, self.block_size)
         self.jumps_forward = settings.jump_forward

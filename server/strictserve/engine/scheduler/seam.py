@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from vllm.sampling_params import StructuredOutputsParams
-from vllm.v1.core.kv_cache_utils import BlockHash, make_block_hash_with_group_id
+from vllm.v1.core.kv_cache_utils import BlockHash, KVCacheBlockCopy, make_block_hash_with_group_id
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.utils import check_stop
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
@@ -181,6 +181,12 @@ class Seam:
         output.scheduled_spec_decode_tokens[request_id] = tokens
         return True
 
+    def compute_again_from(self, request: Request, tokens: int) -> None:
+        """The request must have no pass in flight, and its workers must be sent its tokens as for a jump."""
+        request.num_computed_tokens = tokens
+        request.spec_token_ids = []
+        request.is_prefill_chunk = True
+
     def preempt(self, request: Request) -> None:
         """Sends a running request back to wait. It will compute again whatever the prefix cache does not hold."""
         scheduler = self._scheduler
@@ -200,6 +206,21 @@ class Seam:
     @property
     def cache_specs(self) -> list[Any]:
         return [manager.kv_cache_spec for manager in self._cache.coordinator.single_type_managers]
+
+    def block_of(self, request: Request, group: int, number: int) -> Any:
+        return self._cache.get_blocks(request.request_id).blocks[group][number]
+
+    def borrow_blocks(self, count: int) -> list[Any] | None:
+        pool = self._cache.block_pool
+        return pool.get_new_blocks(count) if pool.get_num_free_blocks() >= count else None
+
+    def return_blocks(self, blocks: list[Any]) -> None:
+        self._cache.block_pool.free_blocks(blocks)
+
+    def copy_blocks(self, sources: list[Any], targets: list[Any], output: SchedulerOutput) -> None:
+        """The workers make these copies before the pass. For use in `after_planning`."""
+        copies = (KVCacheBlockCopy(a.block_id, b.block_id) for a, b in zip(sources, targets, strict=True))
+        output.kv_cache_block_copies = [*(output.kv_cache_block_copies or ()), *copies]
 
     @property
     def can_share_tails(self) -> bool:

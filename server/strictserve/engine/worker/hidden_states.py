@@ -4,7 +4,7 @@ Every token goes through the model, whether it was sampled, drafted or forced. S
 and the output layer runs only for the tokens of values.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.output import SchedulerOutput
 
-from strictserve.engine.messages import KeptStates
+from strictserve.engine.messages import KeptStates, PassLayout
 from strictserve.engine.worker.adapters import map_rows_to_adapter
 
 Row = tuple[float, list[int], list[float]]
@@ -32,9 +32,8 @@ class _Answer:
 
 
 class HiddenStates:
-    def __init__(self, runner: Any, is_v2: bool) -> None:
-        self._runner = runner
-        self._is_v2 = is_v2
+    def __init__(self, runner: Any, last_batch: Callable[[], PassLayout]) -> None:
+        self._runner, self._last_batch = runner, last_batch
         self._answers: dict[str, _Answer] = {}
         self._keys: dict[str, str] = {}
 
@@ -53,10 +52,8 @@ class HiddenStates:
         cached = scheduled.scheduled_cached_reqs
         computed = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
         computed |= {request.req_id: request.num_computed_tokens for request in scheduled.scheduled_new_reqs}
-        batch = state.input_batch if self._is_v2 else self._runner.input_batch
-        positions = batch.positions if self._is_v2 else self._runner.positions
-        starts = batch.query_start_loc_np if self._is_v2 else self._runner.query_start_loc.np
-        for place, request_id in enumerate(batch.req_ids):
+        request_ids, starts, positions = self._last_batch()
+        for place, request_id in enumerate(request_ids):
             if answer := self._answers.get(self._keys.get(request_id, "")):
                 rows = slice(starts[place] + max(0, answer.first_position - computed[request_id]), starts[place + 1])
                 answer.positions.append(positions[rows].clone())

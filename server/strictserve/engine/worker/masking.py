@@ -19,9 +19,9 @@ class MaskingWorker(Worker):
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         super().load_model(*args, **kwargs)
         use_float32_head(self.model_runner.model)
-        self._hidden_states = HiddenStates(self.model_runner, self.use_v2_model_runner)
         self._masker = ReportingMasker(self.device)
         self._hooks = hooks_for(self.vllm_config)(self.model_runner, self._masker)
+        self._hidden_states = HiddenStates(self.model_runner, self._hooks.last_batch)
         self._counts: defaultdict[str, float] = defaultdict(int)
         self._pass_ended_at = 0.0
 

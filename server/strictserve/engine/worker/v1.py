@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import GrammarOutput
@@ -31,6 +32,8 @@ class V1Hooks:
         self._scheduled = HookedSchedulerOutput.make_empty()
         self._sample_once, runner._sample = runner._sample, self._sample
         self._keep_books, runner._bookkeeping_sync = runner._bookkeeping_sync, self._bookkeeping
+        if runner.lora_config:
+            self._map_adapters_once, runner.set_active_loras = runner.set_active_loras, self._map_adapters
 
     @staticmethod
     def can_verify(params: SamplingParams) -> bool:
@@ -100,6 +103,12 @@ class V1Hooks:
         ids = self._runner.input_batch.req_ids
         counts = (len(places[each]) if each in places else 1 + len(drafts.get(each, ())) for each in ids)
         return list(accumulate(counts, initial=0))
+
+    def _map_adapters(self, batch: Any, tokens: np.ndarray, rows: np.ndarray | None = None, *args: Any) -> None:
+        """The output layer needs an adapter for each of our rows, and a draft's forced places have none."""
+        self._map_adapters_once(
+            batch, tokens, np.diff(self._row_starts()) if self._scheduled.sampled_places else rows, *args
+        )
 
     def _logits(self, state: Any, masks: GrammarOutput | None) -> torch.Tensor:
         hidden_states, scheduled = state.sample_hidden_states, self._scheduled

@@ -10,6 +10,7 @@ import torch
 from vllm.sampling_params import SamplingParams
 from vllm.utils.torch_utils import async_tensor_h2d
 from vllm.v1.core.sched.output import GrammarOutput
+from vllm.v1.worker.gpu import model_runner
 from vllm.v1.worker.gpu.input_batch import expand_idx_mapping, get_num_sampled_and_rejected
 
 from strictserve.engine.drafts.draft import MAX_DRAFT_TOKENS, Draft
@@ -30,6 +31,11 @@ class V2Hooks:
         states = runner.req_states
         if not runner.speculative_config:
             states.draft_tokens = states.draft_tokens.new_zeros((states.max_num_reqs, MAX_DRAFT_TOKENS))
+        if runner.model_config.is_hybrid and not runner.speculative_config:
+            _treat_drafts_as_prompts(runner)
+        if runner.lora_config:
+            adapters = runner.lora_state
+            self._map_adapters_once, adapters.make_lora_inputs = adapters.make_lora_inputs, self._map_adapters
         if rope := getattr(runner.model_state, "rope_state", None):
             # M-RoPE looks a prefill's positions up in a table. A jump's lie past its end, and follow the usual rule.
             prepare = rope.prepare_positions
@@ -100,6 +106,12 @@ class V2Hooks:
             rows = async_tensor_h2d([states.req_id_to_index[each] for each in ids], device=device, dtype=torch.int64)
             states.draft_tokens[rows] = async_tensor_h2d(self._drafts(ids, MAX_DRAFT_TOKENS), device=device)
 
+    def _map_adapters(self, request_ids: list[str], *args: Any) -> tuple[Any, ...]:
+        """vLLM gives the output layer one adapter for each request, but each token of a draft has a row."""
+        by_request, *rest = self._map_adapters_once(request_ids, *args)
+        drafts = self._scheduled.scheduled_spec_decode_tokens
+        return tuple(np.repeat(by_request, [1 + len(drafts.get(each, ())) for each in request_ids])), *rest
+
     def _sample(self, hidden_states: torch.Tensor, batch: Any, masks: GrammarOutput | None) -> tuple[Any, ...]:
         """Samples every place as if there were no draft, and keeps the samples up to the first that differs from it.
 
@@ -131,3 +143,12 @@ class V2Hooks:
             tokens = self._scheduled.scheduled_spec_decode_tokens.get(request_id, ())
             table[index, : len(tokens)] = tokens
         return table
+
+
+def _treat_drafts_as_prompts(runner: Any) -> None:
+    """Recurrent layers read our drafts with their prompt kernels, and `scheduler/backups.py` takes a wrong one back."""
+    commit, sort = runner.model_state.postprocess_state, model_runner.sort_batch_req_ids
+    # With more accepted tokens than one, vLLM would look for the state in the slots of its own speculation.
+    runner.model_state.postprocess_state = lambda rows, _accepted, *args: commit(rows, 1, *args)
+    # vLLM puts drafts first, and every single token after them would go through the slower prompt kernels too.
+    model_runner.sort_batch_req_ids = lambda tokens, _drafts, decode_tokens: sort(tokens, {}, decode_tokens)
