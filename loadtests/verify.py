@@ -1,6 +1,7 @@
 """Checks this machine, GPU or CPU, and prints a summary to paste into a bug report.
 
 It runs the comparison of logits with plain transformers, the kernels' tests, and a short benchmark beside stock vLLM.
+On a GPU it also measures what a pass costs, and prints that beside what the H100 model assumes.
 """
 
 import argparse
@@ -24,6 +25,7 @@ def _steps(has_gpu: bool, out: Path) -> dict[str, list[str]]:
         "logits": [*pytest, "tests/e2e/engine/test_jumps.py", "-k", runner_and_scheduler],
         "kernels": [*pytest, "tests/kernels"],
         "benchmark": ["-m", "loadtests.compare", *benchmark.split(), "--out", str(out)],
+        "costs": ["-m", "loadtests.pass_costs", "--out", str(out / "costs")],
     }
 
 
@@ -63,16 +65,18 @@ def _run_step(name: str, arguments: list[str], log: Path) -> tuple[list[str], bo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/verify"), help="folder for the summary and logs")
-    parser.add_argument("--steps", nargs="+", choices=list(_steps(False, Path())), help="(default: all)")
+    parser.add_argument(
+        "--steps", nargs="+", choices=list(_steps(False, Path())), help="(default: all, but costs only on a GPU)"
+    )
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     unwind_on_sigterm()
     summary, has_gpu = _machine()
     has_failed = False
-    for name, arguments in _steps(has_gpu, options.out).items():
-        if name in (options.steps or [name]):
-            lines, has_passed = _run_step(name, arguments, options.out / f"{name}.log")
-            summary, has_failed = summary + lines, has_failed or not has_passed
+    steps = _steps(has_gpu, options.out)
+    for name in options.steps or [name for name in steps if has_gpu or name != "costs"]:
+        lines, has_passed = _run_step(name, steps[name], options.out / f"{name}.log")
+        summary, has_failed = summary + lines, has_failed or not has_passed
     text = "\n".join(["```", *summary, "```"])
     (options.out / "summary.md").write_text(text + "\n")
     print(text)

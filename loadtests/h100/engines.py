@@ -5,6 +5,7 @@ import json
 import os
 from dataclasses import dataclass
 from functools import cache
+from itertools import count
 from typing import Any
 from unittest.mock import patch
 
@@ -13,6 +14,7 @@ from vllm.config import SpeculativeConfig, VllmConfig
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.core.single_type_kv_cache_manager import register_all_kvcache_specs
 from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheGroupSpec
+from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 from loadtests.contenders import NGRAM_CONFIG
@@ -31,6 +33,7 @@ from strictserve.workers.compiling import SchemaCompiler
 FLAGS = "--max-num-seqs 256 --max-num-batched-tokens 8192 --long-prefill-token-threshold 0 --block-size 16"
 # What is left of 80 GB beside the weights, at 128 KiB a token.
 _BLOCKS = 27_000
+_request_numbers = count()
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,14 @@ class Job:
     answer: list[int]
     """With the opening, and without the end token."""
     cache_salt: str | None = None
+
+    def as_request(self, scheduler: Any, block_hasher: Any) -> Request:
+        """What vLLM's input thread would hand to this scheduler."""
+        name, tokens = str(next(_request_numbers)), [*self.prompt, *self.opening]
+        request = Request(name, tokens, self.params, None, cache_salt=self.cache_salt, block_hasher=block_hasher)
+        if request.use_structured_output:
+            scheduler.structured_output_manager.grammar_init(request)
+        return request
 
 
 class Stock:

@@ -5,7 +5,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from statistics import median
 from types import SimpleNamespace
 from typing import Any
@@ -25,7 +24,6 @@ _TIMED_CALLS = (
     *("schedule", "get_grammar_bitmask", "update_from_output"),
     *("update_draft_token_ids_in_output", "wants_to_wait"),
 )
-_request_numbers = count()
 
 
 @dataclass(frozen=True)
@@ -85,10 +83,8 @@ def run(engine: Stock, jobs: Sequence[Job], at_once: int, host_factor: float = c
     started: dict[str, tuple[Request, float]] = {}
 
     def add(job: Job) -> None:
-        name, tokens = str(next(_request_numbers)), [*job.prompt, *job.opening]
-        request = Request(name, tokens, job.params, None, cache_salt=job.cache_salt, block_hasher=hasher)
-        if request.use_structured_output:
-            scheduler.structured_output_manager.grammar_init(request)
+        request = job.as_request(scheduler, hasher)
+        name = request.request_id
         device.scripts[name] = len(job.prompt), Script(engine.vocabulary, job.answer)
         started[name] = request, device.now
         device.timed(scheduler.add_request)(request)
