@@ -11,6 +11,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from loadtests.gold.saved import Json, Request
+from strictserve.validation.verbatim import find
 
 EXAMPLES_SHOWN = 4
 
@@ -37,12 +38,18 @@ def read_categories(path: Path, each_category: int) -> list[Category]:
     categories = []
     for line in map(json.loads, gzip.decompress(path.read_bytes()).splitlines()):
         cases = {f"{line['name']} {at}": _example(row) for at, row in enumerate(line["cases"][:each_category])}
-        categories.append(Category(line["name"], line["fields"], list(map(_example, line["labelled"])), cases))
+        categories.append(Category(line["name"], line["fields"], list(map(_copyable, line["labelled"])), cases))
     return categories
 
 
 def _example(row: Json) -> Json:
     return {"input": row["text"], "value": {name: values[0].strip() for name, values in row["gold"].items()}}
+
+
+def _copyable(row: Json) -> Json:
+    """A few labels end inside a word, as "500" of "500mg" does. No example under `x-verbatim` may have those."""
+    example = _example(row)
+    return example | {"value": {name: each for name, each in example["value"].items() if find(each, [row["text"]])}}
 
 
 def in_turns(requests: Iterable[list[Request]]) -> list[Request]:
