@@ -45,6 +45,11 @@ def test_version_1_keeps_its_meaning():
     assert calibration.review({"/team": 0.7, "/name": 0.69, "/note": 0}) == ["/name"]
 
 
+def test_a_stored_calibration_is_sent_as_it_was_stored():
+    """The digests in `extract`'s results files depend on it."""
+    assert Calibration.read(STORED).model_dump() == STORED
+
+
 def test_the_order_of_keywords_and_the_layout_of_an_example_make_no_difference():
     earlier = [*EARLIER[:2], {"role": "assistant", "content": '{"team":"a"}'}]
     assert Task.of(**MADE_FOR | {"schema": dict(reversed(SCHEMA.items())), "earlier": earlier}) == Task.of(**MADE_FOR)

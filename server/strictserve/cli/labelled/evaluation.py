@@ -15,6 +15,7 @@ from strictserve.core.errors import StartError
 from strictserve.core.pointers import child
 from strictserve.features.calibration.labels import unlabelled_fields
 from strictserve.features.evaluation.report import Answers, Labels, evaluate
+from strictserve.features.evaluation.scores import values_of
 from strictserve.features.examples.words import identity
 
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
@@ -37,6 +38,8 @@ def evaluate_files(
     sheet = read_sheet(labelled.path, field, labelled.sheet)
     sides = [results_by_row(list(read_results(path)), sheet, path) for path in paths]
     answered = [result for side in sides for result in side.values() if "error" not in result]
+    if not answered:
+        raise StartError("every result is an error, so there is nothing to score.")
     notes: list[str] = []
     if schema is None:
         schema = _schema_like([result.get("value") for result in answered], sheet)
@@ -50,7 +53,9 @@ def evaluate_files(
     known_rows = _known_rows(examples, schema, field, column) if examples else None
     rows, left_out = _fair_rows(sheet, labels, sides, {identity(text) for text, _ in known_rows or ()})
 
-    ignored = unlabelled_fields([labels[row] for row in rows], answered)
+    # A label may list the one value that an answer gives bare.
+    stated = {name for row in rows for name, _ in values_of(labels[row])}
+    ignored = [name for name in unlabelled_fields([labels[row] for row in rows], answered) if name not in stated]
     # A table's header says what was labelled. In JSON a key that is in no row may only have had no value.
     if isinstance(columns, dict) and sheet.is_table:
         ignored += [child("", key) for key in root_keys(schema) if key not in columns]

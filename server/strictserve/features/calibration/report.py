@@ -192,6 +192,8 @@ def _warnings(report: Json, calibration: Calibration, after: Rows) -> Iterator[s
             "write it in a label."
         )
     if not report["labelled"]:
+        if any(field["method"] == "bias" for field in report["fields"].values()):
+            yield "The corrected model does not know which values are common. If you do, give class_shares."
         return
     if report["labelled"] < _FEW_ROWS:
         yield f"Figures from {report['labelled']} labelled rows are rough. Label {_FEW_ROWS} or more."

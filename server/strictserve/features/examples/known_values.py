@@ -11,6 +11,8 @@ Phrase = tuple[str, ...]
 
 # A longer value is prose, which does not come again.
 _MAX_PHRASE_WORDS = 16
+# This bounds a search's work where answers are maps with very many keys.
+_MAX_FIELDS_OF_PHRASE = 8
 # A field is copied from the text, and is no class or summary, if at least this share of its values stand there.
 _LEAST_COPIED_SHARE = 0.5
 # A phrase is a field's value if it was labelled so in at least this share of the rows that have it.
@@ -43,12 +45,16 @@ class KnownValues:
         self._labels_by_row: defaultdict[str, list[set[tuple[Phrase, str]]]] = defaultdict(list)
         for (text, _), values in zip(rows, strings, strict=True):
             copied = [(field, value) for field, value in values if field in self.fields]
-            self._most_values |= Counter(field for field, _ in copied)
+            for field, count in Counter(field for field, _ in copied).items():
+                self._most_values[field] = max(self._most_values[field], count)
             labels = {(self._words(value), field) for field, value in copied if value.casefold() in text.casefold()}
             labels = {(phrase, field) for phrase, field in labels if 0 < len(phrase) <= _MAX_PHRASE_WORDS}
             self._labels_by_row[identity(text)].append(labels)
             for phrase, field in labels:
                 self._times_labelled[phrase][field] += 1
+        for phrase, fields in self._times_labelled.items():
+            if len(fields) > _MAX_FIELDS_OF_PHRASE:
+                self._times_labelled[phrase] = Counter(dict(fields.most_common(_MAX_FIELDS_OF_PHRASE)))
         self._beginnings = {phrase[:end] for phrase in self._times_labelled for end in range(1, len(phrase) + 1)}
         self._times_seen = Counter(phrase for text, _ in rows if self.fields for phrase in self._phrases_in(text))
 

@@ -64,7 +64,7 @@ class FixedExamples:
         return Lesson(as_turns([example for row, example in enumerate(self.examples) if row not in hidden]))
 
     def _own_rows(self, text: str) -> list[int]:
-        return self._rows_by_text.get(identity(text), [])
+        return self._rows_by_text.get(identity(text), []) if self.examples else []
 
 
 class NearestExamples(FixedExamples):

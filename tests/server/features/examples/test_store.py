@@ -39,6 +39,11 @@ def test_batches_share_one_pool_unless_their_salts_differ():
     assert checked == 2 * len(EXAMPLES)
 
 
+def test_the_digest_of_the_examples_is_that_in_a_stored_calibration():
+    (one, _), _ = prepared(([Example("Hello", {"team": "a"})], None, None))
+    assert one.digest == "7e763c425af7a854"
+
+
 def test_spaces_are_taken_off_only_where_they_break_the_schema():
     examples = [Example("Yogi tea", {"brand": "Yogi "}), Example("Tea", {"note": " as written "})]
     (one, _), _ = prepared((examples, None, None))
