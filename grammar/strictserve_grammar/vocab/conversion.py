@@ -48,12 +48,12 @@ def _from_tiktoken(encoding: Any, holder: Any) -> Tokenizer:
     }
     letters = {byte: letter for letter, byte in byte_level_alphabet().items()}
 
-    def spelled(piece: bytes) -> str:
+    def printable(piece: bytes) -> str:
         return piece.decode("latin-1").translate(letters)
 
     ranks: dict[bytes, int] = encoding._mergeable_ranks
-    vocab = {spelled(piece): rank + len(leading) for piece, rank in ranks.items()} | specials
-    merges = [(spelled(left), spelled(right)) for left, right in _merges(ranks)]
+    vocab = {printable(piece): rank + len(leading) for piece, rank in ranks.items()} | specials
+    merges = [(printable(left), printable(right)) for left, right in _merges(ranks)]
     backend = Tokenizer(models.BPE(vocab, merges, ignore_merges=True))
     split = pre_tokenizers.Split(Regex(encoding._pat_str), "isolated")
     backend.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])

@@ -124,12 +124,12 @@ class TokenClasses:
     def _kinds(self, terms: tuple[Term, ...]) -> tuple[Tokens, list[str]]:
         """Numbers the letters of the alphabet so that two share a number only if no part of a term tells them apart."""
         kinds = np.zeros(len(self._alphabet), np.intp)
-        classes, spelled = _classes_in(terms)
+        classes, named = _classes_in(terms)
         for points in classes:
             edges = np.array([(low, high + 1) for low, high in points]).ravel()
             inside = np.searchsorted(edges, self._alphabet, side="right") & 1
             kinds = np.unique(2 * kinds + inside, return_inverse=True)[1]
-        own = np.isin(self._alphabet, [ord(character) for character in spelled])
+        own = np.isin(self._alphabet, [ord(character) for character in named])
         kinds[own] = len(kinds) + np.flatnonzero(own)
         _, firsts, kinds = np.unique(kinds, return_index=True, return_inverse=True)
         return kinds, [chr(point) for point in self._alphabet[firsts].tolist()]
@@ -137,18 +137,18 @@ class TokenClasses:
 
 def _classes_in(terms: tuple[Term, ...]) -> tuple[set[Ranges], set[str]]:
     """The classes of characters in the terms, and the characters that they name singly."""
-    classes, spelled = set[Ranges](), set[str]()
+    classes, named = set[Ranges](), set[str]()
     visited, waiting = set(terms), list(terms)
     for term in waiting:
         if term.kind is Kind.WORDS:
-            spelled.update(*term.data)
+            named.update(*term.data)
         elif term.kind is Kind.CHARS and term.data[0][0] == term.data[-1][1]:
-            spelled.add(chr(term.data[0][0]))
+            named.add(chr(term.data[0][0]))
         elif term.kind is Kind.CHARS:
             classes.add(term.data)
         waiting += [part for part in term.parts if part not in visited]
         visited.update(term.parts)
-    return classes, spelled
+    return classes, named
 
 
 def without_limit(cursor: Cursor) -> tuple[float, Cursor]:

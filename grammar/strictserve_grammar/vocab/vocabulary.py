@@ -71,14 +71,14 @@ class Vocabulary:
         return re.split(f"({'|'.join(map(re.escape, names))})", text) if names else [text]
 
     def can_write(self, text: str) -> bool:
-        """Whether some run of tokens spells this text, once JSON has escaped its control characters."""
+        """Whether some run of tokens writes this text, once JSON has escaped its control characters."""
         try:
             return all(byte < 0x20 or byte in self.lone_bytes for byte in text.encode())
         except UnicodeEncodeError:
             return False
 
     def encode(self, text: bytes) -> list[int]:
-        """Ordinary tokens that spell exactly these bytes: the tokenizer's own choice, wherever that does."""
+        """Ordinary tokens that write exactly these bytes: the tokenizer's own choice, wherever that does."""
         try:
             whole = text.decode()
         except UnicodeDecodeError as error:

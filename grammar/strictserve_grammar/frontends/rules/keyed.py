@@ -123,8 +123,8 @@ class KeyedWriter:
     def _values(self, index: int, types: Iterable[str] = ()) -> Iterator[tuple[str, Symbols]]:
         node = self._ir[index]
         for literal in node.literals:
-            spellings = [json.dumps(literal), *[repr(literal)] * self._syntax.python_literals]
-            yield "null" if literal is None else "boolean", (terms.words(spellings),)
+            names = [json.dumps(literal), *[repr(literal)] * self._syntax.python_literals]
+            yield "null" if literal is None else "boolean", (terms.words(names),)
         if node.numbers:
             yield "number", (node.numbers.term,)
         if node.strings:
@@ -266,28 +266,28 @@ def _escaped(term: Term, quote: str) -> Term:
     must_escape = ranges.merge((ord(character), ord(character)) for character in quote + "\\")
 
     @cache
-    def spelled(term: Term) -> Term:
+    def escaped(term: Term) -> Term:
         match term.kind:
             case Kind.CHARS:
                 escapes = (escape for plain, escape in _ESCAPES.items() if ranges.contains(term.data, ord(plain)))
                 return terms.either(terms.chars(ranges.subtract(term.data, must_escape)), terms.words(escapes))
             case Kind.WORDS:
                 table = {ord(plain): _ESCAPES[plain] for plain in quote + "\\\n\r\t"}
-                return terms.words(word.translate(table) for word in term.data) if is_listed else spelled_out(term)
+                return terms.words(word.translate(table) for word in term.data) if is_listed else by_character(term)
             case Kind.REPEAT:
-                return terms.repeat(spelled(term.parts[0]), *term.data)
+                return terms.repeat(escaped(term.parts[0]), *term.data)
             case Kind.NOT:
-                return terms.both(spelled(ANYTHING), terms.negate(spelled(term.parts[0])))
+                return terms.both(escaped(ANYTHING), terms.negate(escaped(term.parts[0])))
         join = {Kind.CONCAT: terms.concat, Kind.EITHER: terms.either, Kind.BOTH: terms.both}[term.kind]
-        return join(*map(spelled, term.parts))
+        return join(*map(escaped, term.parts))
 
-    def spelled_out(listed: Term) -> Term:
-        """In every spelling, or a negation would let the others through."""
-        letters = ((spelled(terms.chars(((ord(one), ord(one)),))) for one in word) for word in listed.data)
+    def by_character(listed: Term) -> Term:
+        """Each character may be escaped or not. Otherwise a negation would let the other form through."""
+        letters = ((escaped(terms.chars(((ord(one), ord(one)),))) for one in word) for word in listed.data)
         return terms.either(*(terms.concat(*word) for word in letters))
 
     is_listed = term.kind is Kind.WORDS
     if term is ANYTHING:
         code_point = whole_term(r"\\u(?:[0-9a-cA-CeEfF][0-9a-fA-F]|[dD][0-7])[0-9a-fA-F]{2}", is_exact=True)
-        return terms.repeat(terms.either(spelled(terms.ANY_CHAR), code_point))
-    return spelled(term)
+        return terms.repeat(terms.either(escaped(terms.ANY_CHAR), code_point))
+    return escaped(term)

@@ -1,4 +1,4 @@
-"""Which keywords constrain a value, what each may hold, and which drafts have it."""
+"""Which keywords constrain a value, what each may hold, and which versions of JSON Schema have it."""
 
 import math
 from collections.abc import Callable
@@ -58,7 +58,7 @@ EXPECTATIONS = {
     **dict.fromkeys(("additionalProperties", "additionalItems", "unevaluatedProperties", "unevaluatedItems"), _SCHEMA),
 }
 
-_DRAFTS_WITH = {
+_VERSIONS_WITH = {
     **dict.fromkeys(("const", "contains", "propertyNames"), (6, 7, 2019, 2020)),
     "if": (7, 2019, 2020),
     "dependencies": (4, 6, 7),
@@ -69,6 +69,6 @@ _DRAFTS_WITH = {
 }
 
 
-def draft_lacks(draft: int | None, keyword: str) -> bool:
-    """A schema that declares no draft is read as 2020-12."""
-    return keyword in _DRAFTS_WITH and (draft or 2020) not in _DRAFTS_WITH[keyword]
+def version_lacks(version: int | None, keyword: str) -> bool:
+    """A schema that declares no version is read as 2020-12."""
+    return keyword in _VERSIONS_WITH and (version or 2020) not in _VERSIONS_WITH[keyword]

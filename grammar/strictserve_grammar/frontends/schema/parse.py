@@ -6,7 +6,7 @@ from typing import Any
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.frontends.schema import limits
 from strictserve_grammar.frontends.schema import terms as t
-from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS, draft_lacks
+from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS, version_lacks
 from strictserve_grammar.frontends.schema.readers import READERS, Abilities, Site
 from strictserve_grammar.frontends.schema.references import Location, References
 from strictserve_grammar.frontends.schema.verbatim import require_verbatim_strings
@@ -64,8 +64,8 @@ class _Parser:
     def _read(self, site: Site) -> t.Term:
         schema, pointer, resource = site.location
         keywords = [keyword for keyword in schema if keyword in EXPECTATIONS]
-        if "$ref" in schema and resource.draft is not None and resource.draft <= 7:
-            # These drafts ignore their own keywords beside a reference.
+        if "$ref" in schema and resource.version is not None and resource.version <= 7:
+            # These versions ignore their own keywords beside a reference.
             keywords = [keyword for keyword in keywords if keyword in ("$ref", "x-verbatim")]
         for keyword in keywords:
             if not EXPECTATIONS[keyword].holds(schema[keyword]):
@@ -96,7 +96,7 @@ class _Parser:
             if term is None:
                 continue
             term.pointer, term.keyword = pointer, keyword
-            if draft_lacks(resource.draft, keyword):
+            if version_lacks(resource.version, keyword):
                 term = t.Doubtful(term, pointer=pointer, keyword=keyword)
                 self._doubtful.append(term)
             yield term

@@ -1,4 +1,4 @@
-"""Removes from a draft of the schema IR all that no finite document satisfies, so that no path leads to a dead end."""
+"""Removes from a table of nodes all that no finite document satisfies, so that no path leads to a dead end."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from strictserve_grammar.base.errors import ConstraintError
 from strictserve_grammar.frontends.schema import limits
 from strictserve_grammar.frontends.schema import terms as t
-from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS, draft_lacks
+from strictserve_grammar.frontends.schema.keywords import EXPECTATIONS, version_lacks
 from strictserve_grammar.frontends.schema.references import Location
 from strictserve_grammar.ir.scalars import NumberSet, ScalarError, StringSet
 
@@ -54,7 +54,7 @@ class Site:
         return int(self.schema.get(least, 0)), int(self.schema[most]) if most in self.schema else None
 
     def lacks(self, keyword: str) -> bool:
-        return draft_lacks(self.location.resource.draft, keyword)
+        return version_lacks(self.location.resource.version, keyword)
 
     def pattern(self, keyword: str, pattern: str) -> StringSet:
         try:
@@ -117,7 +117,7 @@ def _format(site: Site) -> t.Term | None:
 
 def _content(site: Site) -> t.Term | None:
     """Only draft 7 lets a validator check what a string encodes."""
-    if site.location.resource.draft != 7:
+    if site.location.resource.version != 7:
         return None
     if site.schema.get("contentMediaType") == "application/json":
         raise site.error("contentMediaType", "JSON inside a string cannot be enforced", "Describe the value itself.")

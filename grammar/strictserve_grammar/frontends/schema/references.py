@@ -8,7 +8,7 @@ from urllib.parse import unquote, urljoin
 
 from strictserve_grammar.base.errors import below
 
-_DRAFTS = {"draft-03": 4, "draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
+_VERSIONS = {"draft-03": 4, "draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
 _MAPS_OF_SCHEMAS = {"$defs", "definitions", "properties", "patternProperties", "dependencies", "dependentSchemas"}
 _HOLDERS_OF_SCHEMAS = {
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
@@ -19,12 +19,12 @@ _HOLDERS_OF_SCHEMAS = {
 
 @dataclass(eq=False)
 class Resource:
-    """The root, or a subschema with an `$id`. `draft` is None if nothing declares one."""
+    """The root, or a subschema with an `$id`. `version` is JSON Schema's, such as 7 or 2020, if one is declared."""
 
     schema: Any
     pointer: str
     uri: str
-    draft: int | None
+    version: int | None
 
 
 class Location(NamedTuple):
@@ -36,18 +36,18 @@ class Location(NamedTuple):
         schema = self.schema[step]
         pointer = below(self.pointer, step)
         if isinstance(schema, dict) and ("$id" in schema or "id" in schema):
-            uri = _identifier(schema, self.resource.draft).partition("#")[0]
+            uri = _identifier(schema, self.resource.version).partition("#")[0]
             if uri:
-                draft = _declared_draft(schema) or self.resource.draft
-                return Location(schema, pointer, Resource(schema, pointer, _join(self.resource.uri, uri), draft))
+                version = declared_version(schema) or self.resource.version
+                return Location(schema, pointer, Resource(schema, pointer, _join(self.resource.uri, uri), version))
         return Location(schema, pointer, self.resource)
 
 
 class References:
     def __init__(self, schema: Any) -> None:
-        draft = _declared_draft(schema) if isinstance(schema, dict) else None
-        uri = _identifier(schema, draft).partition("#")[0] if isinstance(schema, dict) else ""
-        self.root = Location(schema, "", Resource(schema, "", uri, draft))
+        version = declared_version(schema) if isinstance(schema, dict) else None
+        uri = _identifier(schema, version).partition("#")[0] if isinstance(schema, dict) else ""
+        self.root = Location(schema, "", Resource(schema, "", uri, version))
 
     def resolve(self, reference: str, origin: Resource) -> Location:
         """Raises LookupError with the cause."""
@@ -88,22 +88,22 @@ class References:
         named: dict[tuple[str, str], Location] = {}
         for place in self._subschemas:
             schema, resource = place.schema, place.resource
-            old_style = _identifier(schema, resource.draft).partition("#")[2]
+            old_style = _identifier(schema, resource.version).partition("#")[2]
             anchors = [name for name in (schema.get("$anchor"), schema.get("$dynamicAnchor"), old_style) if name]
             for anchor in [*anchors, ""] if schema is resource.schema else anchors:
                 named.setdefault((resource.uri, str(anchor)), place)
         return named
 
 
-def _declared_draft(schema: dict[str, Any]) -> int | None:
+def declared_version(schema: dict[str, Any]) -> int | None:
     declared = str(schema.get("$schema", ""))
-    return next((draft for mark, draft in _DRAFTS.items() if mark in declared), None)
+    return next((version for mark, version in _VERSIONS.items() if mark in declared), None)
 
 
-def _identifier(schema: dict[str, Any], draft: int | None) -> str:
-    if draft is not None and draft <= 7 and "$ref" in schema:
+def _identifier(schema: dict[str, Any], version: int | None) -> str:
+    if version is not None and version <= 7 and "$ref" in schema:
         return ""
-    identifier = schema.get("id" if draft == 4 else "$id")
+    identifier = schema.get("id" if version == 4 else "$id")
     return identifier if isinstance(identifier, str) else ""
 
 

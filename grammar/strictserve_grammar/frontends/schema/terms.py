@@ -67,7 +67,7 @@ class Ref(Combinator):
 
 @dataclass(eq=False)
 class Doubtful(Combinator):
-    """A keyword that the schema's draft lacks. It is enforced, but validators may skip it, so it is never violated."""
+    """A keyword from another version of JSON Schema. Validators may skip it, so it is enforced but never violated."""
 
     part: Term
 

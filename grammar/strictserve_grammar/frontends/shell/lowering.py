@@ -46,7 +46,7 @@ class Words:
         """The name of a rule for the pattern's values: bare, or in single quotes if some of them need that."""
         if pattern.source not in self._known:
             try:
-                body = self._spellings(whole_term(pattern.source))
+                body = self._quotings(whole_term(pattern.source))
             except ScalarError as error:
                 raise ConstraintError(f"A pattern cannot be enforced: {error}", pattern.pointer) from None
             if not body:
@@ -56,7 +56,7 @@ class Words:
             self.rules.append(f"{name} ::= {body}")
         return self._known[pattern.source]
 
-    def _spellings(self, term: Term) -> str:
+    def _quotings(self, term: Term) -> str:
         bare, quoted = (_undashed(_within(term, alphabet)) for alphabet in (_BARE, _QUOTABLE))
         options = [] if is_empty(bare) else [self._expression(bare)]
         if quoted is not bare and _holds_any(quoted, ranges.subtract(_QUOTABLE, _BARE)):
@@ -158,12 +158,12 @@ def policy_to_gbnf(policy: dict[str, Any]) -> str:
 
 def _switches(command: Command, words: Words) -> str:
     """The required ones in their order, then the others in any order."""
-    spelled = {}
+    flags = {}
     for switch, value in command.switches.items():
         gap = "" if value is None or switch.endswith("=") else " "
-        spelled[switch] = literal(f" {switch}{gap}") + (f" {words.word(value)}" if value else "")
-    required = "".join(f" {spelled.pop(switch)}" for switch in command.required)
-    return required + _repeated(" | ".join(spelled.values()), 0, command.max_flags - len(command.required))
+        flags[switch] = literal(f" {switch}{gap}") + (f" {words.word(value)}" if value else "")
+    required = "".join(f" {flags.pop(switch)}" for switch in command.required)
+    return required + _repeated(" | ".join(flags.values()), 0, command.max_flags - len(command.required))
 
 
 def _arguments(command: Command, words: Words) -> str:

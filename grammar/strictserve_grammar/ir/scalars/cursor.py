@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from strictserve_grammar.base.caches import MIB, flat_cache
 from strictserve_grammar.ir.scalars import derivatives, ranges
-from strictserve_grammar.ir.scalars.lowering import ESCAPED, spell
+from strictserve_grammar.ir.scalars.lowering import ESCAPED, escape_json
 from strictserve_grammar.ir.scalars.ranges import Ranges
 from strictserve_grammar.ir.scalars.terms import (
     ANY_CHAR,
@@ -35,7 +35,7 @@ _PLAIN = (
     rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}"
 )
 _WHOLE_CHARACTERS = re.compile(rb"(?:" + _PLAIN + rb'|\\["\\bfnrt]|\\u00(?:0[0-7bef]|1[0-9a-f]))*')
-_ESCAPES = {spell(chr(point)).encode(): point for low, high in ESCAPED for point in range(low, high + 1)}
+_ESCAPES = {escape_json(chr(point)).encode(): point for low, high in ESCAPED for point in range(low, high + 1)}
 _WIDEST = len(r"\u0000")
 
 
@@ -68,16 +68,16 @@ class Cursor(NamedTuple):
     def ending(self) -> bytes | None:
         """The rest of a member with the fewest characters."""
         text = derivatives.shortest(_rest(self))
-        return None if text is None else self._spell(text)
+        return None if text is None else self._as_json(text)
 
     def endings(self) -> Iterator[bytes]:
         """The rest of every member, the shortest first."""
-        return map(self._spell, derivatives.members(_rest(self)))
+        return map(self._as_json, derivatives.members(_rest(self)))
 
     def listed_endings(self, limit: int) -> list[bytes]:
         """The shortest endings, if the members are listed."""
         rest = _rest(self)
-        return [self._spell(text) for text in heapq.nsmallest(limit, rest.data, len)] if rest.kind is Kind.WORDS else []
+        return list(map(self._as_json, heapq.nsmallest(limit, rest.data, len))) if rest.kind is Kind.WORDS else []
 
     def detours(self) -> Iterator[bytes]:
         """Endings that first stray ever further, and so soon leave any crowd of short ones behind. Always the same."""
@@ -88,14 +88,14 @@ class Cursor(NamedTuple):
                 _, points, term = random.choice(moves[:4])
                 text += random.choice(list(islice(derivatives.in_order(points), 10)))
             if (ending := derivatives.shortest(term)) is not None:
-                yield self._spell(text + ending)
+                yield self._as_json(text + ending)
 
-    def _spell(self, text: str) -> bytes:
-        return spell(text).encode()[len(self.pending) :]
+    def _as_json(self, text: str) -> bytes:
+        return escape_json(text).encode()[len(self.pending) :]
 
 
 def split_characters(data: bytes) -> tuple[str, bytes]:
-    """The characters that the start of this JSON text spells, and the bytes that are left."""
+    """The characters that the start of this JSON text stands for, and the bytes that are left."""
     if data.isalnum():
         return data.decode(), b""
     whole = _WHOLE_CHARACTERS.match(data)
@@ -108,7 +108,7 @@ def split_characters(data: bytes) -> tuple[str, bytes]:
 def _characters_starting_with(pending: bytes) -> Ranges:
     lead = pending[0]
     if not 0xC2 <= lead <= 0xF4:
-        return ranges.merge((point, point) for spelling, point in _ESCAPES.items() if spelling.startswith(pending))
+        return ranges.merge((point, point) for escape, point in _ESCAPES.items() if escape.startswith(pending))
     length = 2 + (lead >= 0xE0) + (lead >= 0xF0)
     if len(pending) >= length or any(byte >> 6 != 2 for byte in pending[1:]):
         return ()
@@ -157,7 +157,7 @@ def holds_all_long_strings(term: Term) -> bool:
 def longest_ending(term: Term) -> float:
     """For the shortest ending, or any listed one."""
     if term.kind is Kind.WORDS:
-        return max((len(spell(text).encode()) for text in term.data), default=0)
+        return max((len(escape_json(text).encode()) for text in term.data), default=0)
     return _WIDEST + _characters(term) * _width(term)
 
 
@@ -217,9 +217,9 @@ def _counts_only(term: Term) -> bool:
 def _width(term: Term) -> int:
     """The bytes of a character in a shortest ending."""
     if term.kind is Kind.CHARS:
-        return len(spell(derivatives.pick(term.data)).encode())
+        return len(escape_json(derivatives.pick(term.data)).encode())
     if term.kind is Kind.WORDS:
-        return max((len(spell(character).encode()) for character in set().union(*term.data)), default=1)
+        return max((len(escape_json(character).encode()) for character in set().union(*term.data)), default=1)
     return max(map(_width, term.parts)) if term.plain else _WIDEST
 
 

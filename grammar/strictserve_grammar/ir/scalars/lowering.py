@@ -25,7 +25,7 @@ _LARGEST_REGEX = 1500
 _LARGEST_UNNAMED = 12
 
 
-def spell(text: str) -> str:
+def escape_json(text: str) -> str:
     """The text as it stands between JSON's quotes."""
     return encode_basestring(text)[1:-1]
 
@@ -61,8 +61,8 @@ def _chars(points: Ranges) -> str:
     endings = defaultdict(list)
     for low, high in ranges.intersect(points, ESCAPED):
         for point in range(low, high + 1):
-            spelling = spell(chr(point))
-            endings[spelling[1:-1]].append(spelling[-1])
+            escape = escape_json(chr(point))
+            endings[escape[1:-1]].append(escape[-1])
     escapes = [stem + _class(ranges.of_characters(last)) for stem, last in endings.items()]
     return _group([_class(raw)] * bool(raw) + ["\\x5c" + _group(escapes)])
 
@@ -79,8 +79,8 @@ def _regex(term: Term) -> str:
         case Kind.CHARS:
             return _chars(term.data)
         case Kind.WORDS:
-            options = [_escape(spell(text)) for text in term.data]
-            return options[0] if len(options) == 1 and len(spell(term.data[0])) == 1 else _group(options)
+            options = [_escape(escape_json(text)) for text in term.data]
+            return options[0] if len(options) == 1 and len(escape_json(term.data[0])) == 1 else _group(options)
         case Kind.CONCAT:
             return "".join(map(_regex, term.parts))
         case Kind.REPEAT:
@@ -120,7 +120,7 @@ class _Writer:
         if term is ANYTHING and quote and self.any_string:
             return self.any_string
         if term.kind is Kind.WORDS:
-            return " | ".join(_string(quote + spell(text) + quote) for text in term.data)
+            return " | ".join(_string(quote + escape_json(text) + quote) for text in term.data)
         if regex := to_regex(term, quote):
             return f"/{regex}/"
         if term.kind is Kind.EITHER:

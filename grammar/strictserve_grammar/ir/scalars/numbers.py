@@ -107,5 +107,5 @@ class NumberSet:
 
 
 def _simplest(value: float) -> float:
-    """A listed number has one spelling, so that it can be forced; 5.0 is written 5, which every draft takes."""
+    """A listed number has one spelling, so that it can be forced. 5.0 is written 5, which every validator takes."""
     return int(value) if exact(value).denominator == 1 and abs(value) < 1e16 else value

@@ -1,4 +1,4 @@
-"""Parses an ECMA-262 pattern, and the few Python spellings that mean nothing else there."""
+"""Parses an ECMA-262 pattern, and the little Python syntax that means nothing else there."""
 
 import math
 import re
@@ -214,4 +214,4 @@ def _single(point: int) -> Readings:
 
 
 def _back_reference() -> ScalarError:
-    return ScalarError("the pattern has a back-reference, which no grammar can enforce: spell out the alternatives")
+    return ScalarError("the pattern has a back-reference, which no grammar can enforce: list the alternatives")

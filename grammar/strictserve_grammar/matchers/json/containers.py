@@ -7,7 +7,7 @@ from typing import NamedTuple
 from strictserve_grammar.backends.lark import may_repeat_keys
 from strictserve_grammar.base.seen import Seen
 from strictserve_grammar.ir.scalars.cursor import Cursor, holds_all_long_strings, is_extendable
-from strictserve_grammar.ir.scalars.lowering import spell
+from strictserve_grammar.ir.scalars.lowering import escape_json
 from strictserve_grammar.ir.scalars.terms import NOTHING, Kind, alternatives, both, either, negate, words
 from strictserve_grammar.ir.schema import ArrayShape, ObjectShape, SchemaIR
 from strictserve_grammar.matchers.json.sources import SourceCursor, SourceIndex
@@ -22,7 +22,7 @@ class ObjectRules:
 
     def __init__(self, node: int, shape: ObjectShape) -> None:
         self.node, self.shape = node, shape
-        self.keys = [f'"{spell(member.name)}"'.encode() for member in shape.properties]
+        self.keys = [f'"{escape_json(member.name)}"'.encode() for member in shape.properties]
         self.indexes = {key: index for index, key in enumerate(self.keys)}
         self.sorted_keys: Seen = tuple(sorted(self.keys))
         self.every = (1 << len(self.keys)) - 1
@@ -44,7 +44,7 @@ class ObjectRules:
             names = [name for term in excluded if term.kind is Kind.WORDS for name in term.data]
             others = negate(either(*(term for term in excluded if term.kind is not Kind.WORDS)))
             pattern = both(*(part for part in parts if part.kind is not Kind.NOT), others)
-            patterns.append((Cursor(pattern), tuple(sorted(f'"{spell(name)}"'.encode() for name in names))))
+            patterns.append((Cursor(pattern), tuple(sorted(f'"{escape_json(name)}"'.encode() for name in names))))
         return patterns
 
 

@@ -33,12 +33,12 @@ _Link = tuple[int, "_Link | None", int]
 
 
 class SourceIndex:
-    """`text` is the sources as JSON spells them. `offsets` leads from a character's index into it."""
+    """`text` is the sources with JSON's escapes. `offsets` leads from a character's index into it."""
 
     def __init__(self, sources: Sequence[str], vocabulary: Vocabulary) -> None:
         self.token_index = vocabulary.index
         self.characters = joined = _BARRIER.join(sources) + _BARRIER
-        self.text = _spell(joined)
+        self.text = _as_json(joined)
         points = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), "<u4")
         alphabet = np.flatnonzero(np.bincount(points))
         table = np.zeros((5, alphabet[-1] + 1), np.uint8)
@@ -299,14 +299,14 @@ def token_tables(token_index: TokenIndex) -> TokenTables:
     return TokenTables(np.append(edges, trie.size * 256), quotes, np.flatnonzero(quotes), openers)
 
 
-def _spell(text: str) -> bytes:
+def _as_json(text: str) -> bytes:
     return json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="surrogatepass")
 
 
 def _traits(character: str, vocabulary: Vocabulary) -> tuple[int, bool, bool, bool, bool]:
     is_letter, is_attached = bool(_LETTER.match(character)), bool(_ATTACHED.match(character))
     is_space = character.isspace() or character == _BARRIER
-    return len(_spell(character)), is_letter, is_attached, is_space, not vocabulary.can_write(character)
+    return len(_as_json(character)), is_letter, is_attached, is_space, not vocabulary.can_write(character)
 
 
 def _split_lengths(term: Term) -> tuple[int, float, Term]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from strictserve_grammar.base.caches import MIB, byte_cache, flat_cache
 from strictserve_grammar.ir.scalars import ranges
-from strictserve_grammar.ir.scalars.lowering import spell
+from strictserve_grammar.ir.scalars.lowering import escape_json
 from strictserve_grammar.ir.scalars.ranges import Ranges
 from strictserve_grammar.ir.scalars.terms import Kind
 from strictserve_grammar.ir.schema import SchemaIR
@@ -26,7 +26,7 @@ def extend(escape: bytes, byte: bytes) -> tuple[bytes, bytes] | None:
     escape += byte if byte == b"U" else byte.lower()
     if not _UNFINISHED.fullmatch(escape) or not (points := _points(escape)):
         return None
-    return (b"", spell(chr(points[0][0])).encode()) if points[0][0] == points[-1][1] else (escape, b"")
+    return (b"", escape_json(chr(points[0][0])).encode()) if points[0][0] == points[-1][1] else (escape, b"")
 
 
 def digits_due(escape: bytes) -> int:
@@ -93,7 +93,7 @@ def _paired(high: int, low: int) -> int:
 def _prefixes(low: int, high: int) -> Iterator[bytes]:
     """Each byte that is dropped from the end of a character's UTF-8 stands for 64 characters."""
     while low <= high:
-        text = spell(chr(low)).encode()
+        text = escape_json(chr(low)).encode()
         droppable = range(len(chr(low).encode()))
         dropped = max(count for count in droppable if low % 64**count == 0 and low + 64**count <= high + 1)
         yield text[: len(text) - dropped]

@@ -60,8 +60,8 @@ def _idle_keywords(location: Location) -> Iterator[Finding]:
     types = ["number" if name == "integer" else name for name in types_of(schema)]
     for key in schema:
         owner = next((name for name, keywords in _APPLIES_TO.items() if key in keywords), None)
-        if "$ref" in schema and key != "$ref" and key in EXPECTATIONS and (resource.draft or 2020) <= 7:
-            message = f"Draft {resource.draft} ignores `{key}` beside `$ref`."
+        if "$ref" in schema and key != "$ref" and key in EXPECTATIONS and (resource.version or 2020) <= 7:
+            message = f"Draft {resource.version} ignores `{key}` beside `$ref`."
             yield Finding("warning", "ignored", below(pointer, key), message, "Put the `$ref` inside an `allOf`.")
         elif owner and types and owner not in types:
             column = _APPLIES_TO[owner].index(key)
