@@ -15,6 +15,7 @@ from strictserve_grammar.frontends.schema import limits
 from strictserve_grammar.frontends.schema.normalise import normalise
 from strictserve_grammar.frontends.schema.parse import parse
 from strictserve_grammar.frontends.schema.readers import Abilities
+from strictserve_grammar.frontends.schema.references import declared_version
 from strictserve_grammar.frontends.schema.shapes import ObjectOptions
 from strictserve_grammar.grammar import Engines, Grammar, Program, RuleGrammar, RuleProgram, SchemaGrammar, embed
 from strictserve_grammar.ir.scalars import ScalarError
@@ -54,7 +55,7 @@ class Compiler:
     ) -> Grammar:
         """Raises ConstraintError if the schema is invalid, unsatisfiable or cannot be enforced.
 
-        `spelling="any"` allows every layout of `json.dumps`, escapes, and optional keys at any place.
+        `spelling="any"` allows every layout of `json.dumps`, escapes, exponents, and optional keys at any place.
         With it, `fence` lets the answer open with a code fence.
         """
         text, objects = _serialise(schema), ObjectOptions(bool(open_objects), _is_any(spelling, fence))
@@ -122,10 +123,7 @@ class Compiler:
         self, schema: dict[str, Any] | bool, open_objects: bool = False, spelling: Spelling = "fixed"
     ) -> SchemaIR:
         """For the server's field scoring, which narrows the IR before it compiles it."""
-        with _refusing_hard_schemas():
-            return normalise(
-                parse(json.loads(_serialise(schema)), self._abilities), ObjectOptions(open_objects, _is_any(spelling))
-            )
+        return self._ir(json.loads(_serialise(schema)), ObjectOptions(open_objects, _is_any(spelling)))
 
     def from_schema_ir(self, ir: SchemaIR, spelling: Spelling = "fixed", *, fence: bool = False) -> Grammar:
         with _refusing_hard_schemas():
@@ -163,7 +161,7 @@ class Compiler:
 
     def _ir(self, schema: Any, objects: ObjectOptions) -> SchemaIR:
         with _refusing_hard_schemas():
-            return normalise(parse(schema, self._abilities), objects)
+            return normalise(parse(schema, self._abilities), objects, declared_version(schema))
 
 
 def _program(ir: SchemaIR, any_spelling: bool, fence: bool) -> Program:

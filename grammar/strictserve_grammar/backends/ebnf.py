@@ -31,7 +31,7 @@ def _is_fixed(node: Node) -> bool:
     return (
         not node.arrays
         and len(node.objects) <= 1
-        and not any(shape.extras or shape.any_order for shape in node.objects)
+        and not any(shape.extras or shape.any_order or shape.early for shape in node.objects)
         and all(member.required for member in _members(node))
         and not (node.numbers and node.numbers.spans)
         and not (node.strings and node.strings.inner.kind is not Kind.WORDS)

@@ -7,6 +7,7 @@ the text alike: a bracket, `, `, `: `, or a whole scalar.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import reduce
+from itertools import accumulate
 from json.encoder import encode_basestring
 from typing import TypeVar
 
@@ -127,21 +128,26 @@ class _Writer:
     def _members(self, shape: ObjectShape) -> str:
         if shape.any_order and shape.properties:
             return self._unordered(shape)
-        if shape.optional_anywhere and shape.properties and (shape.extras or _optional(shape)):
+        if shape.optional_anywhere and shape.properties and (shape.extras or shape.early or _optional(shape)):
             return self._interleaved(shape)
         return self._ordered(shape)
 
     def _interleaved(self, shape: ObjectShape) -> str:
         """The members and the closing brace, where only the required ones keep an order. It takes three rules at most.
 
-        The parameter counts the required keys so far and the others, and has a bit for each optional key if they fit.
+        The parameter has a bit for each optional key if they fit, and then one for each key that may come early.
+        Above those it counts the other required keys so far, and then the keys that are not required.
         """
         required, optional = [member for member in shape.properties if member.required], _optional(shape)
-        owed, has_bits = len(required), not may_repeat_keys(shape)
+        waits = list(shape.waits().values())
+        # How many of the required keys before each place may come early.
+        early = list(accumulate((wait < place for place, wait in enumerate(waits)), initial=0))
+        owed, has_bits = len(required) - early[-1], not may_repeat_keys(shape)
         least, most = _bounds_of_others(shape)
         if not has_bits and not shape.extras:
             most = len(optional) if most is None else min(most, len(optional))
-        first = len(optional) * has_bits
+        first_early = len(optional) * has_bits
+        first = first_early + early[-1]
         second = first + max(owed.bit_length(), 1)
         written, others = f"[{first}:{second}]", f"[{second}:{second + _width(least, most)}]"
         name, after = self._new_state(), self._new_state()
@@ -150,10 +156,18 @@ class _Writer:
         listed_room = room
         if shape.needs_extra and most is not None:
             listed_room = [*room, f"or(bit_set({_EXTRA_BIT}), lt({others}, {most - 1}))"]
-        choices = [
-            f"{self._member(member)} {after}::incr({written})" + _if(f"eq({written}, {position})")
-            for position, member in enumerate(required)
-        ]
+
+        def early_ones_before(place: int) -> list[str]:
+            return [f"is_ones([{first_early}:{first_early + early[place]}])"] * bool(early[place])
+
+        choices = []
+        for place, (member, wait) in enumerate(zip(required, waits, strict=True)):
+            if wait == place:
+                change, due = f"incr({written})", [f"eq({written}, {place - early[place]})"]
+            else:
+                bit = first_early + early[place]
+                change, due = f"set_bit({bit})", [f"bit_clear({bit})", f"ge({written}, {wait - early[wait]})"]
+            choices.append(f"{self._member(member)} {after}::{change}" + _if(*due, *early_ones_before(wait)))
         if has_bits:
             choices += [
                 f"{self._member(member)} {counted}::set_bit({bit})" + _if(f"bit_clear({bit})", *listed_room)
@@ -166,7 +180,7 @@ class _Writer:
         unused = [f"not(is_ones([0:{first}]))"] * (has_bits and not shape.extras)
         more = _if(f"or(lt({written}, {owed}), {_all(*room, *unused)})") if room or unused else ""
         ending = [f"ge({others}, {least})"] * bool(least) + [f"bit_set({_EXTRA_BIT})"] * shape.needs_extra
-        close = '"}"' + _if(f"eq({written}, {owed})", *ending)
+        close = '"}"' + _if(f"eq({written}, {owed})", *early_ones_before(len(required)), *ending)
         self._lines += [f"{name}::_ : {' | '.join(choices)}", f"{after}::_ : {close} | {_COMMA} {name}::_{more}"]
         if counted != after:
             # llguidance would take a rule with one bare choice for another name of its target, and drop the count.

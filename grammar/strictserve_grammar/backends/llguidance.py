@@ -27,7 +27,8 @@ LIMITS = LLParserLimits(
 # Without no_forcing, a mask inside forced text would hold one token instead of all that fit.
 _OPTIONS = '%llguidance {"no_forcing": true}\n'
 _MASKS_BEFORE_RENEWAL = 100_000
-_UPPER_BOUND = re.compile(r",(\d+)}")
+# A run of digits is left out: it may be long, but hardly ever is.
+_UPPER_BOUND = re.compile(r"(?<!\[0-9\])\{\d+,(\d+)}")
 
 
 class LlguidanceEngine:

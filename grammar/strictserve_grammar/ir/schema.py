@@ -28,7 +28,7 @@ class Extra(NamedTuple):
 
 
 class ObjectShape(NamedTuple):
-    """Properties in the order given and then any extras, unless one of the last two fields frees the order."""
+    """Properties in the order given and then any extras, unless the last three fields free the order."""
 
     properties: tuple[Property, ...] = ()
     extras: tuple[Extra, ...] = ()
@@ -38,6 +38,13 @@ class ObjectShape(NamedTuple):
     any_order: bool = False
     optional_anywhere: bool = False
     """Only the required properties keep their order, among themselves."""
+    early: tuple[tuple[str, int], ...] = ()
+    """With `optional_anywhere`: required keys that may come before their turn, once the first so many others have."""
+
+    def waits(self) -> dict[str, int]:
+        """For each required key in order, how many of the first required keys must come before it."""
+        early, names = dict(self.early), (member.name for member in self.properties if member.required)
+        return {name: min(early.get(name, place), place) for place, name in enumerate(names)}
 
 
 class Counted(NamedTuple):

@@ -1,6 +1,7 @@
 """Turns the bytes that a grammar forces into tokens that are safe to append without the model."""
 
-from itertools import accumulate
+import re
+from itertools import accumulate, takewhile
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from strictserve_grammar.vocab.vocabulary import Vocabulary
 AnyParser = TypeVar("AnyParser", bound=Parser[Any])
 
 _LONGEST_REMEMBERED_RUN = 256
+_ENDS_IN_INDENT = re.compile(rb"\s[ \t]")
 
 
 class Moving(Protocol):
@@ -69,13 +71,22 @@ class Forcing:
 
     def _split(self, text: bytes) -> tuple[tuple[int, bytes], ...]:
         """Each token of the text, with the rest of the text from there on if some longer token starts with that."""
-        tokens = self.vocabulary.encode(text)
+        tokens = self._tokens_before_value(text) if _ENDS_IN_INDENT.match(text[-2:]) else self.vocabulary.encode(text)
         starts = accumulate((len(self.index.pieces[token]) for token in tokens), initial=0)
         tails = (text[start:] if len(text) - start < self.index.longest else b"" for start in starts)
         return tuple(
             (token, tail if tail and self.index.longer_than(tail).size else b"")
             for token, tail in zip(tokens, tails, strict=False)
         )
+
+    def _tokens_before_value(self, text: bytes) -> list[int]:
+        """The tokens of text that ends in an indent, as far as they are the same whatever comes next.
+
+        An indent's last space mostly belongs to the next token, as in `" true"`. In many tokenizers only digits stand
+        without it, so a model that is given the whole indent can only go on with a number.
+        """
+        options = zip(*(self.vocabulary.encode(text + start) for start in (b'"', b"1", b"true")), strict=False)
+        return [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, options)]
 
     def _find_extensions(self, tail: bytes) -> Mask:
         return mask_of([self.index.longer_than(tail)], self.index.words)

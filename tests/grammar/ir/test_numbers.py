@@ -38,6 +38,7 @@ def test_what_is_written_meets_every_condition(seed):
     values = NumberSet.anything()
     for condition, _ in conditions:
         values &= condition
+    values = values.with_any_exponent(in_integers=True) if seed % 2 else values
     try:
         terminal = Terminal(values)
     except ScalarError as error:
@@ -64,7 +65,7 @@ def test_what_python_writes_passes():
 
 def test_digits_are_bounded():
     terminal = Terminal(NumberSet.anything())
-    for text in ["3" * 21, "0." + "0" * 21, "1e999", "01", "1.", "-"]:
+    for text in ["3" * 309, "0." + "0" * 21, "1e999", "01", "1.", "-"]:
         assert not terminal.takes_text(text)
 
 

@@ -100,7 +100,7 @@ class KeyedWriter:
         """`types` are those that the reader of the text expects under each key. Under any other it expects all."""
         syntax, options = self._syntax, []
         marks = _Punctuation(*map(self._literal, (syntax.first, syntax.joiner, syntax.last, syntax.empty)))
-        for shape in filter(_has_no_counts, self._ir[ROOT].objects):
+        for shape in filter(_has_no_counts, self._orders(self._ir[ROOT])):
             members = {
                 name: self._literal(name) + self._linked(value, types.get(name, JSON_TYPES))
                 for name, value, _ in shape.properties
@@ -161,10 +161,20 @@ class KeyedWriter:
             node = Node(arrays=node.arrays) if kind == "array" else Node(objects=node.objects)
             is_simple = all(map(_is_list, node.arrays)) and all(map(self._is_record, node.objects))
             if is_simple and self._syntax.notation != "json":
-                self._builder.define(rule, [*map(self._array, node.arrays), *map(self._object, node.objects)])
+                self._builder.define(rule, [*map(self._array, node.arrays), *map(self._object, self._orders(node))])
             else:
                 self._builder.define(rule, [self._document(subtree(self._ir, node))])
         return (self._rules[index, kind],)
+
+    def _orders(self, node: Node) -> Iterator[ObjectShape]:
+        """The node's shapes, and for each key that may come early, its shape with that key moved up."""
+        for shape in node.objects:
+            yield shape
+            required = [member for member in shape.properties if member.required]
+            for name, place in () if self._syntax.sorts_keys else shape.early:
+                members = [member for member in shape.properties if member.name != name]
+                members.insert(members.index(required[place]), next(one for one in required if one.name == name))
+                yield shape._replace(properties=tuple(members))
 
     def _is_record(self, shape: ObjectShape) -> bool:
         names = (member.name for member in shape.properties if self._syntax.notation == "bare")

@@ -6,18 +6,32 @@ from strictserve_grammar.frontends.schema.alternatives import ANY_NUMBER, ANY_ST
 from strictserve_grammar.frontends.schema.meaning import Meanings
 from strictserve_grammar.frontends.schema.prune import prune, satisfiable
 from strictserve_grammar.frontends.schema.shapes import ObjectOptions, ObjectShapes, array_shapes
+from strictserve_grammar.frontends.schema.unions import with_early_keys
 from strictserve_grammar.ir.scalars import ScalarError
 from strictserve_grammar.ir.schema import ROOT, Node, SchemaIR
 
 
-def normalise(root: t.Term, objects: ObjectOptions) -> SchemaIR:
+def normalise(root: t.Term, objects: ObjectOptions, version: int | None) -> SchemaIR:
+    """`version` is that of JSON Schema which the root declares."""
+    ir = _pruned(root, objects)
+    return tuple(_in_any_spelling(node, ir, version) for node in ir) if objects.any_spelling else ir
+
+
+def _in_any_spelling(node: Node, ir: SchemaIR, version: int | None) -> Node:
+    if node.numbers and node.numbers.spans:
+        # Draft 4 holds that 5e6 is no integer.
+        node = node._replace(numbers=node.numbers.with_any_exponent(in_integers=version != 4))
+    return node._replace(objects=with_early_keys(node.objects, ir)) if len(node.objects) > 1 else node
+
+
+def _pruned(root: t.Term, objects: ObjectOptions) -> SchemaIR:
     table = NodeTable(root, objects)
     live = satisfiable(table.nodes)
     if ROOT in live:
         return prune(table.nodes, live)
     if objects.open_objects:
         raise table.explain(live)
-    return normalise(root, objects._replace(open_objects=True))  # The schema may require keys that it does not list.
+    return _pruned(root, objects._replace(open_objects=True))  # The schema may require keys that it does not list.
 
 
 class NodeTable:

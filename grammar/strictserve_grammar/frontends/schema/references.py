@@ -45,7 +45,7 @@ class Location(NamedTuple):
 
 class References:
     def __init__(self, schema: Any) -> None:
-        version = declared_version(schema) if isinstance(schema, dict) else None
+        version = declared_version(schema)
         uri = _identifier(schema, version).partition("#")[0] if isinstance(schema, dict) else ""
         self.root = Location(schema, "", Resource(schema, "", uri, version))
 
@@ -95,8 +95,8 @@ class References:
         return named
 
 
-def declared_version(schema: dict[str, Any]) -> int | None:
-    declared = str(schema.get("$schema", ""))
+def declared_version(schema: Any) -> int | None:
+    declared = str(schema.get("$schema", "")) if isinstance(schema, dict) else ""
     return next((version for mark, version in _VERSIONS.items() if mark in declared), None)
 
 

@@ -90,7 +90,7 @@ def _regex(term: Term) -> str:
             return _group([_regex(part) for part in term.parts])
 
 
-def to_regex(term: Term, quote: str) -> str | None:
+def _small_regex(term: Term, quote: str) -> str | None:
     if term is NOTHING or not term.plain or term.size > _LARGEST_REGEX:
         return None
     return quote + _regex(term) + quote
@@ -121,7 +121,7 @@ class _Writer:
             return self.any_string
         if term.kind is Kind.WORDS:
             return " | ".join(_string(quote + escape_json(text) + quote) for text in term.data)
-        if regex := to_regex(term, quote):
+        if regex := _small_regex(term, quote):
             return f"/{regex}/"
         if term.kind is Kind.EITHER:
             return " | ".join(self.atom(part, quote) for part in term.parts)

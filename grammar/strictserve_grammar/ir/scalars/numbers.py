@@ -1,7 +1,7 @@
 """Sets of numbers."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -23,10 +23,6 @@ class NumberSet:
     @classmethod
     def anything(cls) -> "NumberSet":
         return cls((Span(),))
-
-    @classmethod
-    def nothing(cls) -> "NumberSet":
-        return cls()
 
     @classmethod
     def integers(cls) -> "NumberSet":
@@ -77,6 +73,11 @@ class NumberSet:
     def _lookup(self) -> frozenset[float]:
         return frozenset(self.listed)
 
+    def with_any_exponent(self, in_integers: bool) -> "NumberSet":
+        """The same set, with more numerals. Set operations may drop them again, so this comes last."""
+        spans = (replace(span, any_exponent=in_integers or not span.whole) for span in self.spans)
+        return NumberSet(tuple(spans), self.listed)
+
     @property
     def term(self) -> Term:
         """The numerals that may be written."""
@@ -100,10 +101,6 @@ class NumberSet:
     def lark(self, name: str) -> str:
         """Lark that defines the terminal `name` as the JSON text of a member, and helpers `name_0`, `name_1`..."""
         return lowering.to_lark(self.term, name, quote="")
-
-    def regex(self) -> str | None:
-        """One regular expression for the JSON text, if a small one will do."""
-        return lowering.to_regex(self.term, quote="")
 
 
 def _simplest(value: float) -> float:

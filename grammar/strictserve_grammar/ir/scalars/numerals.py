@@ -6,19 +6,21 @@ float, so it must stay in the span after that rounding too.
 
 import math
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from itertools import islice
 
 from strictserve_grammar.base.caches import MIB, byte_cache, flat_cache
-from strictserve_grammar.ir.scalars import digits
-from strictserve_grammar.ir.scalars.digits import DIGIT, POINT, ZERO
+from strictserve_grammar.ir.scalars import digits, ranges
+from strictserve_grammar.ir.scalars.digits import ZERO
 from strictserve_grammar.ir.scalars.errors import ScalarError
 from strictserve_grammar.ir.scalars.terms import (
     NOTHING,
     Term,
     both,
+    chars,
     concat,
     either,
     literal,
@@ -32,16 +34,27 @@ from strictserve_grammar.ir.scalars.terms import (
 Bound = tuple[Fraction | float, int]
 LOWEST: Bound = (-math.inf, 0)
 HIGHEST: Bound = (math.inf, 0)
-INTEGER_DIGITS = 20  # Any 64-bit integer
-WHOLE_DIGITS, PLACES, MANTISSA_PLACES = 16, 20, 16  # Whatever Python writes for a float
-FAITHFUL_DIGITS = 15  # So many digits come back unchanged from a float
-MAX_EXPONENT = 300
-MAX_DIGITS = 120
+INTEGER_DIGITS = 308  # With more, an integer need not be finite where it is read as a float.
+MULTIPLE_DIGITS = 20  # The automaton for multiples grows with each digit. So many hold any 64-bit integer.
+WHOLE_DIGITS, PLACES = 20, 20  # Before and after a point. They hold whatever Python writes for a float.
+FAITHFUL_DIGITS = 15  # So many digits come back unchanged from a float.
+MAX_DIGITS = 120  # That a bound or a step may ask for
+# Each digit of a bound nests the term a level deeper, so an upper bound is rounded down to so many. 2**256 has 78.
+BOUND_DIGITS = 78
 MAX_LISTED_MULTIPLES = 2000
 MAX_REMAINDERS = 2000
 
-_MINUS = literal("-")
+# A mantissa's shift is the power of ten of its first digit: 0 in 4.7e-5, 1 in 47e-6, and -1 in 0.47e-4.
+_SHIFTS = range(-6, 17)
+# Up to this exponent no shift leaves the range of floats, so where there is no bound all shifts share one term.
+_MAX_SHIFTED_EXPONENT = 280
+_LEAST_EXPONENT = -324
+# Python writes a float without an exponent between these powers of ten.
+_POSITIONAL = range(-4, 16)
+
+_MINUS, _E = literal("-"), chars(ranges.of_characters("eE"))
 _LARGEST_FLOAT = Fraction(sys.float_info.max)
+_LARGEST_POWER = Fraction(10**308)
 _ZERO: Bound = (Fraction(0), 0)
 _ABOVE_ZERO: Bound = (Fraction(0), 1)
 
@@ -67,6 +80,8 @@ class Span:
     avoided_steps: frozenset[Fraction] = frozenset()
     # Integers are written without a point, since draft 4 holds that 5.0 is none.
     whole: bool = False
+    any_exponent: bool = False
+    """Whether any mantissa may have an exponent, even under a bound or in an integer. That takes longer to compile."""
 
     def __contains__(self, value: Fraction) -> bool:
         return (
@@ -109,7 +124,7 @@ class Span:
 def span_term(span: Span) -> Term:
     positive = _unsigned(span, max(span.low, _ZERO), span.high)
     mirrored_low, mirrored_high = (-span.high[0], -span.high[1]), (-span.low[0], -span.low[1])
-    has_minus_zero = not span.whole and span.low[0] < 0 and Fraction(0) in span
+    has_minus_zero = (span.any_exponent or not span.whole) and span.low[0] < 0 and Fraction(0) in span
     negative = _unsigned(span, _ZERO if has_minus_zero else max(mirrored_low, _ABOVE_ZERO), mirrored_high)
     return concat(optional(_MINUS), positive) if negative is positive else either(positive, concat(_MINUS, negative))
 
@@ -119,16 +134,24 @@ def _unsigned(span: Span, low: Bound, high: Bound) -> Term:
         return NOTHING
     if low[0] >= 10**MAX_DIGITS or (span.step and span.step >= 10**MAX_DIGITS):
         raise ScalarError(f"a number cannot be asked to have more than {MAX_DIGITS} digits")
-    first = _least_integer(low)
-    length = max(INTEGER_DIGITS, len(str(max(first, int(span.step or 0)))) + 1)
+    first, is_integer = _least_integer(low), span.whole and span.step == 1
+    is_stepped = bool(span.avoided_steps or (span.step and not is_integer))
+    length = max(MULTIPLE_DIGITS, len(str(max(first, int(span.step or 0)))) + 1) if is_stepped else INTEGER_DIGITS
     last = -_least_integer(max((-high[0], -high[1]), (Fraction(1 - 10**length), 0)))
-    if span.whole and span.step == 1 and not span.avoided_steps:
-        return digits.integers(first, last)
     least, most = _least_float(low), -_least_float((-high[0], -high[1]))
-    if span.step or span.avoided_steps:
+    if is_stepped:
         return _stepped(span, low, first, last, least, most)
+    if 10**BOUND_DIGITS <= last < 10**length - 1:
+        last = max(first, last - last % 10 ** (len(str(last)) - BOUND_DIGITS))
+    integers = digits.integers(first, last)
+    if is_integer:
+        least = max(least, Fraction(max(first, 1)))
+        return either(integers, _scientific(least, most, _SHIFTS, is_integer=True)) if span.any_exponent else integers
     fractional = digits.decimals(least, min(most, 10**WHOLE_DIGITS - Fraction(1, 10**PLACES)), PLACES)
-    return either(digits.integers(first, last), fractional, _scientific(least, most))
+    shifts = _SHIFTS if span.any_exponent or (low <= _ABOVE_ZERO and high == HIGHEST) else range(1)
+    if not span.any_exponent:
+        most = min(most, _LARGEST_POWER)  # The digits of the largest float would make every such term twice as large.
+    return either(integers, fractional, _scientific(least, most, shifts, is_integer=False))
 
 
 def _least_integer(low: Bound) -> int:
@@ -152,36 +175,50 @@ def _least_float(low: Bound) -> Fraction:
     return exact(nearest)
 
 
-def _scientific(low: Fraction, high: Fraction) -> Term:
-    low, high = max(low, Fraction(10, 10**MAX_EXPONENT)), min(high, Fraction(10**MAX_EXPONENT))
+def _scientific(low: Fraction, high: Fraction, shifts: range, is_integer: bool) -> Term:
+    """The numerals with an exponent. An integer's has no point and no minus, or `3.7` would be led on to `3.7e1`."""
+    takes_zero = low == 0 and len(shifts) > 1
+    low, high = max(low, Fraction(10) ** _LEAST_EXPONENT), min(high, exact(sys.float_info.max))
     if low > high:
         return NOTHING
+    # A decade is the numbers from one power of ten to the next. The span holds all of those between these two.
     first, last = ((Decimal(bound.numerator) / bound.denominator).adjusted() for bound in (low, high))
-    mantissa = concat(digits.digit(1, 9), optional(concat(POINT, repeat(DIGIT, 1, MANTISSA_PLACES))))
     first_full = first + (low > Fraction(10) ** first)
-    options = [concat(mantissa, _exponents(first_full, last - 1))]
-    # A decade that the span holds only a part of is needed just where Python writes an exponent.
-    for exponent in sorted({first, last} - {first_full} | {last}):
-        if not -5 < exponent < WHOLE_DIGITS and exponent < MAX_EXPONENT:
+    partial = sorted({first, last} - {first_full} | {last})
+    if len(shifts) == 1:  # Then a decade that the span holds only a part of is written just as Python writes it.
+        partial = [decade for decade in partial if decade not in _POSITIONAL]
+
+    def mantissas(least: Fraction, most: Fraction, last_shift: int) -> Term:
+        most = min(most, Fraction(10) ** (last_shift + 1) - Fraction(1, 10**PLACES))
+        whole = digits.integers(math.ceil(least), math.floor(most))
+        return whole if is_integer else either(whole, digits.decimals(least, most, PLACES))
+
+    options, shifts_by_exponents = [], defaultdict(list)
+    for shift in (shift for shift in shifts if shift >= 0 or not is_integer):
+        highest = _MAX_SHIFTED_EXPONENT if shift else -_LEAST_EXPONENT
+        # Where no further digit may come, `e0` would only keep the text after an integer from being forced.
+        lowest = int(shift + 1 >= last) if is_integer else -highest
+        shifts_by_exponents[max(first_full - shift, lowest), min(last - 1 - shift, highest)].append(shift)
+        for exponent in (decade - shift for decade in partial if lowest <= decade - shift <= highest):
             scale = Fraction(10) ** exponent
-            least, most = max(low / scale, Fraction(1)), min(high / scale, 10 - Fraction(1, 10**MANTISSA_PLACES))
-            whole = digits.integers(math.ceil(least), math.floor(most))
-            part = either(whole, digits.decimals(least, most, MANTISSA_PLACES))
+            part = mantissas(max(low / scale, Fraction(10) ** shift), high / scale, shift)
             options.append(concat(part, _exponents(exponent, exponent)))
+    for (lowest, highest), alike in shifts_by_exponents.items():
+        if lowest <= highest:
+            least = Fraction(0) if takes_zero and alike[0] == shifts[0] else Fraction(10) ** alike[0]
+            options.append(concat(mantissas(least, _LARGEST_FLOAT, alike[-1]), _exponents(lowest, highest)))
     return either(*options)
 
 
 @flat_cache(MIB)
 def _exponents(first: int, last: int) -> Term:
     def padded(low: int, high: int) -> Term:
-        if low == 0 and high >= 99:
-            return either(repeat(DIGIT, 1, 2), digits.integers(100, high))
-        return either(digits.integers(low, high), concat(ZERO, digits.integers(low, min(high, 9))))
+        return concat(repeat(ZERO, 0, 2), digits.integers(low, high))
 
-    if first == -last:
-        return concat(literal("e"), optional(words("+-")), padded(0, last))
-    upward = concat(optional(literal("+")), padded(max(first, 0), last))
-    return concat(literal("e"), either(upward, concat(_MINUS, padded(max(-last, 1), -first))))
+    if first == -last < 0:
+        return concat(_E, optional(words("+-")), padded(0, last))
+    downward = concat(_MINUS, padded(max(-last, 0), -first)) if first < 0 else NOTHING
+    return concat(_E, either(concat(optional(literal("+")), padded(max(first, 0), last)), downward))
 
 
 def _stepped(span: Span, low: Bound, first: int, last: int, least: Fraction, most: Fraction) -> Term:

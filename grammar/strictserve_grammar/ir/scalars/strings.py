@@ -54,10 +54,6 @@ class StringSet:
         return cls(ANYTHING, ANYTHING)
 
     @classmethod
-    def nothing(cls) -> "StringSet":
-        return cls(NOTHING, NOTHING)
-
-    @classmethod
     def from_pattern(cls, pattern: str) -> "StringSet":
         return cls(*search_terms(pattern))
 
@@ -114,10 +110,6 @@ class StringSet:
         `any_string` names a terminal that the grammar already has for `anything()`. Using it saves compile time.
         """
         return lowering.to_lark(self.inner, name, '"', any_string)
-
-    def regex(self) -> str | None:
-        """One regular expression for the JSON text, if a small one will do."""
-        return lowering.to_regex(self.inner, quote='"')
 
 
 def _intersect(first: Term, second: Term) -> Term:

@@ -222,7 +222,7 @@ class Position(Parser[Plan]):
 
     @lazy
     def _inner_mask(self) -> Mask:
-        """The tokens that stay in the automaton, or in one document."""
+        """The tokens that stay within the automaton, or within one document."""
         mask = self.mask_builder.entry(self._state).mask.copy()
         if self._meters_are_low:
             mask = mask_of((tokens for _, tokens in self._targets()), len(mask))
@@ -233,7 +233,7 @@ class Position(Parser[Plan]):
 
     @lazy
     def _crossings(self) -> dict[int, "Position"]:
-        """Markers, and the tokens that reach into a document or out of one. They are few, and tried one by one."""
+        """The place after each marker, and after each token that enters or leaves a document. They are few."""
         tokens = {lexeme.token for lexeme, _, _ in self._state if isinstance(lexeme, Marker)}
         leaving = (opened.leaving_tokens(self._inner_mask) for opened in self._documents)
         tokens.update(self.mask_builder.entry(self._state).entering, *leaving)

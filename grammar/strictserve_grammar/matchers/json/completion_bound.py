@@ -1,16 +1,19 @@
-"""A bound on the bytes that finishing can take after any one token. With more tokens left, the budget has no say."""
+"""A bound on the bytes that finishing can take after any one token. While more are left, a budget forbids nothing."""
 
 import math
 from collections.abc import Iterator
 from threading import Lock
 
 from strictserve_grammar.ir.scalars.cursor import longest_ending, longest_fresh_ending
+from strictserve_grammar.ir.scalars.terms import Term
 from strictserve_grammar.ir.schema import ROOT
 from strictserve_grammar.matchers.json.containers import ArrayRules, Nodes, ObjectRules
 from strictserve_grammar.matchers.json.enumerator import ValueEnumerator
 
 _PUNCTUATION = len(', "": ')
 _LONGEST_LITERAL = len("false")
+# With so many more digits, a number has more endings than any array has items.
+_FRESH_DIGITS = 20
 
 
 class CompletionBound:
@@ -46,7 +49,7 @@ class CompletionBound:
 
     def _needs(self, node: int) -> Iterator[float]:
         opening = self._nodes[node]
-        yield from (longest_ending(opening.string.term) + 1, opening.number.term.longest, _LONGEST_LITERAL)
+        yield from (longest_ending(opening.string.term) + 1, _number_ending(opening.number.term), _LONGEST_LITERAL)
         if opening.source:
             yield opening.source.parts.longest_ending + 1
         yield from (self._array(container.rules) for container in opening.arrays)
@@ -61,7 +64,8 @@ class CompletionBound:
         if opening.arrays or opening.objects:
             return math.inf
         part = opening.source.parts.longest if opening.source else 0
-        return max(longest_fresh_ending(opening.string.term) + 2, part + 2, opening.bare.term.longest)
+        bare = min(opening.bare.term.longest, longest_ending(opening.bare.term) + _FRESH_DIGITS)
+        return max(longest_fresh_ending(opening.string.term) + 2, part + 2, bare)
 
     def _array(self, rules: ArrayRules) -> float:
         shape = rules.shape
@@ -79,3 +83,8 @@ class CompletionBound:
         others += [longest_fresh_ending(keys.term) + self._size(node) + _PUNCTUATION for keys, node in rules.extras]
         padding = 1 + shape.needs_extra + max(shape.min_properties - len(required), 0)
         return 1 + sum(required) + padding * max(others, default=0)
+
+
+def _number_ending(term: Term) -> float:
+    """An integer may have hundreds of digits, but it can end long before that."""
+    return min(term.longest, longest_ending(term))

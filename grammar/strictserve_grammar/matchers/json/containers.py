@@ -35,6 +35,13 @@ class ObjectRules:
         )
 
     @cached_property
+    def awaited(self) -> dict[int, int]:
+        """For each required key that may come early, by its index: a bit for each key that must come before it."""
+        indexes = [index for index, member in enumerate(self.shape.properties) if member.required]
+        waits = zip(indexes, self.shape.waits().values(), strict=True)
+        return {index: (1 << indexes[wait]) - 1 for index, wait in waits if indexes[wait] != index}
+
+    @cached_property
     def key_patterns(self) -> list[tuple[Cursor, Seen]]:
         """Each extra's keys as a pattern, which many objects share, and the names that are taken out of it."""
         patterns = []
@@ -76,7 +83,8 @@ class ObjectState(NamedTuple):
         if (index := rules.indexes.get(key)) is not None:
             bit = 1 << index
             waits = is_ordered or (shape.optional_anywhere and rules.required & bit)
-            if self.passed & bit or (waits and self.missing & bit - 1):
+            before = rules.awaited.get(index, bit - 1) if shape.early and not is_ordered else bit - 1
+            if self.passed & bit or (waits and self.missing & before):
                 return None
             passed = 2 * bit - 1 if is_ordered else self.passed | bit
             return self._within_limit(rules.shape.properties[index].value, passed, self.has_extra)

@@ -25,7 +25,7 @@ DEEPEST_UNIQUE_ITEM = 100
 _SHORTEST_TRIED_FIRST = 12
 _LEAST_TRIES = 2000
 MAX_STEPS = 20_000
-_UNLIKE_ANY = b"?"  # If even this identity fails, the value is not at fault.
+_UNLIKE_ANY = b"?"  # No value has this identity. If it fails too, no other value need be tried.
 
 
 class Effort:
@@ -42,7 +42,7 @@ class Effort:
 
 
 class Planner:
-    """Makes one plan. Unless it is to be `whole`, it stops where uniqueness has no more say, and any will do."""
+    """Makes one plan. Unless it is to be `whole`, it stops as soon as uniqueness can no longer stand in the way."""
 
     def __init__(self, enumerator: ValueEnumerator, state: State, whole: bool, effort: Effort) -> None:
         self._nodes, self._enumerator, self._index = enumerator.nodes, enumerator, enumerator.token_index
@@ -110,7 +110,7 @@ class Planner:
         return frame.endings[node]
 
     def _to_end(self, frame: StackFrame | None) -> bytes | None:
-        """From between two members."""
+        """The plan from a place between two members of the frame."""
         self._effort.spend()
         if frame is None or frame.parent is None:
             return b"" if frame else None
@@ -198,13 +198,15 @@ class Planner:
         def optional() -> Iterator[bytes]:
             slots = ((key, container.take(key)) for key in keys if not rules.required >> rules.indexes[key] & 1)
             values = ((key, self._enumerator.smallest(slot[0])) for key, slot in slots if slot)
-            if not self._whole:  # Any will do.
+            if not self._whole:  # Any key shows that there is a way, so they need no order.
                 yield from (key for key, value in values if value)
                 return
             weighed = [(self._index.cost(key[len(text) :]) + value.weight, key) for key, value in values if value]
             yield from (key for _, key in sorted(weighed))
 
-        return (required if rules.shape.any_order else list(filter(container.take, required[:1]))), optional()
+        if not rules.shape.any_order:
+            required = list(filter(container.take, required if rules.shape.early else required[:1]))
+        return required, optional()
 
 
 def _new_keys(frame: StackFrame, leaves: Seen, keys: Iterable[bytes]) -> Iterator[bytes]:

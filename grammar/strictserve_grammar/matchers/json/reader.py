@@ -69,7 +69,7 @@ class StackFrame:
         return self._with(self.containers, slots, seen, self.members, key)
 
     def with_value(self, nodes: Collection[int], identity: bytes, leaf_count: int = -1) -> "StackFrame | None":
-        """After a value that is of just these nodes."""
+        """The frame after a value that fits just these nodes. None if no container takes it."""
         if self.parent is None:
             return self if nodes else None
         containers = tuple(dict.fromkeys(container for node, container in self.slots if node in nodes))
@@ -159,7 +159,7 @@ class State(NamedTuple):
 
 
 def free(cursors: tuple[tuple[int, Cursor | SourceCursor], ...]) -> list[Cursor]:
-    """Those that follow no source."""
+    """The cursors that follow no source."""
     return [cursor for _, cursor in cursors if isinstance(cursor, Cursor)]
 
 
@@ -208,7 +208,7 @@ class Reader:
 
     def _after_scalar(self, state: State, text: bytes, quote: bytes) -> State | None:
         nodes = [node for node, _ in state.cursors]
-        if len(nodes) > 1 or state.diverged or state.is_sourced:  # Otherwise the parser has checked it.
+        if len(nodes) > 1 or state.diverged or state.is_sourced:  # Otherwise the native parser has checked it.
             moved = ((node, cursor.advance(text[len(quote) :])) for node, cursor in state.cursors)
             nodes = [node for node, cursor in moved if cursor and cursor.can_end]
         if not state.frame.recording or not nodes:

@@ -37,7 +37,7 @@ class RiskyTokenFilter:
         self._endless: dict[int, bool] = {}
 
     def suspects(self, state: State, mask: Mask) -> list[int] | None:
-        """None if any token could. It may take tokens that surely do out of the mask."""
+        """The tokens that need a closer look, or None for all. It may forbid some in `mask` that surely fail."""
         suspects = self.outside_items(state)
         if suspects is not None and self._nodes.sources:
             suspects = None if state.is_sourced else suspects + self._opening_strings(state, mask)
@@ -83,7 +83,7 @@ class RiskyTokenFilter:
         return any(all(map(self._can_differ_later, _containers_ahead(inner))) for inner in item[:-1])
 
     def _opening_strings(self, state: State, mask: Mask) -> list[int]:
-        """They may start a verbatim string that no source fits."""
+        """The allowed tokens that may open a verbatim string which no source fits."""
         tables, phase = token_tables(self._index), state.phase
         quotes = (
             2 if phase is IN_STRING or phase is IN_KEY else 3 if phase is BEFORE_KEY and not state.just_opened else 1

@@ -1,5 +1,5 @@
 """Lets a model write a document in any layout of `json.dumps`, and with escapes.
 
-The grammar and the checks know one spelling, the fixed one. This layer turns each token's text into it (`text`), and
-their masks and plans back into the model's (`document`). So validity rests on them alone.
+The grammar and the checks know only the fixed spelling. This layer turns each token's text into it (`text`), and turns
+their masks and plans back (`document`). So the grammar and the checks alone decide what is valid.
 """

@@ -1,4 +1,7 @@
-"""A document in the model's spelling: the masks and plans of the fixed text, turned into those of its own."""
+"""The parser for a document in any spelling.
+
+It turns the model's text into the fixed text, which a `Document` follows, and turns that one's masks and plans back.
+"""
 
 import math
 import re
@@ -37,7 +40,7 @@ class AnySpelling:
 
 
 class _Known(NamedTuple):
-    """Branches, and those of the fixed text that they came from."""
+    """The branches at an earlier place. They hold again wherever the fixed document gives the same ones."""
 
     where: TextState
     fixed: list[Branch[bytes]]
@@ -45,7 +48,7 @@ class _Known(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """The mask that holds for as long as `runs.key` stays the same."""
+    """The mask inside a free string. It holds for as long as `runs.key` stays the same."""
 
     key: object = None
     mask: Mask | None = None
@@ -122,7 +125,7 @@ class SpelledDocument(JsonParser):
         return mask
 
     def forced_bytes(self) -> bytes:
-        """Where the schema leaves one character, its fixed spelling is forced."""
+        """Where the schema leaves a single character, it is forced unescaped, although the mask may allow an escape."""
         where = self.where
         if where.in_string and where.held:
             return b""
@@ -179,7 +182,7 @@ class SpelledDocument(JsonParser):
         fixed_bound, indent = self.fixed.completion_bound(deeper), self.where.layout.indent
         if indent == b"" or fixed_bound == math.inf:
             return fixed_bound + escapes.LONGEST
-        # A line holds a byte at least, and a plan opens no node twice.
+        # Each byte of the fixed text can start at most one line. A plan opens no node twice, which bounds its depth.
         depth = self.depth + deeper + self._tables.index.max_opened + min(self._shared.containers, int(fixed_bound))
         lines = (self._tables.line_cost(unit, depth | 7) for unit in ((indent,) if indent else text.INDENTS))
         return (fixed_bound + 1) * (1 + max((cost for cost in lines if cost < math.inf), default=0)) + escapes.LONGEST
@@ -188,7 +191,7 @@ class SpelledDocument(JsonParser):
         return text.promised(where) or self._shared.escapable
 
     def _accepts(self, texts: Texts, mask: Mask | None = None) -> bool:
-        """`mask`, the fixed text's, saves asking the parser."""
+        """Whether the fixed document allows a token's fixed text. Its `mask`, if given, answers for most texts."""
         fixed, index, refused = self.fixed, self._tables.index, -1
         for start in texts[1] or self._shared.escapable:
             if not (data := texts[0] + start):
@@ -237,7 +240,7 @@ class SpelledDocument(JsonParser):
         return step is not None and self._accepts((step[1], text.promised(step[0])))
 
     def _hex_steps(self, due: int) -> Iterator[tuple[bytes, HexGroup, TextState, bytes]]:
-        """The groups whose digits are allowed, each with the state and the fixed text after them."""
+        """Inside a `\\u` escape, the groups of tokens whose digits are allowed, with the state and text after those."""
         groups, allowed = self._tables.hex_groups(due), {b"": True}
 
         def is_allowed(digits: bytes) -> bool:
@@ -250,7 +253,7 @@ class SpelledDocument(JsonParser):
                 yield digits, group, *step
 
     def _hex_mask(self, due: int) -> Mask:
-        """A token may end the escape and go on, as `fcber` does."""
+        """The mask inside a `\\u` escape. A token may end the escape and go on, as `fcber` does in `\\u00fcber`."""
         pieces, words = self._tables.index.pieces, self._tables.index.words
         mask, singles, fitted = np.zeros(words, np.int32), [], []
         for digits, group, _, character in self._hex_steps(due):
@@ -273,7 +276,7 @@ class SpelledDocument(JsonParser):
         return mask | mask_of([singles, *fitted], words)
 
     def _write(self, where: TextState, plan: bytes) -> bytes:
-        """The cheaper of the default layout and the one without spaces, while both are open."""
+        """A plan as the model would write it. While it has chosen no layout, the plan takes the cheapest one."""
         written = text.write(where, plan)
         if where.layout.space is None and not (where.held and where.closers and not where.in_string):
             compact = text.write(where._replace(layout=Layout(b"", b"")), plan)
@@ -281,7 +284,7 @@ class SpelledDocument(JsonParser):
         return written
 
     def _plan_after(self, where: TextState, data: bytes) -> bytes | None:
-        """After fixed text that leads to this state."""
+        """The plan after a token, given the state that the token leads to and its fixed text."""
         fixed = self.fixed
         starts = (start for start in self._promised(where) if not data + start or fixed.parses(data + start))
         plans = ((start, fixed.plan(data + start)) for start in starts)
@@ -304,7 +307,7 @@ class SpelledDocument(JsonParser):
                 return known.branches
             allowed = unpack(self._at(fixed)._table_mask(table._replace(lead=b"")))
         alike, branches = unpack(table.alike), []
-        numbers = np.full(len(alike) + 1, -1, np.int32)  # Each token's branch. The last is for "no stand-in".
+        numbers = np.full(len(alike) + 1, -1, np.int32)  # Each token's branch. The last entry is for no stand-in.
         for number, (tokens, plan) in enumerate(found):
             numbers[tokens] = number
             if len(own := tokens[alike[tokens]]):
@@ -330,7 +333,7 @@ class SpelledDocument(JsonParser):
                 continue
             yield Branch(np.array(group.exact, np.intp), plan)
             yield from self._singly(group.others)
-            # A string that may end, and is compared with no other, may end after more characters too.
+            # If the string may end here, and need not differ from others, the same plan serves longer tokens.
             is_done = plan.startswith(b'"') and state.phase is IN_STRING and not state.frame.recording
             fitting = int(np.count_nonzero(group.lengths < self._room)) if is_done else 0
             yield Branch(group.ordinary[:fitting], plan)

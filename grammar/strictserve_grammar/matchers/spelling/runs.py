@@ -12,7 +12,7 @@ from strictserve_grammar.matchers.spelling.tables import ORDINARY
 
 
 def key(document: Document, longest_token: int) -> object:
-    """Equal at two points of a string that may end and is far from its limit: they have one mask. None elsewhere."""
+    """Places in a string that may end and is far from its limit share a mask if their keys are equal. Else None."""
     state = document.state
     if state.phase is not IN_STRING or state.frame.recording or state.is_sourced or document.checks.needs_whole_plans:
         return None

@@ -1,4 +1,4 @@
-"""For each state of the text, how the mask of the fixed text becomes the mask of the model's. No schema has a say."""
+"""Tables that turn a mask for the fixed text into one for the model's text. They depend on no schema."""
 
 import re
 from collections import defaultdict
@@ -19,7 +19,7 @@ from strictserve_grammar.vocab.token_index import TokenIndex
 ORDINARY = ranges.invert(ranges.merge([(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C), (0x7F, 0x7F), (0x2028, 0x2029)]))
 """The characters that need no escape, and that a pattern's `.` takes."""
 _ORDINARY_TEXT = re.compile('[^\x00-\x1f"\\\\\x7f\u2028\u2029\ufffd]*')
-# Each is a quick sieve: `read` has the last word.
+# These patterns only narrow down the tokens that `read` has to judge.
 _ACTIVE = re.compile(rb'["\\]')
 _IN_STRING = re.compile(rb'[^"]*\\|[^"]*"(?:[\n,:\]}]|\Z)')
 _OUTSIDE = re.compile(
@@ -37,7 +37,7 @@ Texts = tuple[bytes, tuple[bytes, ...] | None]
 
 
 class Rewritten(NamedTuple):
-    """Tokens that are not their own fixed text. Most have a stand-in, whose bit in the fixed mask speaks for them."""
+    """Tokens that differ from their fixed text. Most have a stand-in: the token that has exactly that text."""
 
     tokens: Tokens
     texts: list[Texts]
@@ -46,7 +46,7 @@ class Rewritten(NamedTuple):
     """Three rows each: the token, its stand-in, and a token that starts its fixed text. Zero where there is none."""
 
     def sort(self, fixed: Mask, out: Mask) -> list[int]:
-        """Allows those whose stand-in is allowed. Returns the indexes of those that must be tried."""
+        """Allows the tokens whose stand-ins are allowed. Returns the indexes of those that the parser must try."""
         bits = self.bits[1:]
         found = fixed[self.words[1:]] & bits
         allowed = found[0] != 0
@@ -94,7 +94,7 @@ class Tables:
         self._passive = ~self._mask([*self._active, *index.by_piece.get(b"", ())])
         self._none = self._mask(())
         self.at = byte_cache(64 * MIB)(self._build)
-        """The tables for any state but those in which hex digits are due."""
+        """Gives the tables for a state. Inside a `\\u` escape, `hex_groups` serves instead."""
         self.hex_groups = byte_cache(64 * MIB)(self._hex_groups)
         self.hex_rests = byte_cache(64 * MIB)(self._hex_rests)
         self.line_cost = byte_cache(MIB)(self._line_cost)
@@ -187,7 +187,7 @@ class Tables:
         return Rewritten(ids[0], [texts for _, texts in entries], np.ascontiguousarray(words), bits.copy())
 
     def _hex_groups(self, due: int) -> dict[bytes, HexGroup]:
-        """By their digits, of which so many are due."""
+        """The tokens that may come where so many hex digits are due, grouped by their digits."""
         found: defaultdict[bytes, list[int]] = defaultdict(list)
         for token, piece in enumerate(self._pieces):
             if (digits := _HEX.match(piece)) and (digits.end() >= due or digits.end() == len(piece)):

@@ -54,7 +54,7 @@ class Layout(NamedTuple):
 
 
 class TextState(NamedTuple):
-    """Where a text stands, as far as that needs no schema."""
+    """Where a JSON text stands: its layout, its open brackets and its phase. No schema is needed to know that."""
 
     fence: bool = False
     """Whether the text is a whole answer, which may open with a code fence and end in a token with newlines."""
@@ -128,7 +128,7 @@ remembered_read = byte_cache(8 * MIB)(read)
 
 
 def promised(where: TextState) -> tuple[bytes, ...] | None:
-    """The held text promises that the fixed text goes on with one of these. None: with a character worth escaping."""
+    """The texts with which the fixed text must go on, given what is held. None for any character worth escaping."""
     _, _, closers, phase, held = where
     if held and phase >= IN_STRING:
         return escapes.starts(held) if len(held) > len(rb"\u") else None
@@ -138,7 +138,7 @@ def promised(where: TextState) -> tuple[bytes, ...] | None:
 
 
 def write(where: TextState, fixed: bytes) -> bytes:
-    """What writes the fixed text from here on. Where the layout is still open, it is `json.dumps`' default."""
+    """The fixed text in the layout so far. Where no layout has been chosen, in the default of `json.dumps`."""
     return _remembered_write(where, fixed, True, True)
 
 
@@ -184,7 +184,7 @@ def _gaps_before(where: TextState, start: bytes) -> list[bytes]:
 
 @byte_cache(4 * MIB)
 def _gaps(fence: bool, layout: Layout, closer: bytes, depth: int, phase: Phase) -> tuple[_Gap, ...]:
-    """Of those that one lexeme may follow, the default's comes first. After a separator the shortest comes last."""
+    """The gaps that may come next. The default layout's is first, and after a separator the shortest is last."""
     indent, space = layout.unit, layout.space
     member = b'"' if closer == b"}" else _VALUE_STARTS
     if phase is AT_START:
