@@ -14,6 +14,8 @@ from strictserve_grammar import Vocabulary
 MAX_DRAFT_TOKENS = 48
 
 _REMEMBERED_WORDS = 1 << 14
+# The text between two values is short, and comes again in every answer.
+_REMEMBERED_SHORT_TEXTS, _SHORT_BYTES = 1 << 12, 40
 # Nearly every tokenizer starts a new token at the space before a word.
 _WORD_START = re.compile(rb"(?= [^ \n])")
 # Text that is right may still be written in other tokens.
@@ -52,6 +54,7 @@ class Tokenizer:
         self._prompt_texts = [piece or BREAK for piece in vocabulary.pieces]
         self._vocabulary = vocabulary
         self._encode_word = lru_cache(_REMEMBERED_WORDS)(self._encode_with_markers)
+        self._encode_short = lru_cache(_REMEMBERED_SHORT_TEXTS)(self._encode_by_words)
 
     @staticmethod
     @cache
@@ -59,8 +62,9 @@ class Tokenizer:
         return Tokenizer(vocabulary)
 
     def prompt_text(self, tokens: Sequence[int]) -> bytes:
+        texts = self._prompt_texts
         try:
-            return b"".join(map(self._prompt_texts.__getitem__, tokens))
+            return b"".join([texts[token] for token in tokens])
         except IndexError:  # An image's tokens may lie past those that the model can write.
             return b"".join([self._vocabulary.token_bytes(token) or BREAK for token in tokens])
 
@@ -68,9 +72,10 @@ class Tokenizer:
         return b"".join(map(self.texts.__getitem__, tokens))
 
     def encode(self, text: bytes) -> list[int]:
-        if b" " not in text:
-            return list(self._encode_word(text))
-        return list(chain.from_iterable(map(self._encode_word, _WORD_START.split(text))))
+        return list(self._encode_short(text) if len(text) <= _SHORT_BYTES else self._encode_by_words(text))
+
+    def _encode_by_words(self, text: bytes) -> tuple[int, ...]:
+        return tuple(chain.from_iterable(map(self._encode_word, _WORD_START.split(text))))
 
     def _encode_with_markers(self, word: bytes) -> tuple[int, ...]:
         if b"<" not in word and b"[" not in word:  # Markers have one of these, and searching for them all is slow.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # A line break ends a string, so a stray quote in prose cannot confuse the reader for long.
 _LEXEME = re.compile(rb'"((?:[^"\\\n]+|\\.)*+)("|\n|\\?\Z)|[{}\[\]:,]')
+_QUOTE = ord('"')
 _MAX_KEY_BYTES = 48
 _MAX_DEPTH = 32
 _MAX_VALUES = 64
@@ -33,26 +34,27 @@ class Place(NamedTuple):
         if string_start is not None and text.find(b'"', string_start + 1) < 0 and text.find(b"\n", string_start) < 0:
             return self
         for lexeme in _LEXEME.finditer(text, scanned):
-            whole, inner, ending = lexeme.group(0, 1, 2)
-            value = b""
-            if inner is None:
+            whole = lexeme[0]
+            if whole[0] == _QUOTE:
+                if lexeme[2] not in (b'"', b"\n"):
+                    return Place(scanned, containers, field, is_at_value, values, lexeme.start())
                 if is_at_value:
-                    value = text[scanned : lexeme.start()].strip() or (whole if whole in b"{[" else b"")
-            elif ending not in (b'"', b"\n"):
-                return Place(scanned, containers, field, is_at_value, values, lexeme.start())
-            elif is_at_value:
-                value = whole
-            else:
-                field = inner[:_MAX_KEY_BYTES]
-            if value:
+                    values, is_at_value = (*values[1 - _MAX_VALUES :], (field, whole)), False
+                else:
+                    field = lexeme[1][:_MAX_KEY_BYTES]
+                scanned = lexeme.end()
+                continue
+            if is_at_value and (value := text[scanned : lexeme.start()].strip() or whole.strip(b"}]:,")):
                 values = (*values[1 - _MAX_VALUES :], (field, value))
-
-            if whole in (b"{", b"["):
-                containers = containers[1 - _MAX_DEPTH :] + whole
-                field = field.removesuffix(ITEM) + ITEM if whole == b"[" else field
-            elif whole in (b"}", b"]"):
-                containers = containers[:-1]
-            is_at_value = whole == b"[" or (whole, containers[-1:]) in ((b":", b"{"), (b",", b"["))
+            if whole == b":":
+                is_at_value = containers.endswith(b"{")
+            elif whole == b",":
+                is_at_value = containers.endswith(b"[")
+            elif whole in b"{[":
+                containers, is_at_value = containers[1 - _MAX_DEPTH :] + whole, whole == b"["
+                field = field.removesuffix(ITEM) + ITEM if is_at_value else field
+            else:
+                containers, is_at_value = containers[:-1], False
             scanned = lexeme.end()
         return Place(scanned, containers, field, is_at_value, values)
 

@@ -166,7 +166,8 @@ class Proposer:
         if not expected:
             return None
         rule = _FORCED if is_forced else _SCHEMA
-        if not is_forced and expected[:1] == b"," and builder.allows(b"}"):
+        # For a field that earlier answers had, their rate already says whether the next key may be left out.
+        if not is_forced and expected[:1] == b"," and place.field not in self._history.values and builder.allows(b"}"):
             rule = _OPTIONAL_KEY
         return iter([Piece(expected, rule)])
 
