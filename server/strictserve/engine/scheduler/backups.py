@@ -92,7 +92,7 @@ class Backups:
         if backup and was_rejected and request.num_preemptions == backup.preemptions and not request.is_finished():
             backup.must_restore = True
             self._seam.compute_again_from(request, backup.tokens)
-            self._jumps.resend(request, request.num_tokens - new_tokens)
+            self._jumps.resend(request, backup.tokens)
         else:
             self.forget(request.request_id)
 
