@@ -26,7 +26,7 @@ from tests.support.servers import unwind_on_sigterm
 
 _COMMON_SHARE = 0.8
 _SAMPLE_ROWS = 100
-_DRAWS = 20
+_DRAWS = 100
 _REQUESTS = {
     "snips-BookRestaurant": "restaurant",
     "snips-PlayMusic": "music",

@@ -18,7 +18,7 @@ _FEWEST_TEXTS = 5
 _MAX_READ_CHARACTERS = 5000
 # With this weight, texts of twice the length lie about as far apart as texts on a neighbouring topic.
 _LENGTH_WEIGHT = 0.2
-_LEAST_STANDARD_ERRORS = 4
+_LEAST_STANDARD_ERRORS = 3
 # Large samples show differences that are too small to matter. This is a share of the spread among the inputs.
 _LEAST_SHIFT = 0.03
 _DIGITS = 5
