@@ -114,7 +114,7 @@ class Compiler:
         self, data: bytes, tokens: list[int], max_tokens: int | None = None, sources: tuple[str, ...] = ()
     ) -> Matcher | None:
         """A matcher that has taken the tokens, or None if it refuses one. Unlike `load`, it needs no xgrammar."""
-        grammar = self._link(pickle.loads(data))
+        grammar = self.load(data, warm_up=False)
         grammar = grammar.with_sources(sources, max_tokens is not None) if grammar.needs_sources else grammar
         matcher = grammar.lone_matcher(max_tokens)
         return matcher if all(map(matcher.advance, tokens)) else None

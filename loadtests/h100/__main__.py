@@ -35,7 +35,9 @@ def main() -> None:
     names = options.workloads or [*_DEFAULT_WORKLOADS, *(real_text.FILES if options.data else ())]
     prepare_environment()
     from loadtests.h100.benchmark import Benchmark
+    from loadtests.h100.engines import Ours
 
+    Ours.watches = options.watch
     benchmark = Benchmark(options.tokenizer, workloads, options.ngram, options.host_factor, options.waves)
     print(f"| {' | '.join(_HEADER)} |\n|{'---|' * len(_HEADER)}")
     cells = []
@@ -94,6 +96,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--waves", type=int, metavar="N", help="documents for each request at once (default: 4, and 3 above 128)")
     add("--no-ngram", dest="ngram", action="store_false", help="leave out stock vLLM with n-gram drafts")
+    add(
+        "--no-watch",
+        dest="watch",
+        action="store_false",
+        help="do not look for overruled values",
+    )
     add("--no-latency", dest="latency", action="store_false", help="leave out the search for stock's median latency")
     add(
         "--host-factor",

@@ -11,6 +11,8 @@ CONTEXT_TOKEN = 4.6e-5
 """Reading 128 KiB of KV cache, once a pass for each token of each request's context."""
 SAMPLING = 0.2
 """The device's time to sample."""
+MEASURING, MEASURED_ROW = 0.04, 1.8e-4
+"""Finding where the masks overrule the model: one kernel's latency, and reading a row's 128,256 logits."""
 
 # The rest are the host's times.
 PREPARING = 0.5

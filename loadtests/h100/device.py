@@ -75,7 +75,10 @@ class Device:
     def sample_tokens(self, masks: Any, non_block: bool = False) -> Any:
         step, unsampled, report = self._step, self._unsampled, self._report
         self.now += costs.LAUNCHING_SAMPLER
-        self.busy_until = end = max(self.busy_until, self.now) + costs.SAMPLING
+        self.busy_until = max(self.busy_until, self.now) + costs.SAMPLING
+        if getattr(masks, "measures", False):
+            self.busy_until += costs.MEASURING + costs.MEASURED_ROW * len(masks.grammar_bitmask)
+        end = self.busy_until
 
         def result() -> ModelRunnerOutput:
             self.now = max(self.now, end)

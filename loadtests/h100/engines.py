@@ -20,14 +20,16 @@ from vllm.v1.structured_output import StructuredOutputManager
 from loadtests.contenders import NGRAM_CONFIG
 from loadtests.h100.graphs import Graphs
 from loadtests.workloads import Case
+from strictserve.chat.output_format import OutputFormat
 from strictserve.chat.renderer import Conversation, Renderer
 from strictserve.chat.tools.config import read_tool_config
-from strictserve.core.constraints import Constraint, as_constraint
+from strictserve.core.constraints import as_constraint
 from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Prompt, Sampling
 from strictserve.core.settings import Settings
 from strictserve.engine.client import sampling_params
 from strictserve.engine.config import EngineSetup, install_hooks
 from strictserve.engine.messages import HookSettings
+from strictserve.serving.overruling.watcher import watch_for
 from strictserve.workers.compiling import SchemaCompiler
 
 FLAGS = "--max-num-seqs 256 --max-num-batched-tokens 8192 --long-prefill-token-threshold 0 --block-size 16"
@@ -86,7 +88,7 @@ class Stock:
         tools = read_tool_config(copy.deepcopy(list(case.tools)), "auto", None)
         conversation = Conversation(case.messages(), content, tools, schema_in_prompt="none")
         prompt, output_format = self._renderer.chat(conversation)
-        params, opening = self._params(case, output_format.constraint)
+        params, opening = self._params(case, prompt, output_format)
         params.update_from_generation_config({}, self.vocabulary.end_tokens[0])
         answer = self._tokenizer.encode(self._answer(case), add_special_tokens=False)
         return Job(prompt.tokens, opening, params, answer, case.cache_salt)
@@ -96,7 +98,7 @@ class Stock:
         config.structured_outputs_config.disable_any_whitespace = True
         return {}
 
-    def _params(self, case: Case, constraint: Constraint | None) -> tuple[SamplingParams, tuple[int, ...]]:
+    def _params(self, case: Case, prompt: Prompt, shape: OutputFormat) -> tuple[SamplingParams, tuple[int, ...]]:
         structured = None
         if case.schema:
             structured = StructuredOutputsParams(json=json.dumps(case.schema))
@@ -130,6 +132,8 @@ class Ngram(Stock):
 
 
 class Ours(Stock):
+    watches = True
+    """Whether it looks for overruled values, as the server always does. Turning that off shows what it costs."""
     separators = (", ", ": ")
 
     def __init__(self, setup: EngineSetup, is_async: bool = True) -> None:
@@ -140,10 +144,11 @@ class Ours(Stock):
         install_hooks(config, HookSettings(True, True, Settings().grammar_cache_bytes))
         return {"cudagraph_mode": "FULL"}  # As `prefer_full_graphs` chooses on an H100.
 
-    def _params(self, case: Case, constraint: Constraint | None) -> tuple[SamplingParams, tuple[int, ...]]:
+    def _params(self, case: Case, prompt: Prompt, shape: OutputFormat) -> tuple[SamplingParams, tuple[int, ...]]:
         ending: FreeEnding | GrammarEnding = FreeEnding()
         opening: tuple[int, ...] = ()
-        if constraint:
+        if constraint := shape.constraint:
             compiled = self._compile(constraint.schema, False, constraint.kind)
-            ending, opening = GrammarEnding(compiled.grammar, compiled.opening), compiled.opening
+            watch = watch_for(compiled.types, shape, prompt, self.vocabulary) if self.watches else None
+            ending, opening = GrammarEnding(compiled.grammar, compiled.opening, watch=watch), compiled.opening
         return sampling_params(EngineRequest(Prompt([]), case.max_tokens, Sampling(temperature=0), ending), {}), opening

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from strictserve.api.fields import ApiModel, AtMost, Name, Options
 from strictserve.api.messages import Messages, read_messages
@@ -12,6 +12,7 @@ from strictserve.chat.renderer import Conversation, SchemaInPrompt
 from strictserve.chat.tools.config import Tool, ToolConfig, by_name, choose_tools, read_tools
 from strictserve.core import limits
 from strictserve.core.constraints import read_constraint
+from strictserve.core.conventions import Conventions, checked_locale, checked_timezone
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import FreeEnding, Message, Sampling, Source
 from strictserve.core.limits import MAX_CHOICES
@@ -68,6 +69,8 @@ class ConstrainedRequest(ApiModel):
     top_candidates: Count | None = None
     confidence: bool = False
     calibration: Any = None
+    locale: Annotated[Name, AfterValidator(checked_locale)] | None = None
+    timezone: Annotated[Name, AfterValidator(checked_timezone)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -87,6 +90,9 @@ class ConstrainedRequest(ApiModel):
         if not self.schema_in_prompt:
             return "none"
         return "whole" if "schema_in_prompt" in self.model_fields_set else "cut"
+
+    def conventions(self) -> Conventions:
+        return Conventions(self.locale, self.timezone)
 
     def closes_on_limit(self, settings: Settings) -> bool:
         return settings.close_on_limit if self.close_on_limit is None else self.close_on_limit

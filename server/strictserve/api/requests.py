@@ -106,7 +106,8 @@ def _request(
             message = f"echo gives at most {MAX_PROMPT_LOGPROBS:,} logprobs, but this request asks for {entries:,}."
             raise ApiError(message, param="logprobs", code="invalid_value")
     closes, priority = body.closes_on_limit(services.settings), body.priority * services.engine.has_priorities
-    return GenerationRequest(prompts, output, body.sampling(), max_tokens, closes, body.free_ending(), body.n, priority)
+    request = GenerationRequest(prompts, output, body.sampling(), max_tokens, closes, body.free_ending(), body.n)
+    return replace(request, priority=priority, conventions=body.conventions())
 
 
 def _truncated(

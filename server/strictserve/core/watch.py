@@ -15,7 +15,6 @@ MIN_SHARE = 0.5
 """The engine reports a token if the mask forbade the likeliest one, and removed at least this much probability."""
 
 _KEY = re.compile(rb"""(?:"([^"]*)"|([\w.$@+-]+)'?):""")
-_CLOSES_STRING = (b'"', b"'", b"<", b"\n<")
 _FOLLOWS_VALUE = (b",", b"}", b"]", b")")
 
 
@@ -31,8 +30,8 @@ class Watch:
     def before_pause(self, recent: bytes, pieces: Sequence[bytes]) -> int:
         """How many of the forced tokens may be appended. `recent` ends the answer so far, and `pieces` spell them."""
         forced, last = b"".join(pieces), recent[-1:]
-        if last.isdigit() and forced.startswith(_CLOSES_STRING + _FOLLOWS_VALUE):
-            return 0  # The model may want more digits, a unit, a zone or "PM".
+        if last.isdigit():
+            return 0  # The model may want more digits, another separator, a unit or "PM".
         if last in (b'"', b"'") and forced.startswith(_FOLLOWS_VALUE):
             return 0  # The model may have meant the quote as a part of the string.
         if self.commas and last == b"," and recent[-2:-1].isdigit():

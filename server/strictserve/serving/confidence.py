@@ -43,12 +43,21 @@ async def with_confidence(
                 so_far.append(delta)
                 if delta.finish_reason in ("stop", "tool_calls"):
                     values = await _measure(engine, key, Delta.joined(so_far), content)
+                    # A converted value comes with the confidence of the text that the model wrote for it.
+                    values = [(span, (delta.confidence or {}).get(span.pointer, raw)) for span, raw in values]
                     delta.confidence = {
                         span.pointer: calibration.confidence(span.pointer, span.value, raw) if calibration else raw
                         for span, raw in values
                     }
-                    delta.review = calibration.review(delta.confidence) if calibration else None
+                    delta.review = calibration.review(delta.confidence, delta.overruled) if calibration else None
                 yield delta
+
+
+async def text_confidence(engine: "Engine", key: str, tokens: list[int], span: ValueSpan) -> float:
+    """The confidence of one value in some tokens whose hidden states are kept under this key."""
+    written = WrittenTokens(tokens, engine.vocabulary.text_bytes)
+    rows = await engine.unmasked_logprobs(key, {place: tokens[place] for place in written.places(span)}, _RIVALS)
+    return written.confidence(span, rows)
 
 
 async def _measure(

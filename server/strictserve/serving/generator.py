@@ -12,15 +12,19 @@ from strictserve.chat.output_format import OutputFormat
 from strictserve.core import metrics
 from strictserve.core.admission import counted
 from strictserve.core.calibration import Calibration
+from strictserve.core.constraints import Constraint
+from strictserve.core.conventions import Conventions
 from strictserve.core.errors import ApiError, prompt_too_long
 from strictserve.core.generation import Delta, EngineRequest, FreeEnding, GrammarEnding, Outputs, Prompt, Sampling
+from strictserve.core.value_types import TypeTable
 from strictserve.serving.confidence import with_confidence
 from strictserve.serving.grammar_service import GrammarService
 from strictserve.serving.output_parser import OutputParser
 from strictserve.serving.output_validator import OutputValidator
+from strictserve.serving.overruling.rewriter import ValueRewriter
+from strictserve.serving.overruling.watcher import Watcher, watch_for
 from strictserve.serving.prefill import PrefillChecker, after_prefill, prefill_apart
-from strictserve.serving.retraction import with_sources
-from strictserve.serving.typed_values import TypedValues
+from strictserve.serving.revision import RevisedAnswer, with_sources
 from strictserve.workers.compiling import Compiled
 from strictserve.workers.pools import Workers
 from strictserve_grammar.analysis import Outline
@@ -46,6 +50,7 @@ class GenerationRequest:
     calibration: Calibration | None = None
     top_candidates: int | None = None
     """How many of a scored field's candidates to list."""
+    conventions: Conventions = field(default_factory=Conventions)
 
     def usage_of(self, index: int, delta: Delta) -> Delta:
         """A prompt counts once, with the first of its choices."""
@@ -59,7 +64,6 @@ class Generator:
         self.grammars = GrammarService(workers.grammar, grammar_cache_bytes)
         self.validator = OutputValidator(workers.validation)
         self._prefills = PrefillChecker(workers.grammar)
-        self._typed_values = TypedValues(engine, workers.grammar)
 
     async def generate(self, request: GenerationRequest, narrowed: Compiled | None = None) -> Outputs:
         """Every refusal comes before the first delta.
@@ -74,7 +78,7 @@ class Generator:
         outputs: asyncio.Queue[tuple[int, Delta] | Exception] = asyncio.Queue()
 
         answer: Callable[[EngineRequest], AsyncGenerator[Delta]]
-        answer = partial(self._checked, request=request, outline=outline)
+        answer = partial(self._checked, request=request, compiled=compiled, outline=outline)
         if request.confidence:
             answer = partial(with_confidence, self.engine, request.output_format.content, request.calibration, answer)
         if (prefill := request.output_format.prefill) and request.output_format.content:
@@ -140,7 +144,8 @@ class Generator:
                 if prefill := request.output_format.prefill:
                     count = len(prefill.tokens)
                     prompt, room, limit = replace(prompt, tokens=prompt.tokens[:-count]), room + count, limit + count
-                ending = replace(self._grammar_ending(fitted, limit, room), request_key=request_key)
+                watch = watch_for(compiled.types, request.output_format, prompt, self.engine.vocabulary)
+                ending = replace(self._grammar_ending(fitted, limit, room), request_key=request_key, watch=watch)
                 if constraint.may_need_sources:
                     ending = with_sources(ending, prompt.source_texts, room, fitted.min_tokens)
             for choice in range(request.n):
@@ -151,13 +156,13 @@ class Generator:
         return sequences
 
     async def _checked(
-        self, sequence: EngineRequest, request: GenerationRequest, outline: Outline | None
+        self, sequence: EngineRequest, request: GenerationRequest, compiled: Compiled | None, outline: Outline | None
     ) -> AsyncGenerator[Delta]:
         output_format, sources = request.output_format, sequence.prompt.sources
         parser = OutputParser(
             output_format, request.free_ending, self.validator, self.engine.spelling, outline, sources
         )
-        outputs = self._typed_values.generate(sequence, output_format.constraint, lambda: parser.is_in_json)
+        outputs = self._revised(sequence, request, compiled, outline)
         if output_format.prefill:
             outputs = prefill_apart(output_format.prefill, outputs)
         async with aclosing(counted(outputs)) as deltas:
@@ -170,6 +175,27 @@ class Generator:
                 yield delta
                 if delta.finish_reason and not written.finish_reason:
                     break
+
+    def _revised(
+        self, sequence: EngineRequest, request: GenerationRequest, compiled: Compiled | None, outline: Outline | None
+    ) -> AsyncGenerator[Delta]:
+        """The engine's deltas, held back wherever a value may still be revised."""
+        ending, output_format = sequence.ending, request.output_format
+        if not (compiled and isinstance(ending, GrammarEnding) and (ending.watch or ending.max_retracted)):
+            return self.engine.generate(sequence)
+
+        async def types_of(part: Constraint) -> tuple[TypeTable, ...]:
+            """A tool's schema, or the content's beside thinking, is compiled alone only once it is needed."""
+            return (compiled if part is output_format.constraint else await self.grammars.compile(part)).types
+
+        watcher = None
+        if ending.watch:
+            prefill_tokens = len(output_format.prefill.tokens) if output_format.prefill else 0
+            rewriter = ValueRewriter(
+                self.engine, self.grammars, self.workers.grammar, sequence, request.conventions, prefill_tokens
+            )
+            watcher = Watcher(rewriter, output_format, outline, types_of)
+        return RevisedAnswer(self.engine, sequence, watcher).deltas()
 
     def _grammar_ending(self, compiled: Compiled, limit: int, room: int) -> GrammarEnding:
         # At least one token is left to the engine, which is what reports the ending.

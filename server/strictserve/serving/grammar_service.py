@@ -13,6 +13,7 @@ from strictserve.core.constraint_sources import error_code
 from strictserve.core.constraints import NO_SOURCE_FITS, Constraint
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Prompt
+from strictserve.core.value_types import estimate_bytes
 from strictserve.workers.compiling import EMBEDDING_KINDS, Compiled, SchemaCompiler
 from strictserve.workers.fitting import SourceFitter
 from strictserve.workers.pool import Overrun, WorkerPool
@@ -35,7 +36,7 @@ def _key(constraint: Constraint, closing: bool) -> tuple[bytes, bool]:
 
 def _size(compiled: Compiled) -> int:
     dumps = len(compiled.grammar) + len(compiled.outline or b"")
-    return _ENTRY_OVERHEAD_BYTES + dumps + _BYTES_A_TOKEN * len(compiled.opening)
+    return _ENTRY_OVERHEAD_BYTES + dumps + estimate_bytes(compiled.types) + _BYTES_A_TOKEN * len(compiled.opening)
 
 
 @contextmanager

@@ -17,25 +17,20 @@ _MAX_OPEN_DOCUMENTS = 64
 
 
 class Rewriter(Protocol):
-    @property
-    def is_in_json(self) -> bool: ...
-
     def rewrite(self, more: str) -> str: ...
 
 
 class JsonRewriter:
     """For one document, which may stand in a code fence. `is_broken` is set by some text that is no JSON, not all."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: int = 0) -> None:
+        self.start = start
+        """In a longer text, the byte at which the document starts."""
         self.has_ended = self.is_broken = False
         self.escape = ""
         """The escape that is being read."""
         self._depth = 0
         self._in_string = self._in_scalar = self._in_fence = self._owes_space = False
-
-    @property
-    def is_in_json(self) -> bool:
-        return not self.has_ended
 
     @property
     def may_end(self) -> bool:
@@ -92,16 +87,19 @@ class EmbeddedRewriter:
         self._outline = outline
         self._documents: list[tuple[JsonRewriter, OutlineState]] = []
         self._rewriting: JsonRewriter | None = None
+        self._length = 0
         self._enter(outline.start)
 
     @property
-    def is_in_json(self) -> bool:
-        return not self._state and len(self._documents) == 1
+    def document_start(self) -> int | None:
+        """The byte at which the open document starts, if the text can be nothing else."""
+        return self._documents[0][0].start if not self._state and len(self._documents) == 1 else None
 
     def rewrite(self, more: str) -> str:
         return "".join(map(self._read, more))
 
     def _read(self, character: str) -> str:
+        self._length += len(character.encode())
         try:
             state = self._outline.step(self._state, character)
         except ConstraintError:  # With no reading left, the rest passes as it is.
@@ -121,6 +119,6 @@ class EmbeddedRewriter:
     def _enter(self, state: OutlineState) -> None:
         self._state, then = self._outline.split(state)
         if then:
-            self._documents.append((JsonRewriter(), then))
+            self._documents.append((JsonRewriter(self._length), then))
         if len(self._documents) > _MAX_OPEN_DOCUMENTS:
             self._state, self._documents = OutlineState(), []

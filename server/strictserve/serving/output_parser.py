@@ -60,12 +60,6 @@ class OutputParser:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._changes: list[tuple[str, str]] = []  # In the text that was read last
 
-    @property
-    def is_in_json(self) -> bool:
-        """Whether the text that comes next belongs to a JSON document."""
-        rewriter = self._arguments or self._content
-        return bool(rewriter and rewriter.is_in_json and (self._thinking is None or self._thinking.is_over))
-
     async def parse(self, delta: Delta) -> Delta:
         """The result may finish the answer before the engine has, at a stop string."""
         delta, is_all = replace(delta), delta.finish_reason is not None

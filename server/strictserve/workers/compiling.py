@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from strictserve.core.constraint_sources import Kind
+from strictserve.core.value_types import TypeTable
+from strictserve.workers.value_types import type_table
 from strictserve_grammar import Compiler, Grammar, Vocabulary
 from strictserve_grammar.analysis import SchemaIR, dump_outline, is_closed
 
@@ -27,14 +29,17 @@ class Compiled:
     opening: tuple[int, ...]
     min_tokens: int | None
     """The shortest document's length, if the grammar was compiled for closing."""
+    types: tuple[TypeTable, ...] = ()
+    """Those of the schema, or of each one that the constraint embeds."""
     outline: bytes | None = None
     """Where its JSON documents may stand, if it is a template or a tag that has any."""
 
     @classmethod
     def of(cls, grammar: Grammar, closing: bool) -> "Compiled":
+        types = tuple(map(type_table, grammar.schemas))
         if not closing:
-            return cls(grammar.dump(), tuple(grammar.opening), None)
-        return cls(grammar.dump(), tuple(grammar.tightest_opening), grammar.min_tokens)
+            return cls(grammar.dump(), tuple(grammar.opening), None, types)
+        return cls(grammar.dump(), tuple(grammar.tightest_opening), grammar.min_tokens, types)
 
 
 def served_grammar(compiler: Compiler, ir: SchemaIR) -> Grammar:

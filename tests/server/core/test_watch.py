@@ -13,7 +13,7 @@ WATCH = Watch(keys=["limit", "sort by"], commas=True)
         ('{"at": "07:30', '",| "|room|":', ""),
         ("<parameter=at>\n07:30", "\n|</|parameter|>", ""),
         ('{"agent": 0', ',| "|name|":', ""),
-        ('{"on": "2019', "-", "-"),
+        ('{"on": "2019', "-", ""),
         ('{"code": "print("', "}", ""),
         ('{"a": true, "', 'name|":', 'name|":'),
         ('{"total": 1,', ' "|paid|":', ""),

@@ -144,7 +144,8 @@ async def _extraction(services: Services, body: ExtractionRequest) -> Extraction
     examples = await prepare_examples(services, body, conversation)
     task = None if body.calibration is None else calibration_task(services, body, conversation, examples)
     sampling, closes = Sampling(temperature=body.temperature, seed=body.seed), body.closes_on_limit(services.settings)
-    request = GenerationRequest([], OutputFormat(conversation.content), sampling, body.max_tokens, closes)
+    output_format = OutputFormat(conversation.content)
+    request = GenerationRequest([], output_format, sampling, body.max_tokens, closes, conventions=body.conventions())
     request = with_confidence_fields(services, body, request, conversation, task)
     is_scored = request.calibration.score_fields if request.calibration else body.score_fields
     scoring = services.scoring if is_scored else None
