@@ -10,6 +10,7 @@ from strictserve.core.generation import GrammarEnding
 from strictserve.engine.scheduler import mask_budget
 from strictserve_grammar import Compiler, ConstraintError, Vocabulary
 from strictserve_grammar.analysis import matcher_among, unpack
+from strictserve_grammar.base import deadline
 from tests.support.models import MODEL, tokenizer
 
 
@@ -43,6 +44,32 @@ def test_drafts_are_checked_and_rolled_back(grammar):
     assert not np.array_equal(mask_of(grammar), start)
     grammar.rollback(2)
     assert np.array_equal(mask_of(grammar), start)
+
+
+def test_a_walk_stops_at_a_jump_or_at_a_refused_token(module):
+    grammar = module.VllmGrammar(Compiler.from_pretrained(MODEL).regex("[0-9]{2} apples[0-9]").matcher())
+    digits, word = tokenizer().encode("123"), tokenizer().encode("a")
+    assert grammar.walk([digits[0], *word]) == (1, [])
+    count, forced = grammar.walk(digits[1:])
+    assert (count, tokenizer().decode(forced)) == (1, " apples") and forced == grammar.forced_tokens()
+
+
+@pytest.mark.parametrize("is_in_loop", [True, False])
+def test_the_budget_stops_a_call_that_would_never_end(module, monkeypatch, is_in_loop):
+    def fill(matcher, out):
+        deadline.start()
+        try:
+            while True:
+                deadline.check()
+        finally:
+            deadline.stop()
+
+    grammar = module.VllmGrammar(Compiler.from_pretrained(MODEL).regex("1+").matcher())
+    monkeypatch.setattr(mask_budget, "TOKEN_SECONDS", 0.02)
+    monkeypatch.setattr("strictserve_grammar.Matcher.fill", fill)
+    with module.engine_loop:
+        mask_of(grammar) if is_in_loop else grammar.prepare(wait_for_turn=lambda: None)
+    assert "one token's masks" in grammar.outcome.too_costly_because
 
 
 @pytest.mark.parametrize(("limit", "cause"), [("TOKEN_SECONDS", "one token's masks"), ("REQUEST_SECONDS", "in all")])

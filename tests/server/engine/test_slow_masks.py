@@ -1,6 +1,5 @@
 """The real scheduler with no model: a costly request holds the loop up only briefly, and fails alone."""
 
-import json
 from random import Random
 from statistics import median
 from threading import current_thread
@@ -8,7 +7,6 @@ from threading import current_thread
 import numpy as np
 import pytest
 
-from strictserve.core.generation import EngineRequest, GrammarEnding, Prompt, Sampling
 from strictserve_grammar.analysis import unpack
 from tests.support.models import MODEL, tokenizer
 
@@ -16,23 +14,18 @@ from tests.support.models import MODEL, tokenizer
 @pytest.fixture(scope="module")
 def rig():
     tokenizer()
-    from tests.support.scheduler_rig import OurRig
+    from tests.support.scheduler_rig import SchedulerRig
 
-    rig = OurRig(MODEL, 130, 8)
-    rig.scheduler.makes_drafts = False
+    rig = SchedulerRig(MODEL, 130)
     yield rig
     rig.scheduler.shutdown()
 
 
 def run(rig, *jobs):
     """Each job is a regex, its choices and their length. Gives each choice's request and last output."""
-    from strictserve.engine.client import sampling_params
+    from tests.support.scheduler_rig import runner_output
 
-    scheduler, dice, groups = rig.scheduler, Random(0), []
-    for pattern, n, max_tokens in jobs:
-        ending = GrammarEnding(rig._compile(json.dumps(pattern), False, "regex").grammar)
-        job = EngineRequest(Prompt([]), max_tokens, Sampling(), ending)
-        groups.append([rig._request(sampling_params(job, {}), ()) for _ in range(n)])
+    scheduler, dice, groups = rig.scheduler, Random(0), [rig.choices(*job) for job in jobs]
     for request in (request for group in groups for request in group):
         scheduler.add_request(request)
         request.structured_output_request._grammar.result()
@@ -44,7 +37,7 @@ def run(rig, *jobs):
         for request_id, mask in zip(masks.structured_output_request_ids, masks.grammar_bitmask) if masks else ():  # noqa: B905
             allowed = np.flatnonzero(unpack(mask))
             tokens[request_id] = [int(dice.choice(allowed[allowed > 100]))]
-        for outputs in scheduler.update_from_output(step, rig.runner_output(tokens)).values():
+        for outputs in scheduler.update_from_output(step, runner_output(tokens)).values():
             last |= {output.request_id: output for output in outputs.outputs}
     return [[(request, last[request.request_id]) for request in group] for group in groups]
 

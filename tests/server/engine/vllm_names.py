@@ -61,6 +61,8 @@ MEMBERS = {
     "v1.worker.gpu.lora_utils:LoraState": "make_lora_inputs",
     "v1.worker.gpu.model_runner": "sort_batch_req_ids",
     "v1.worker.gpu.model_states.mamba_hybrid:MambaHybridModelState": "postprocess_state",
+    "v1.worker.gpu.input_batch:InputBatch": "expanded_idx_mapping expanded_local_pos logits_indices",
+    "v1.worker.gpu.sample.output:SamplerOutput": "logprobs_tensors sampled_token_ids",
     "v1.worker.gpu.mm.rope:RopeState": "prepare_positions",
     "v1.worker.gpu.model_runner:GPUModelRunner": "sample structured_outputs_worker update_requests",
     "v1.worker.gpu.sample.penalties:PenaltiesState": "_new_penalties_reqs",

@@ -63,7 +63,6 @@ spec:
         - --precompile=/schemas
         {{- end }}
         {{- if $values.router.enabled }}
-        - --behind-router
         - --kv-events-config.enable_kv_cache_events=true
         {{- end }}
         {{- if gt (int $values.nodesPerReplica) 1 }}

@@ -86,8 +86,8 @@ class Backups:
         self._backups[request.request_id] = _Backup(request, start, slots, spares, request.num_preemptions)
         return True
 
-    def settle(self, request: Request, new_tokens: int, was_rejected: bool) -> None:
-        """When a draft's pass has given the request that many tokens."""
+    def settle(self, request: Request, was_rejected: bool) -> None:
+        """Once the request has the tokens of its draft's pass."""
         backup = self._backups.get(request.request_id)
         if backup and was_rejected and request.num_preemptions == backup.preemptions and not request.is_finished():
             backup.must_restore = True

@@ -27,12 +27,10 @@ from strictserve_grammar import Vocabulary
 logger = logging.getLogger(__name__)
 
 _MAX_HISTORIES = 256
-# vLLM has set memory aside for as many rows of logits as it has sequences. A few more do no harm.
-_MIN_ROWS = 64
 # A rejected token's entry in these is written over, or restored from a backup. Another cache may not forget it.
 _REWINDABLE = (FullAttentionSpec, MambaSpec, MLAAttentionSpec, SlidingWindowSpec)
-# However poor its guesses have been, a request is looked at again after this many steps.
-_LONGEST_REST = 32
+# However poor its guesses have been, a request is taken to gain this many tokens from a proposal.
+_LEAST_HITS = 0.02
 # The weight of the latest proposal in a request's average, and in the averages over all requests.
 _OWN_WEIGHT, _SHARED_WEIGHT = 0.25, 0.02
 
@@ -74,7 +72,7 @@ class Drafts:
         vocabulary: Vocabulary,
     ) -> None:
         self.are_possible = all(type(spec) in _REWINDABLE for spec in seam.cache_specs)
-        self.max_rows: int = max(config.scheduler_config.max_num_seqs, _MIN_ROWS)
+        self.max_rows: int = runner.max_rows(config)
         """The most rows of logits that a pass may have."""
         self._seam, self._pacing, self._runner, self._vocabulary = seam, pacing, runner, vocabulary
         self._backups = backups if backups.are_needed else None
@@ -82,6 +80,7 @@ class Drafts:
         self._uses_mrope: bool = config.model_config.uses_mrope
         self._verifying: list[Request] = []  # Those with a draft in the latest pass
         self._usual_hits = 1.0
+        self._passes = 0
         self._proposal_seconds = 0.0
         self._drafting: dict[str, _Drafting] = {}
         self._histories: LRUCache[tuple[int | None, bytes], History] = LRUCache(_MAX_HISTORIES)
@@ -107,18 +106,21 @@ class Drafts:
         self._verifying = []
         if self._backups:
             self._backups.restore(output)
-        if not self._drafting:
+        if not (self._drafting and output.num_scheduled_tokens):
             return
         scheduled, prices = output.num_scheduled_tokens, self._pacing.draft_prices()
         # Proposing takes the host's time, so a request rests until the tokens that it may gain would pay for that.
         least_hits = self._proposal_seconds * prices.host_exposure / (prices.step_seconds or 1)
         rows, proposals, started = self.max_rows - len(scheduled), 0, clock()
+        # One request in each pass is tried even so, or a change in the text would never be noticed.
+        self._passes += 1
+        tried = list(scheduled)[self._passes % len(scheduled)]
         for request_id in scheduled:
             if (drafting := self._drafting.get(request_id)) is None:
                 continue
             drafting.draft = None
             drafting.rested_steps += 1
-            if drafting.hits * drafting.rested_steps < least_hits and drafting.rested_steps < _LONGEST_REST:
+            if (drafting.hits + _LEAST_HITS) * drafting.rested_steps < least_hits and request_id != tried:
                 continue
             request, tokens_left = drafting.request, max_tokens - output.total_num_scheduled_tokens
             room = min(self._room(request, scheduled[request_id]), tokens_left, rows)
@@ -152,7 +154,7 @@ class Drafts:
             drafting.draft, tokens = None, output.new_token_ids
             accepted = sum(map(int.__eq__, draft.tokens, tokens))
             if self._backups:
-                self._backups.settle(drafting.request, len(tokens), was_rejected=accepted < len(draft.tokens))
+                self._backups.settle(drafting.request, was_rejected=accepted < len(draft.tokens))
             guessed = sum(place < accepted for place in draft.sampled)
             predicted = sum(place < accepted for place in draft.predicted)
             first_place = drafting.request.num_output_tokens - len(tokens)

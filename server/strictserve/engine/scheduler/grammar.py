@@ -28,10 +28,26 @@ class _Stopped(Exception):
     """Stops a matcher's work, because its request has failed or because another thread will do it again."""
 
 
-class _LoopClock:
-    """The loop's processor time. Reading it takes a system call, so quick calls share one reading."""
+class _Loop:
+    """What the engine's loop is working on. The scheduler enters it around each of its steps."""
 
-    read_at = seconds = 0.0
+    def __init__(self) -> None:
+        self.grammar: VllmGrammar | None = None
+        # The loop's processor time. Reading it takes a system call, so quick calls share one reading.
+        self.seconds = self.read_again_at = 0.0
+
+    def __enter__(self) -> None:
+        set_pace(self._pace)
+
+    def __exit__(self, *error: object) -> None:
+        set_pace(None)
+
+    def _pace(self) -> None:
+        if self.grammar:
+            self.grammar.stop_if_late(working_seconds() - self.seconds)
+
+
+engine_loop = _Loop()
 
 
 class VllmGrammar(StructuredOutputGrammar):
@@ -86,13 +102,14 @@ class VllmGrammar(StructuredOutputGrammar):
 
     def forced_tokens(self) -> list[int]:
         """What a jump appends here. Drafts ask too, so that they force exactly what a jump would."""
-        if not (forced := self._in_loop(self._matcher.forced_tokens)):
-            return []
-        if self._watch:
-            watch, vocabulary = self._watch
-            recent = b"".join(map(vocabulary.text_bytes, self._tokens[-_RECENT_TOKENS:]))
-            forced = forced[: watch.before_pause(recent, list(map(vocabulary.text_bytes, forced)))]
-        return [token for token in forced if token not in self._unforced] if self._unforced else forced
+        forced = self._in_loop(self._matcher.forced_tokens)
+        return self._cut(forced) if forced else []
+
+    def walk(self, tokens: list[int]) -> tuple[int, list[int]]:
+        """Accepts tokens until one is refused or is followed by a jump. Returns how many it took, and that jump."""
+        length = len(self._tokens)
+        forced = self._in_loop(self._walk, tokens, otherwise=[])
+        return len(self._tokens) - length, forced
 
     def likely_bytes(self) -> bytes:
         likely = self._in_loop(self._matcher.likely_bytes) or b""
@@ -104,7 +121,7 @@ class VllmGrammar(StructuredOutputGrammar):
         self.fill(bitmask.numpy()[batch_index])
 
     def fill(self, row: Mask) -> None:
-        if not self._in_loop(self._fill, row) or self.failed:
+        if self._in_loop(self._matcher.fill, row, otherwise=False) is False or self.failed:
             prepared = self._prepared if self.is_prepared and not self.failed else None
             row[:] = -1 if prepared is None else prepared  # The sampler needs something to pick.
             self.missed_mask |= prepared is None
@@ -116,7 +133,7 @@ class VllmGrammar(StructuredOutputGrammar):
         self._tokens += tokens
         accepted = self._in_loop(self._read)
         if self.is_slow and self._unread and self._unread[-1] in self._end_tokens:
-            accepted = self._guarded(self._read)  # No mask follows, and the outcome depends on it.
+            accepted = self._in_loop(self._read, is_urgent=True)  # No mask follows, and the outcome depends on it.
         return not self.failed and accepted is not False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
@@ -161,9 +178,28 @@ class VllmGrammar(StructuredOutputGrammar):
             self.is_slow, self._prepared = False, None
         return not self.is_slow
 
-    def _fill(self, row: Mask) -> bool:
-        self._matcher.fill(row)
-        return True
+    def stop_if_late(self, seconds: float) -> None:
+        """Interrupts a call in the loop that has taken so long, if the request has to wait alone or to fail."""
+        self._stop_if_over(seconds)
+        if not self.is_slow and seconds > self._budget.hold_up_left(monotonic()) and self._turn_slow():
+            raise _Stopped
+
+    def _walk(self, tokens: list[int]) -> list[int]:
+        for token in tokens:
+            if not self._matcher.advance(token):
+                break
+            self._tokens.append(token)
+            if (forced := self._matcher.forced_tokens()) and (forced := self._cut(forced)):
+                return forced
+        return []
+
+    def _cut(self, forced: list[int]) -> list[int]:
+        """Leaves out the forced tokens at which the model has to be asked all the same."""
+        if self._watch:
+            watch, vocabulary = self._watch
+            recent = b"".join(map(vocabulary.text_bytes, self._tokens[-_RECENT_TOKENS:]))
+            forced = forced[: watch.before_pause(recent, list(map(vocabulary.text_bytes, forced)))]
+        return [token for token in forced if token not in self._unforced] if self._unforced else forced
 
     def _read(self) -> bool:
         unread = self._unread
@@ -175,30 +211,39 @@ class VllmGrammar(StructuredOutputGrammar):
             unread.popleft()
         return True
 
-    def _in_loop(self, step: Callable[..., Result], *arguments: Any) -> Result | None:
-        """None if it failed or has to wait."""
-        now, clock = monotonic(), _LoopClock
-        if self.is_slow or (self._budget.hold_up_left(now) <= 0 and self._turn_slow()):
-            return None
-        if now > clock.read_at + FREE_SECONDS:
-            clock.read_at, clock.seconds = now, working_seconds()
-        set_pace(self._stop_if_late)
-        result = self._guarded(step, *arguments)
-        set_pace(None)
-        if (seconds := monotonic() - now - FREE_SECONDS) > 0:
-            seconds = min(seconds, working_seconds() - clock.seconds - FREE_SECONDS)
-            if seconds > 0:
-                self._budget.hold_up(seconds)
-                self._spend(seconds)
-                if self._budget.hold_up_left(monotonic()) < HOLD_UP_SECONDS / 4:
-                    self._turn_slow()  # Between two masks, that costs no sample.
+    def _in_loop(
+        self, step: Callable[..., Any], *arguments: Any, otherwise: Any = None, is_urgent: bool = False
+    ) -> Any:
+        """Returns `otherwise` if the call failed or has to wait. This runs three times for each sampled token."""
+        now, loop = monotonic(), engine_loop
+        if (self.is_slow or self.failed or not self._budget.is_untouched) and not self._may_work(now, is_urgent):
+            return otherwise
+        if now > loop.read_again_at:
+            loop.seconds, loop.read_again_at = working_seconds(), now + FREE_SECONDS
+        loop.grammar = self
+        try:
+            result = step(*arguments)
+        except Exception as error:
+            result = otherwise
+            self._fail_for(error)
+        loop.grammar = None
+        if (seconds := monotonic() - now) > FREE_SECONDS:
+            self._charge_loop(min(seconds, working_seconds() - loop.seconds) - FREE_SECONDS)
         return result
 
-    def _stop_if_late(self) -> None:
-        seconds = working_seconds() - _LoopClock.seconds
-        self._stop_if_over(seconds)
-        if seconds > self._budget.hold_up_left(monotonic()) and self._turn_slow():
-            raise _Stopped
+    def _may_work(self, now: float, is_urgent: bool) -> bool:
+        if self._budget.exceeded_because:
+            self._fail(self._budget.exceeded_because)
+        elif self._budget.hold_up_left(now) <= 0:
+            self._turn_slow()
+        return not self.failed and (is_urgent or not self.is_slow)
+
+    def _charge_loop(self, seconds: float) -> None:
+        if seconds > 0:
+            self._budget.hold_up(seconds)
+            self._spend(seconds)
+            if self._budget.hold_up_left(monotonic()) < HOLD_UP_SECONDS / 4:
+                self._turn_slow()  # Between two masks, that costs no sample.
 
     def _stop_if_over(self, seconds: float) -> None:
         """Ends the request in the middle of a call that has taken so long, if that is past a limit."""
@@ -221,15 +266,17 @@ class VllmGrammar(StructuredOutputGrammar):
             self._fail(self._budget.exceeded_because)
         try:
             return None if self.failed else step(*arguments)
-        except _Stopped:
-            pass
-        except ConstraintError as error:
-            self._budget.exceeded_because = str(error)
+        except Exception as error:
+            self._fail_for(error)
+            return None
+
+    def _fail_for(self, error: Exception) -> None:
+        if isinstance(error, ConstraintError):
+            self._budget.refuse(str(error))
             self._fail(str(error))
-        except Exception:
-            logger.exception("A matcher failed")
+        elif not isinstance(error, _Stopped):
+            logger.error("A matcher failed", exc_info=error)
             self._fail(None)
-        return None
 
     def _fail(self, cause: str | None) -> None:
         if not self.failed:

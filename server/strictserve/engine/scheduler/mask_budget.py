@@ -21,11 +21,17 @@ _LONGEST_DEBT_SECONDS = 10.0
 class MaskBudget:
     def __init__(self) -> None:
         self.exceeded_because: str | None = None
+        self.is_untouched = True
+        """Nearly all requests never need more than the free time, and nothing has to be checked for them."""
         self._by_token: defaultdict[int, float] = defaultdict(float)
         self._total = 0.0
         self._repaid_at = 0.0  # When the loop will have made up for all that it was held up
 
+    def refuse(self, cause: str) -> None:
+        self.exceeded_because, self.is_untouched = cause, False
+
     def spend(self, seconds: float, token_number: int) -> None:
+        self.is_untouched = False
         self._by_token[token_number] += seconds
         self._total += seconds
         if self._by_token[token_number] > TOKEN_SECONDS:
@@ -39,7 +45,7 @@ class MaskBudget:
 
     def hold_up(self, seconds: float) -> None:
         """For time that was spent in the engine's loop."""
-        now = time.monotonic()
+        now, self.is_untouched = time.monotonic(), False
         owed = max(self._repaid_at - now, 0) + seconds / _HOLD_UP_SHARE
         self._repaid_at = now + min(owed, _LONGEST_DEBT_SECONDS)
 

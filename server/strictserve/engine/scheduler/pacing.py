@@ -26,6 +26,9 @@ _PLAIN_STEPS = 4
 _PROSE_SHARE = 0.85
 # An idle device is given a first pass of at most this many requests, so that it starts soon.
 _FIRST_GROUP = 16
+# A burst of requests is admitted over this many passes. Prompts keep the device busy and drafts the host, so passes
+# that mix the two leave neither idle.
+_ADMITTING_PASSES = 12
 # Below the point where arithmetic counts, a drafted token still costs the host about this share of a pass.
 _LEAST_TOKEN_SHARE = 0.002
 
@@ -92,7 +95,7 @@ class Pacing:
         sums = self._sums
         sums.steps += 1
         if tokens > 1:
-            if request := self._seam.request(request_id):
+            if (request := self._seam.request(request_id)) and not request.is_finished():
                 self.expect_jumps(request)
             return
         sums.plain_steps += 1
@@ -116,14 +119,15 @@ class Pacing:
         unsampled = sum(request.num_output_placeholders > 0 for request in self._waiting.values())
         return not self.overlaps or running + admissible <= unsampled
 
-    def before_planning(self) -> None:
+    def before_planning(self, step: int) -> None:
+        """Comes after every other hold, so that a request that cannot run takes no place in a group."""
         if not self._in_flight or not self._adapts:
             self._choose()
         ready = []
         for request in self._waiting.values():
             if request.num_output_placeholders:
                 self._seam.hold(request)
-            elif request.num_computed_tokens:
+            elif request.num_computed_tokens and request.next_decode_eligible_step <= step:
                 ready.append(request)
         if self._adapts and self.overlaps and self._waiting:
             # Half of those that wait go into this pass, and the other half into the next.
@@ -132,7 +136,8 @@ class Pacing:
             for request in ready[group:]:
                 self._seam.hold(request)
             runners = max(self._population - len(self._waiting), 0)
-            self._seam.admit_at_most(max(group - len(ready), 0) + runners)
+            admitted = min(max(group - len(ready), 0), max(_FIRST_GROUP, self._population // _ADMITTING_PASSES))
+            self._seam.admit_at_most(admitted + runners)
 
     def note_planned(self, output: SchedulerOutput, context: int, now: float) -> None:
         rows, sums = len(output.num_scheduled_tokens), self._sums

@@ -30,7 +30,7 @@ from strictserve.engine.messages import (
 from strictserve.engine.scheduler.backups import Backups
 from strictserve.engine.scheduler.costs import Costs
 from strictserve.engine.scheduler.drafts import Drafts
-from strictserve.engine.scheduler.grammar import VllmGrammar
+from strictserve.engine.scheduler.grammar import VllmGrammar, engine_loop
 from strictserve.engine.scheduler.jumps import Jumps
 from strictserve.engine.scheduler.masks import Masks
 from strictserve.engine.scheduler.overrulings import Overrulings
@@ -116,7 +116,7 @@ class MaskingScheduler(Scheduler):
         self._loading, started = None, self.clock()
         self.slow_masks.hold_unprepared()
         self.drafts.hold_verifying()
-        self.pacing.before_planning()
+        self.pacing.before_planning(self.current_step + 1)
         output = HookedSchedulerOutput(**vars(super().schedule(*args, **kwargs)))
         self.jumps.tell_workers(output)
         self.drafts.tell_workers(output)
@@ -135,7 +135,8 @@ class MaskingScheduler(Scheduler):
 
     def get_grammar_bitmask(self, scheduler_output: HookedSchedulerOutput) -> TimedGrammarOutput | None:
         started = time.monotonic()
-        masks = self._fill_masks(scheduler_output)
+        with engine_loop:
+            masks = self._fill_masks(scheduler_output)
         ready_at = time.monotonic()
         self.slow_masks.drop_unmasked()
         self.slow_masks.give_turn()
@@ -155,11 +156,12 @@ class MaskingScheduler(Scheduler):
             if report.seconds is not None and not scheduler_output.scheduled_encoder_inputs:
                 self.costs.record(tokens, requests, _context_tokens(scheduler_output), report.seconds)
         self.slow_masks.fail_exceeded()
-        by_client: dict[int, EngineCoreOutputs] = super().update_from_output(scheduler_output, model_runner_output)
-        for outputs in by_client.values():
-            for output in outputs.outputs:
-                self._complete(output, report)
-                self.pacing.note_step(output.request_id, len(output.new_token_ids))
+        with engine_loop:
+            by_client: dict[int, EngineCoreOutputs] = super().update_from_output(scheduler_output, model_runner_output)
+            for outputs in by_client.values():
+                for output in outputs.outputs:
+                    self._complete(output, report)
+                    self.pacing.note_step(output.request_id, len(output.new_token_ids))
         self.pacing.note_host(self.clock() - started)
         return by_client
 
@@ -183,7 +185,8 @@ class MaskingScheduler(Scheduler):
         self.pacing.expect_jumps(request)
 
     def _add_drafts(self, output: SchedulerOutput) -> None:
-        self.drafts.add_to(output, self.max_num_scheduled_tokens, self.clock)
+        with engine_loop:
+            self.drafts.add_to(output, self.max_num_scheduled_tokens, self.clock)
 
     def _complete(self, output: EngineCoreOutput, report: PassReport) -> None:
         """Adds a jump to what the model wrote for one request, and what the front end needs to know."""

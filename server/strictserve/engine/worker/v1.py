@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from vllm.config import VllmConfig
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import GrammarOutput
 from vllm.v1.outputs import LogprobsTensors, SamplerOutput
@@ -44,6 +45,11 @@ class V1Hooks:
     def can_drop_sample(params: SamplingParams) -> bool:
         """A sample that is thrown away has still drawn from a seed's generator."""
         return params.seed is None
+
+    @staticmethod
+    def max_rows(config: VllmConfig) -> int:
+        """vLLM has set a GPU's memory aside for one row of logits a sequence. A few more do no harm."""
+        return int(max(config.scheduler_config.max_num_seqs, 256 if config.device_config.device_type == "cpu" else 64))
 
     @staticmethod
     def rows_for(draft: Draft) -> int:

@@ -1,5 +1,6 @@
 """Masks, jumps and drafts in vLLM's V2 model runner. Nothing here waits for the device."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -7,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from vllm.config import VllmConfig
 from vllm.sampling_params import SamplingParams
 from vllm.utils.torch_utils import async_tensor_h2d
 from vllm.v1.core.sched.output import GrammarOutput
+from vllm.v1.outputs import LogprobsTensors
 from vllm.v1.worker.gpu import model_runner
 from vllm.v1.worker.gpu.input_batch import expand_idx_mapping, get_num_sampled_and_rejected
 
@@ -19,12 +22,16 @@ from strictserve.engine.worker.reports import ReportingMasker
 
 # Triton compiles a kernel for each width of its tables, so every pass with a draft uses the widest.
 _WIDTH = MAX_DRAFT_TOKENS + 1
+_MAX_ROWS = 2048
+_BY_ROW = ("logits_indices", "expanded_idx_mapping", "expanded_local_pos")
 
 
 class V2Hooks:
     def __init__(self, runner: Any, masker: ReportingMasker) -> None:
         self._runner, self._masker = runner, masker
         self._scheduled = HookedSchedulerOutput.make_empty()
+        self.rows_at_once = _rows_at_once(runner.vllm_config)
+        self._part: range | None = None  # The rows that are being sampled, if they are not all of the pass's
         self._sample_once, runner.sample = runner.sample, self._sample
         self._update_requests, runner.update_requests = runner.update_requests, self._take_drafts
         runner.structured_outputs_worker = self
@@ -51,6 +58,11 @@ class V2Hooks:
         return True
 
     @staticmethod
+    def max_rows(config: VllmConfig) -> int:
+        """The output layer's map of adapters is for the whole pass, so with adapters it cannot be run in parts."""
+        return max(_rows_at_once(config), 0 if config.lora_config else _MAX_ROWS)
+
+    @staticmethod
     def rows_for(draft: Draft) -> int:
         """The rows of logits that a draft adds to its pass: one for each token, forced or not."""
         return len(draft.tokens)
@@ -72,13 +84,19 @@ class V2Hooks:
     def apply_grammar_bitmask(self, logits: torch.Tensor, batch: Any, masked_ids: list[str], masks: Any) -> None:
         """Stands in for the runner's `StructuredOutputsWorker`. Each draft token has a row, forced or not."""
         starts, index = batch.cu_num_logits_np.tolist(), {each: place for place, each in enumerate(batch.req_ids)}
+        part, mask_count = self._part or range(starts[-1]), 0
         rows: list[int] = []
+        own_masks: list[int] = []
         places: dict[str, Sequence[int]] = {}
         for request_id in masked_ids:
             start, end = starts[index[request_id] : index[request_id] + 2]
-            places[request_id] = self._scheduled.sampled_places.get(request_id, range(end - start))
-            rows += [start + place for place in places[request_id]]
-        self._masker.apply(logits, masks, rows, places)
+            sampled = self._scheduled.sampled_places.get(request_id, range(end - start))
+            if start in part:
+                places[request_id] = sampled
+                rows += [start - part.start + place for place in sampled]
+                own_masks += range(mask_count, mask_count + len(sampled))
+            mask_count += len(sampled)
+        self._masker.apply(logits, masks[own_masks] if self._part else masks, rows, places)
 
     @torch.inference_mode()
     def _take_jumps(self, scheduled: HookedSchedulerOutput) -> None:
@@ -122,7 +140,7 @@ class V2Hooks:
         starts = batch.cu_num_logits_np
         mapping, local = expand_idx_mapping(batch.idx_mapping, int(starts[-1]), batch.cu_num_logits, _WIDTH)
         batch = replace(batch, expanded_idx_mapping=mapping, expanded_local_pos=local)
-        output, *_ = self._sample_once(hidden_states, batch, masks)
+        output = self._sample_in_parts(hidden_states, batch, masks)
 
         is_sampled = np.zeros((batch.num_reqs, _WIDTH), bool)
         for index, request_id in enumerate(batch.req_ids):
@@ -136,6 +154,24 @@ class V2Hooks:
             kept, batch.seq_lens, batch.cu_num_logits, batch.idx_mapping, self._runner.req_states.prefill_len.gpu
         )
         return replace(output, sampled_token_ids=tokens, num_sampled=kept, num_rejected=rejected), kept, rejected
+
+    def _sample_in_parts(self, hidden_states: torch.Tensor, batch: Any, masks: GrammarOutput | None) -> Any:
+        """Drafts may have more rows of logits than fit in memory, so they are computed for some requests at a time."""
+        starts, outputs, first = batch.cu_num_logits_np.tolist(), [], 0
+        if starts[-1] <= self.rows_at_once:
+            return self._sample_once(hidden_states, batch, masks)[0]
+        while first < starts[-1]:
+            # A part takes as many whole requests as fit, and at least one.
+            end = starts[max(bisect_right(starts, first + self.rows_at_once) - 1, bisect_right(starts, first))]
+            # The sampler reads a request's settings through its rows, so only the fields with one entry a row change.
+            part = replace(batch, **{name: getattr(batch, name)[first:end] for name in _BY_ROW})
+            self._part, first = range(first, end), end
+            outputs.append(self._sample_once(hidden_states, part, masks)[0])
+        self._part = None
+        output = replace(outputs[0], sampled_token_ids=torch.cat([each.sampled_token_ids for each in outputs]))
+        if output.logprobs_tensors is not None:
+            output.logprobs_tensors = LogprobsTensors.cat([each.logprobs_tensors for each in outputs], starts)
+        return output
 
     def _drafts(self, request_ids: list[str], width: int) -> np.ndarray:
         table = np.full((len(request_ids), width), -1, np.int64)
@@ -152,3 +188,8 @@ def _treat_drafts_as_prompts(runner: Any) -> None:
     runner.model_state.postprocess_state = lambda rows, _accepted, *args: commit(rows, 1, *args)
     # vLLM puts drafts first, and every single token after them would go through the slower prompt kernels too.
     model_runner.sort_batch_req_ids = lambda tokens, _drafts, decode_tokens: sort(tokens, {}, decode_tokens)
+
+
+def _rows_at_once(config: VllmConfig) -> int:
+    """vLLM has set memory aside for one row of logits a sequence. A few more do no harm."""
+    return int(max(config.scheduler_config.max_num_seqs, 64))

@@ -1,1 +1,0 @@
-"""Benchmarks and fault tests of the Batch API."""
