@@ -21,7 +21,7 @@ _ROUNDS = 8
 _USERS = 4
 # A tenant's instructions take about 12 blocks, so a cache of 72 holds five tenants' beside the running requests.
 _RULES = 30
-_FLAGS = ["--num-gpu-blocks-override=72", "--drain-delay=4", "--grace-period=120"]
+_FLAGS = ["--behind-router", "--num-gpu-blocks-override=72", "--drain-delay=4", "--grace-period=120"]
 _MOST_OF_ROUND_ROBIN = 0.6
 
 

@@ -19,7 +19,7 @@ def upstream():
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, upstream):
-    flags = f"--dtype float32 --max-model-len {CONTEXT_TOKENS} {MODEL}"
+    flags = f"--behind-router --dtype float32 --max-model-len {CONTEXT_TOKENS} {MODEL}"
     command = strictserve_command(*flags.split(), *SMALL_MEMORY, "--chat-template", str(TEMPLATE), *upstream.flags)
     with launch(command, tmp_path_factory.mktemp("server") / "log", upstream.variables) as server:
         server.wait_until_up()

@@ -1,7 +1,9 @@
 """`close_on_limit` through the real server."""
 
+import json
 import re
 
+import pytest
 from pydantic import BaseModel
 
 from tests.support.calls import (
@@ -83,3 +85,43 @@ def test_the_contexts_end_is_a_limit_too(http):
     reply = answer(send(24))
     document(reply["choices"][0], TALE)
     assert reply["usage"]["total_tokens"] <= CONTEXT_TOKENS
+
+
+LOOPS = {"repetition_detection": {"max_pattern_size": 8, "min_count": 4}}
+# The schema leaves a number only one value, and the bias keeps the list going.
+ZEROS = closed(zeros={"type": "array", "items": {"const": 0}, "minItems": 1}, done={"type": "boolean"})
+
+
+def looping(http, **fields):
+    (comma,) = answer(http.post("/tokenize", json={"prompt": ","}))["tokens"]
+    return chat_body(ZEROS, logit_bias={comma: 100}, max_tokens=200, **LOOPS, **fields)
+
+
+def test_a_loop_is_cut_as_vllm_cuts_it(http):
+    (choice,) = answer(http.post(CHAT, json=looping(http)))["choices"]
+    assert choice["finish_reason"] == "repetition"
+    assert re.fullmatch(r'\{"zeros": \[0(, 0){3,4}(, ?)?', choice["message"]["content"])
+    free = {"prompt": "one, one, one, one, one, one,", "temperature": 0, "max_tokens": 60, **LOOPS}
+    (choice,) = answer(http.post(COMPLETIONS, json=free))["choices"]
+    assert (choice["finish_reason"], choice["text"]) == ("repetition", " one," * 4)
+
+
+def test_with_close_on_limit_a_loop_ends_validly_and_soon(http):
+    chunks = events(http.post(CHAT, json=looping(http, close_on_limit=True, stream=True)))
+    choices = [choice for chunk in chunks for choice in chunk["choices"]]
+    value = json.loads("".join(choice["delta"].get("content") or "" for choice in choices))
+    assert value["zeros"] in ([0] * 4, [0] * 5, [0] * 6)
+    assert isinstance(value["done"], bool)
+    assert (choices[-1]["finish_reason"], choices[-1]["closed_early"]) == ("stop", True)
+
+
+@pytest.mark.parametrize("fields", [{"close_on_limit": True}, {"close_on_limit": True, **LOOPS}])
+def test_a_list_that_must_repeat_is_never_cut(http, fields):
+    schema = {"type": "array", "items": {"const": 0}, "minItems": 20, "maxItems": 20}
+    (choice,) = answer(http.post(CHAT, json=chat_body(schema, max_tokens=200, **fields)))["choices"]
+    assert document(choice, schema) == [0] * 20
+
+
+def test_settings_that_could_find_no_loop_are_refused(http):
+    body = chat_body(PET, repetition_detection={"max_pattern_size": 8})
+    assert "min_count must be at least 2" in refusal(http.post(CHAT, json=body))["message"]

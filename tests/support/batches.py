@@ -32,7 +32,13 @@ def submit(sdk: openai.OpenAI, content: Any, endpoint: Any = CHAT, **options: An
     return sdk.batches.create(input_file_id=file.id, endpoint=endpoint, completion_window="24h", **options)
 
 
-def wait(sdk: openai.OpenAI, batch: Batch, until: Callable[[Any], bool] | None = None, seconds: float = 300) -> Batch:
+def wait(
+    sdk: openai.OpenAI,
+    batch: Batch,
+    until: Callable[[Any], bool] | None = None,
+    seconds: float = 300,
+    pause: float = 0.1,
+) -> Batch:
     """By default until it has ended. The SDK's own type judges each reply."""
     deadline = time.monotonic() + seconds
     while True:
@@ -40,7 +46,7 @@ def wait(sdk: openai.OpenAI, batch: Batch, until: Callable[[Any], bool] | None =
         if until(batch) if until else batch.status in ENDED:
             return batch
         assert batch.status not in ENDED and time.monotonic() < deadline, batch
-        time.sleep(0.1)
+        time.sleep(pause)
 
 
 def read_results(sdk: openai.OpenAI, batch: Batch) -> tuple[dict[str, Json], dict[str, Json]]:

@@ -43,14 +43,20 @@ class LightReplica:
     http: httpx.Client
 
     def __init__(
-        self, store: StoreSettings | None, model: str = ECHO, slots: int = 4, port: int = 0, **settings: Any
+        self,
+        store: StoreSettings | None,
+        model: str = ECHO,
+        slots: int = 4,
+        port: int = 0,
+        answer_seconds: float = 0,
+        **settings: Any,
     ) -> None:
         self.storage = Storage(Settings(store=store, **settings))
         self.engine = SimpleNamespace(model_names=[model], spelling=bytes)
         self.may_finish = threading.Event()
         self.asked: list[str] = []
         self.open_sequences = 0
-        self.answer_seconds = 0.0
+        self._answer_seconds = answer_seconds
         self._socket = bind("127.0.0.1", port)
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         self._app = self._build_app()
@@ -81,7 +87,7 @@ class LightReplica:
         self.open_sequences += 1
         try:
             yield Delta(text[:1])
-            await asyncio.sleep(self.answer_seconds)
+            await asyncio.sleep(self._answer_seconds)
             while last.startswith("wait") and not self.may_finish.is_set():
                 await asyncio.sleep(0.01)
             yield Delta(text[1:], finish_reason="stop", usage=Usage(7, 5))

@@ -13,6 +13,7 @@ from strictserve.api.services import Services
 
 def build_app(services: Services) -> FastAPI:
     app = FastAPI(title="strictserve", version=version("strictserve"), docs_url=None, redoc_url=None)
+    app.state.behind_router = services.settings.behind_router
     if services.engine.images.max_images:
         app.state.max_body_bytes = MAX_BODY_BYTES_WITH_IMAGES
     for kind in errors.HANDLED:

@@ -96,6 +96,10 @@ async def _read(request: Request) -> bytes:
 
 async def _as_the_client_wrote_it(request: Request, body: bytes) -> bytes:
     if original := request.headers.get(ORIGINAL_BODY_HEADER):
+        # A gateway that judges requests by their bodies would not see this one, so the operator has to allow it.
+        if not getattr(request.app.state, "behind_router", False):
+            message = f"The header {ORIGINAL_BODY_HEADER} needs a server that was started with --behind-router."
+            raise ApiError(message, code="unsupported_parameter")
         try:
             body = base64.b64decode(original, validate=True)
         except ValueError:

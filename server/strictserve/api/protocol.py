@@ -55,6 +55,26 @@ class ReasoningOptions(ApiModel):
         return "none" if self.enabled is False else self.effort
 
 
+class RepetitionDetection(ApiModel):
+    """An answer is in a loop once a pattern of tokens, of a size within these bounds, comes `min_count` times."""
+
+    # The engine tries every size after every token.
+    max_pattern_size: int = Field(0, ge=0, le=256)
+    min_pattern_size: int = Field(0, ge=0)
+    min_count: int = Field(0, ge=0, le=1024)
+
+    @model_validator(mode="after")
+    def _can_match(self) -> "RepetitionDetection":
+        if self.min_pattern_size > self.max_pattern_size:
+            raise ValueError("min_pattern_size must not be above max_pattern_size")
+        if self.max_pattern_size and self.min_count < 2:
+            raise ValueError("min_count must be at least 2")
+        return self
+
+    def settings(self) -> dict[str, int] | None:
+        return self.model_dump() if self.max_pattern_size else None
+
+
 class ConstrainedRequest(ApiModel):
     """What every route that generates under a constraint takes."""
 
@@ -64,6 +84,7 @@ class ConstrainedRequest(ApiModel):
     cache_salt: Name | None = Field(None, min_length=1)
     schema_in_prompt: bool = True
     close_on_limit: bool | None = None
+    repetition_detection: RepetitionDetection = RepetitionDetection()
     score_fields: bool = False
     sources: Literal["last", "all"] = "last"
     top_candidates: Count | None = None
@@ -180,6 +201,7 @@ class SamplingRequest(ConstrainedRequest):
             prediction=self.predicted_text(),
             logprobs=self.logprobs_wanted(),
             prompt_logprobs=self.logprobs_wanted() if self.scores_prompt() else None,
+            repetition_detection=self.repetition_detection.settings(),
         )
 
     def stop_strings(self) -> list[str]:

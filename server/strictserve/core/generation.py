@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from strictserve.core.watch import Watch
 
-FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
+FinishReason = Literal["stop", "length", "repetition", "tool_calls", "content_filter"]
 Message = dict[str, Any]
 """One turn, as a chat template takes it."""
 
@@ -106,6 +106,8 @@ class Sampling:
     """Text that the answer is expected to be like. It is a source of drafts, and changes no token."""
     logprobs: int | None = None
     prompt_logprobs: int | None = None
+    repetition_detection: dict[str, int] | None = None
+    """vLLM's settings for ending an answer whose last tokens repeat."""
 
 
 @dataclass(frozen=True)

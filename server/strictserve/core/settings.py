@@ -16,6 +16,7 @@ class Settings:
     chat_template: str | None = None
     close_on_limit: bool = False
     strict_fields: bool = False
+    behind_router: bool = False
     jump_forward: bool = True
     drafts: bool = True
     grammar_cache_bytes: int = 128 << 20

@@ -9,7 +9,7 @@ from typing import Any
 
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.outputs import RequestOutput
-from vllm.sampling_params import RequestOutputKind, SamplingParams
+from vllm.sampling_params import RepetitionDetectionParams, RequestOutputKind, SamplingParams
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
@@ -214,6 +214,8 @@ def sampling_params(request: EngineRequest, model_defaults: dict[str, Any]) -> S
     fields = model_defaults | {name: value for name, value in asdict(request.sampling).items() if value is not None}
     if "seed" in fields:
         fields["seed"] %= 2**63  # vLLM reads -1 as no seed.
+    if "repetition_detection" in fields:
+        fields["repetition_detection"] = RepetitionDetectionParams(**fields["repetition_detection"])
     ending = request.ending
     if isinstance(ending, GrammarEnding):
         # A budget counts the document's tokens, and the end token comes on top.

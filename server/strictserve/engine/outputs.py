@@ -54,7 +54,7 @@ class OutputReader:
             logprobs=self._logprobs(opening, output),
             prompt_logprobs=self._prompt_logprobs(output),
             finish_reason=completion.finish_reason,
-            stop_string=stop if isinstance(stop := completion.stop_reason, str) and not self._is_constrained else None,
+            stop_string=self._stop_string(completion),
             closed_early=completion.finish_reason == "stop" and outcome.closed_early,
             retractions=read_retractions(output, outcome),
             overrulings=overrulings,
@@ -66,6 +66,11 @@ class OutputReader:
                 rejected_prediction_tokens=self._drafts.rejected_prediction,
             ),
         )
+
+    def _stop_string(self, completion: CompletionOutput) -> str | None:
+        """vLLM's `stop_reason` also carries a constrained answer's outcome, and the notice of a loop."""
+        is_free_stop = completion.finish_reason == "stop" and not self._is_constrained
+        return completion.stop_reason if is_free_stop and isinstance(completion.stop_reason, str) else None
 
     def _document_text(self, tokens: list[int]) -> str:
         """The very bytes that the matcher saw, and the names of markers. A tokenizer's decoding may tidy spaces."""
@@ -102,7 +107,7 @@ def _best(candidates: dict[int, Any], wanted: int) -> list[tuple[int, float]]:
 
 
 def raise_if_failed(completion: CompletionOutput, outcome: Outcome) -> None:
-    if completion.finish_reason in (None, "stop", "length"):
+    if completion.finish_reason in (None, "stop", "length", "repetition"):
         return
     if outcome.too_costly_because:
         # A 400, because clients retry a 500 and it would cost as much again.

@@ -181,7 +181,10 @@ class Generator:
     ) -> AsyncGenerator[Delta]:
         """The engine's deltas, held back wherever a value may still be revised."""
         ending, output_format = sequence.ending, request.output_format
-        if not (compiled and isinstance(ending, GrammarEnding) and (ending.watch or ending.max_retracted)):
+        if not (compiled and isinstance(ending, GrammarEnding)):
+            return self.engine.generate(sequence)
+        closes_loops = sequence.sampling.repetition_detection and ending.budget is not None
+        if not (ending.watch or ending.max_retracted or closes_loops):
             return self.engine.generate(sequence)
 
         async def types_of(part: Constraint) -> tuple[TypeTable, ...]:
@@ -195,7 +198,7 @@ class Generator:
                 self.engine, self.grammars, self.workers.grammar, sequence, request.conventions, prefill_tokens
             )
             watcher = Watcher(rewriter, output_format, outline, types_of)
-        return RevisedAnswer(self.engine, sequence, watcher).deltas()
+        return RevisedAnswer(self.engine, self.workers.grammar, sequence, watcher).deltas()
 
     def _grammar_ending(self, compiled: Compiled, limit: int, room: int) -> GrammarEnding:
         # At least one token is left to the engine, which is what reports the ending.

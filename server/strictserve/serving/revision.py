@@ -2,7 +2,8 @@
 
 Two things change tokens that the engine has already given: a verbatim string that left its source becomes null, and a
 value in which the mask overruled the model becomes what the model meant. Both work on one buffer of held tokens. The
-second starts the engine's request again, with the revised answer as its opening.
+second starts the engine's request again, with the revised answer as its opening. An answer that is in a loop under a
+token budget starts again in the same way, with only the budget that it needs to end.
 """
 
 from collections.abc import AsyncGenerator
@@ -15,6 +16,8 @@ from strictserve.core.generation import Delta, EngineRequest, FinishReason, Gram
 from strictserve.serving.answer_buffer import AnswerBuffer
 from strictserve.serving.overruling.case import Restart
 from strictserve.serving.overruling.watcher import Watcher
+from strictserve.workers.compiling import TightestBudget
+from strictserve.workers.pool import WorkerPool
 
 if TYPE_CHECKING:
     from strictserve.engine.client import Engine
@@ -35,12 +38,13 @@ def with_sources(ending: GrammarEnding, sources: tuple[str, ...], room: int, min
 class RevisedAnswer:
     """One sequence. Tokens that are replaced stay in the model's context, and count toward no limit and no usage."""
 
-    def __init__(self, engine: "Engine", request: EngineRequest, watcher: Watcher | None) -> None:
+    def __init__(self, engine: "Engine", pool: WorkerPool, request: EngineRequest, watcher: Watcher | None) -> None:
         assert isinstance(request.ending, GrammarEnding)
         self._engine, self._request, self._ending, self._watcher = engine, request, request.ending, watcher
         self._buffer = AnswerBuffer(engine.vocabulary, request.sampling.logprobs)
         self._usage: Usage | None = None
-        self._is_revised = False
+        self._pool = pool
+        self._is_revised = self._is_closing = False
         # The rest belongs to the engine's current request.
         self._context: list[int] = []  # What the model has read and written after the prompt
         self._repeated = 0  # The engine gives an opening back first, and after a restart the buffer has it already.
@@ -59,6 +63,9 @@ class RevisedAnswer:
                         if self._buffer.tokens[-1] in self._engine.vocabulary.end_tokens:
                             last = Delta(finish_reason="stop")
                         break
+                    if delta.finish_reason == "repetition" and ending.budget is not None:
+                        ending = self._start_again(await self._close_loop(ending.budget))
+                        break
                     if finish_reason := self._finish_reason(delta):
                         last = replace(delta, finish_reason=finish_reason)
                         break
@@ -68,7 +75,7 @@ class RevisedAnswer:
         if self._is_revised and self._ending.states_key and last.finish_reason == "stop":
             await self._compute_again()
         final = self._release(self._settled)
-        final.finish_reason, final.closed_early = last.finish_reason, last.closed_early
+        final.finish_reason, final.closed_early = last.finish_reason, last.closed_early or self._is_closing
         if self._watcher:
             self._watcher.report(final)
         yield final
@@ -106,9 +113,18 @@ class RevisedAnswer:
         self._settled = min(retractions.settled_tokens - self._retracted_tokens, len(self._buffer.tokens))
 
     async def _look_again(self, delta: Delta) -> Restart | None:
-        if self._watcher is None:
+        if self._watcher is None or self._is_closing:
             return None
         return await self._watcher.read(self._buffer, self._settled, self._context, bool(delta.finish_reason))
+
+    async def _close_loop(self, budget: int) -> Restart:
+        """The ending may itself repeat, as closing brackets do, so loops are no longer looked for."""
+        self._is_closing = True
+        self._request = replace(self._request, sampling=replace(self._request.sampling, repetition_detection=None))
+        self._ending = ending = replace(self._ending, watch=None)
+        kept = tuple(self._buffer.tokens[: self._settled])
+        tightest = await self._pool.call(TightestBudget, ending.grammar, kept, budget, ending.sources)
+        return Restart(len(kept), [], kept, tightest)
 
     def _start_again(self, restart: Restart) -> GrammarEnding:
         """The one way to go on from a place: the grammar takes the revised tokens, and the model reads its own."""

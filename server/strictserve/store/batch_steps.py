@@ -80,13 +80,11 @@ class Step:
         return self._files.write(self.batch.owner, f"{self.batch.id}_{kind}.jsonl", "batch_output", chunks)
 
     def end(self, status: str, file_ids: Mapping[str, str], **values: Any) -> None:
-        """The files appear and the batch's rows go in one transaction, so a crash leaves one or the other."""
+        """The files appear with the new status, in one transaction. `Batches.sweep` then removes the batch's rows."""
         with self._transaction() as connection:
             for file_id in file_ids.values():
                 self._files.publish(connection, file_id, self.batch.output_seconds)
-            for table in (batch_requests, batch_results):
-                connection.execute(delete(table).where(table.c.batch_id == self.batch.id))
-            self._move_to(connection, status, bytes=0, **file_ids, **values)
+            self._move_to(connection, status, **file_ids, **values)
 
     def _pages(self, table: Table, column: str, *conditions: ColumnElement[bool]) -> Iterator[list[Record]]:
         """In the order of the input file."""

@@ -10,12 +10,13 @@ from strictserve.store.database import Database
 from strictserve.store.files import find_file
 from strictserve.store.owned import Page, Query, Record, find
 from strictserve.store.quota import Quota
-from strictserve.store.tables import batches, new_id
+from strictserve.store.tables import ENDED, batch_requests, batch_results, batches, new_id
 
 WINDOW_SECONDS = 24 * 3600
-ENDED = ("completed", "failed", "expired", "cancelled")
 
 _PREFIX = "batch_"
+# Deleting a whole batch at once would keep SQLite's other writers waiting for seconds.
+_ROWS_A_SWEEP = 1000
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,17 @@ class Batches:
             return connection.execute(change.where(batches.c.id == batch_id).returning(batches)).one()
 
     def sweep(self) -> int:
+        """Removes some rows of batches that have ended, or else expired batches. Returns 0 when nothing is left."""
+        ended = select(batches.c.id).where(batches.c.status.in_(ENDED), batches.c.bytes > 0).limit(1)
         with self._database.writing() as connection:
-            return connection.execute(delete(batches).where(batches.c.kept_until <= int(time.time()))).rowcount
+            if (batch_id := connection.scalar(ended.with_for_update(skip_locked=True))) is None:
+                return connection.execute(delete(batches).where(batches.c.kept_until <= int(time.time()))).rowcount
+            for table in (batch_requests, batch_results):
+                some = select(table.c.line).where(table.c.batch_id == batch_id).limit(_ROWS_A_SWEEP)
+                if lines := connection.scalars(some).all():
+                    connection.execute(delete(table).where(table.c.batch_id == batch_id, table.c.line.in_(lines)))
+                    return len(lines)
+            return connection.execute(update(batches).where(batches.c.id == batch_id).values(bytes=0)).rowcount
 
 
 def _visible(owner: str) -> Query:

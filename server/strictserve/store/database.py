@@ -36,7 +36,7 @@ _POSTGRESQL_OPTIONS = {"connect_timeout": "5", "tcp_user_timeout": "15000", "kee
 _POSTGRESQL_LIMITS = (
     "SELECT set_config('idle_in_transaction_session_timeout', '30s', true), set_config('lock_timeout', '10s', true)"
 )
-_SQLITE_PRAGMAS = ("journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON")
+_SQLITE_PRAGMAS = ("journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON", f"journal_size_limit = {64 << 20}")
 
 
 class StoreDown(ApiError):

@@ -103,6 +103,7 @@ class Files:
         self._quota.recount_soon()
         with suppress(OSError):  # The file is gone for its owner, and a later sweep removes its body.
             self.sweep(file_id)
+        self._database.erase_deleted()
 
     def sweep(self, only: str | None = None) -> int:
         """Removes some expired files, and returns how many."""

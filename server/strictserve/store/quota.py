@@ -3,10 +3,10 @@
 import math
 import time
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from strictserve.core.errors import ApiError
-from strictserve.store.tables import batches, files, responses
+from strictserve.store.tables import ENDED, batches, files, responses
 
 # Adding up all responses takes too long to do for each new one.
 _RECOUNT_SECONDS = 10
@@ -51,10 +51,10 @@ class Quota:
         self._counted_at = -math.inf
 
     def _count(self, connection: Connection) -> None:
-        def total(table: Table, until: str = "expires_at") -> int:
-            query = select(func.sum(table.c.bytes)).where(table.c[until] > int(time.time()))
+        def total(table: Table, *conditions: ColumnElement[bool]) -> int:
+            query = select(func.sum(table.c.bytes)).where(table.c.expires_at > int(time.time()), *conditions)
             return int(connection.scalar(query) or 0)
 
         self._counted_at = time.monotonic()
         self._response_bytes = total(responses)
-        self._other_bytes = total(files) + total(batches, "kept_until")
+        self._other_bytes = total(files) + total(batches, batches.c.status.not_in(ENDED))

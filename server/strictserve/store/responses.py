@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, tuple_, update
 
 from strictserve.core.errors import ApiError
 from strictserve.store.database import Database
@@ -20,6 +20,7 @@ LEASE_SECONDS = 30.0
 MAX_ITEM_BYTES = 64 << 20
 """What one request may bring in by reference. It is the size of the largest body."""
 
+_ITEMS_A_QUERY = 200
 LOST = {"code": "server_error", "message": "The server that ran this response stopped before it ended. Send it again."}
 
 
@@ -131,9 +132,14 @@ class Responses:
             found = connection.execute(places).all()
             sizes = {item_id: size for item_id, _, size in found}
             _require_small(sum(sizes.get(each, 0) for each in item_ids))
-            copies = item.response_id.in_({row[1] for row in found})
-            query = select(item.id, item.item).where(wanted, copies).order_by(item.response_id)
-            return {item_id: from_json(text) for item_id, text in connection.execute(query)}
+            items: dict[str, Json] = {}
+            for start in range(0, len(found), _ITEMS_A_QUERY):
+                copies = [(item_id, response_id) for item_id, response_id, _ in found[start : start + _ITEMS_A_QUERY]]
+                query = select(item.id, item.item).where(
+                    item.id.in_(dict(copies)), tuple_(item.id, item.response_id).in_(copies)
+                )
+                items |= {item_id: from_json(text) for item_id, text in connection.execute(query)}
+            return items
 
     def input_items(self, owner: str, response_id: str, page: Page) -> tuple[list[Json], bool]:
         self._find(owner, response_id)

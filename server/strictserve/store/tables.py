@@ -83,6 +83,9 @@ batches = Table(
     Index("ix_batches_owner", "owner", "id"),
 )
 
+ENDED = ("completed", "failed", "expired", "cancelled")
+"""The statuses that a batch never leaves."""
+
 # Each line of a running batch is in exactly one of the next two tables.
 batch_requests = Table(
     "batch_requests",

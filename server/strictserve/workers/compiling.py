@@ -1,13 +1,14 @@
 """The grammar workers' calls that compile a constraint or try one out."""
 
 import json
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cache
 
 from strictserve.core.constraint_sources import Kind
 from strictserve.core.value_types import TypeTable
 from strictserve.workers.value_types import type_table
-from strictserve_grammar import Compiler, Grammar, Vocabulary
+from strictserve_grammar import Compiler, ConstraintError, Grammar, Vocabulary
 from strictserve_grammar.analysis import SchemaIR, dump_outline, is_closed
 
 EMBEDDING_KINDS = ("template", "structural_tag")
@@ -70,3 +71,19 @@ class OpeningChecker:
 
     def __call__(self, grammar: bytes, tokens: tuple[int, ...], budget: int | None, sources: tuple[str, ...]) -> bool:
         return self._compiler.admits(grammar, list(tokens), budget, sources)
+
+
+class TightestBudget:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._compiler = shared_compiler(vocabulary)
+
+    def __call__(self, grammar: bytes, tokens: tuple[int, ...], budget: int, sources: tuple[str, ...]) -> int:
+        """The least budget under which an answer can start with these tokens. They were written under `budget`."""
+
+        def fits(smaller: int) -> bool:
+            try:
+                return self._compiler.admits(grammar, list(tokens), smaller, sources)
+            except ConstraintError:  # No document at all is so short.
+                return False
+
+        return bisect_left(range(budget), True, lo=min(len(tokens), budget), key=fits)

@@ -129,3 +129,10 @@ def test_there_is_a_limit_to_the_causes():
     with ProcessPoolExecutor(1, get_context("spawn")) as other:
         labels = set(other.map(metrics.count_error, [f"code_{number}" for number in range(200)], [400] * 200))
     assert (len(labels), "other" in labels) == (64, True)
+
+
+async def test_a_second_body_in_a_header_is_refused_unless_the_server_is_behind_the_router():
+    async with gated() as server:
+        response = await server.client.post(WORK, json={}, headers={"x-strictserve-original-body": "e30="})
+    assert response.status_code == 400
+    assert "--behind-router" in response.json()["error"]["message"]

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from sqlalchemy import select
 
 from strictserve.features.batches.steps import take_a_step
 from strictserve.store import batch_queue
@@ -14,6 +15,7 @@ from strictserve.store.batch_queue import Result
 from strictserve.store.batch_steps import LeaseLost
 from strictserve.store.batches import NewBatch
 from strictserve.store.store import Store
+from strictserve.store.tables import batch_results
 from tests.support.batches import CHAT, chat_file, content_of, line, read_results, saying, submit, wait
 from tests.support.calls import RESPONSES, refusal, wait_for
 from tests.support.light_replica import ECHO, light_replica
@@ -54,12 +56,13 @@ def test_each_line_gets_its_own_answer_or_error(replica):
         sdk.batches.cancel(batch.id)
 
 
-def test_a_malformed_file_fails_with_its_lines_and_runs_nothing(replica):
-    batch = wait(replica.sdk(), submit(replica.sdk(), chat_file(map(str, range(5000))) + b"{\n" + chat_file("7")))
+def test_a_malformed_file_fails_with_its_lines_and_runs_nothing(replica, monkeypatch):
+    monkeypatch.setattr("strictserve.features.batches.steps._BYTES_A_TRANSACTION", 1000)
+    batch = wait(replica.sdk(), submit(replica.sdk(), chat_file(map(str, range(50))) + b"{\n" + chat_file("7")))
     assert (batch.status, batch.request_counts.total, batch.output_file_id) == ("failed", 0, None)
     assert [(error.line, error.code) for error in batch.errors.data] == [
-        (5001, "invalid_json_line"),
-        (5002, "duplicate_custom_id"),
+        (51, "invalid_json_line"),
+        (52, "duplicate_custom_id"),
     ]
     assert replica.asked == []
 
@@ -128,7 +131,7 @@ def test_online_requests_leave_a_batch_only_the_idle_slots_and_are_never_refused
 def test_one_keys_large_batch_does_not_keep_out_anothers(sqlite):
     with light_replica(sqlite, slots=1, api_keys=("ann", "bob")) as replica:
         ann, bob = replica.sdk("ann"), replica.sdk("bob")
-        large = submit(ann, chat_file(map(str, range(2000))))
+        large = submit(ann, chat_file(map(str, range(1000))))
         wait(bob, submit(bob, chat_file("ab")))
         assert ann.batches.retrieve(large.id).status == "in_progress"
 
@@ -184,6 +187,8 @@ def test_a_request_that_ran_twice_gets_one_result(bare):
     batch = store.batches.get("", batch_id)
     assert (batch.status, batch.completed, batch.input_tokens) == ("completed", 3, 3)
     assert sorted(b"".join(store.files.read(batch.output_file_id)).split()) == [b"first", b"first", b"second"]
+    with store.database.reading() as connection:
+        assert connection.execute(select(batch_results)).all() == []
 
 
 def test_a_step_that_was_taken_over_or_cancelled_can_write_nothing(bare):

@@ -63,6 +63,7 @@ spec:
         - --precompile=/schemas
         {{- end }}
         {{- if $values.router.enabled }}
+        - --behind-router
         - --kv-events-config.enable_kv_cache_events=true
         {{- end }}
         {{- if gt (int $values.nodesPerReplica) 1 }}

@@ -13,7 +13,13 @@ from strictserve.api.replies import Json, encode_event
 from strictserve.core.errors import ApiError
 from strictserve.core.generation import Call, Delta, Usage
 
-_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "length": "max_tokens",
+    "repetition": "max_tokens",
+    "tool_calls": "tool_use",
+    "content_filter": "refusal",
+}
 # Clients resend only thinking that has a signature. We check none.
 _SIGNATURE = "unsigned"
 

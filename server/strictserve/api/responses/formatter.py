@@ -111,7 +111,7 @@ class ResponsesFormatter:
         self._open = None
 
     def _finish(self, delta: Delta) -> Iterator[Json]:
-        is_cut = delta.finish_reason == "length"
+        is_cut = delta.finish_reason in ("length", "repetition")
         status = "incomplete" if is_cut else "completed"
         yield from self._close(status)
         ending = (

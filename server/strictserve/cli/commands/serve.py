@@ -33,6 +33,9 @@ def add_parser(commands: Any) -> None:
     )
     serve.add_argument("--strict-fields", action="store_true", help="refuse unknown fields and hosted tools with a 400")
     serve.add_argument(
+        "--behind-router", action="store_true", help="read a routed request's body from the copy that HAProxy makes"
+    )
+    serve.add_argument(
         "--no-jump-forward", dest="jump_forward", action="store_false", help="have the model write forced tokens too"
     )
     serve.add_argument("--no-drafts", dest="drafts", action="store_false", help="never guess the tokens that come next")
@@ -110,6 +113,7 @@ def run(options: argparse.Namespace) -> None:
         chat_template=options.chat_template,
         close_on_limit=options.close_on_limit,
         strict_fields=options.strict_fields,
+        behind_router=options.behind_router,
         jump_forward=options.jump_forward,
         drafts=options.drafts,
         grammar_cache_bytes=options.grammar_cache_mib << 20,

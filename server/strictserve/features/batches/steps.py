@@ -22,6 +22,8 @@ def take_a_step(store: Store, own_models: Collection[str]) -> bool:
             _validate(step, {*own_models, *store.queue.replicas_by_model()})
         else:
             _finalize(step)
+    while store.batches.sweep():
+        pass
     return True
 
 

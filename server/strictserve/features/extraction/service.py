@@ -187,6 +187,9 @@ class Extraction:
         async with self._running:
             answer = await self._answer(request, lanes)
         self.usage += answer.usage
+        if answer.finish_reason == "repetition":
+            message = f"The answer was in a loop at {len(answer.tokens)} tokens. Set close_on_limit to end it validly."
+            raise ApiError(message, param=request.prompts[0].param, code="repetition")
         if answer.finish_reason != "stop":
             message = f"The answer was cut at {len(answer.tokens)} tokens. Raise max_tokens, or set close_on_limit."
             raise ApiError(message, param=request.prompts[0].param, code="length")

@@ -1,0 +1,1 @@
+"""Benchmarks and fault tests of the Batch API."""
