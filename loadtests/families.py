@@ -182,9 +182,9 @@ class Checker:
         result.lost = self._lost()
         for case, written, shape, thinks in self._own_renderings() if result.has_tools else ():
             assert shape.calling
-            if shape.calling.spelling is PLAIN:
+            if shape.calling.call_format is PLAIN:
                 break
-            result.style = shape.calling.spelling.style
+            result.style = shape.calling.call_format.style
             result.thinking = shape.thinking.tags.start if shape.thinking else result.thinking
             if problem := await self._problem(written, shape, _CASES[case], thinks):
                 result.problems.append(f"{case}: {problem}")

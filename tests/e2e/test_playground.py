@@ -200,6 +200,31 @@ def test_errors_stand_beside_their_cause_and_go_when_it_does(page):
     assert page.text_content("#answer-error") == ""
 
 
+def test_drafts_and_overruled_values_are_marked_in_the_answer(page):
+    def entry(text, logprob=0, **more):
+        row = {"token": text, "bytes": [*text.encode()], "logprob": logprob}
+        return row | {"top_logprobs": [row], **more}
+
+    rows = [
+        entry('{"😀": "'),
+        entry("Ada", -0.1, drafted=True),
+        entry('", "n":'),
+        entry(" 50", -1),
+        entry("00"),
+        entry("}"),
+    ]
+    overruled = {"/n": {"text": "5k", "outcome": "converted"}, "/gone": {"text": MARKUP, "outcome": "dropped"}}
+    choice = {"delta": {"content": "".join(row["token"] for row in rows)}, "logprobs": {"content": rows}}
+    event = {"choices": [choice | {"finish_reason": "stop", "overruled": overruled}]}
+    page.route(f"**{CHAT}", lambda route: route.fulfill(body=f"data: {json.dumps(event)}\n\n"))
+    run(page)
+    assert (texts(page, "#answer .drafted"), texts(page, "#counts dd")[:4]) == (["Ada"], ["4", "1", "1", "5 of 6"])
+    assert texts(page, "#answer [data-mark=overruled]") == [" 50", "00"]
+    assert texts(page, "#overruled dt") == ["/n", "/gone"]
+    converted, dropped = texts(page, "#overruled dd")
+    assert ('"5k"' in converted, MARKUP in dropped, page.locator("main img").count()) == (True, True, 0)
+
+
 def test_a_broken_stream_is_never_called_valid(page):
     start = 'data: {"choices": [{"delta": {"content": "{"}}]}\n\n'
     replies = {

@@ -39,7 +39,7 @@ def for_constraint(constraint: Constraint, quote: Quote) -> str:
 def for_tools(calling: Calling, quote: Quote) -> str:
     """For a chat template that lists no tools."""
     tool_config = calling.tool_config
-    if calling.spelling is BARE:
+    if calling.call_format is BARE:
         (tool,) = tool_config.callable
         demand = _demand(tool.input, quote) if tool.input else "its input."
         each_call = ", on one line for each call," if calling.may_repeat else ""
@@ -50,7 +50,7 @@ def for_tools(calling: Calling, quote: Quote) -> str:
         takes = "Input" if tool.is_custom else "Arguments"
         lines += ["", _title(tool, quote), f"{takes}: {_demand(tool.input, quote) if tool.input else 'any text'}"]
     if not all(tool.is_custom for tool in tool_config.tools):
-        lines += ["", "To call a tool, write:", calling.spelling.written([("NAME", "{...}")])]
+        lines += ["", "To call a tool, write:", calling.call_format.written([("NAME", "{...}")])]
     if any(tool.is_custom for tool in tool_config.tools):
         example = f"{PLAIN.opening}{PLAIN.head_of('NAME', is_custom=True)}INPUT"
         lines += ["", "To call a tool that takes an input, end your answer with:", example]

@@ -38,7 +38,7 @@ class OutputFormat:
     @cached_property
     def constraint(self) -> Constraint | None:
         calling, content, thinking = self.calling, self.content, self.thinking
-        if calling and calling.spelling is BARE and not calling.may_repeat:
+        if calling and calling.call_format is BARE and not calling.may_repeat:
             content, calling = calling.tool_config.callable[0].input, None
         holds_thinking = thinking and (content or thinking.needs_grammar or thinking.budget is not None)
         if not (calling or holds_thinking):

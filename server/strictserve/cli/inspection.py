@@ -57,16 +57,16 @@ def chat_facts(renderer: Renderer) -> Facts:
     except ApiError as error:
         raise StartError(f"every chat would be refused. {error}") from None
     found = template.capabilities({})
-    spelling, tags = found.call_format or PLAIN, found.reasoning_tags
+    call_format, tags = found.call_format or PLAIN, found.reasoning_tags
     efforts = {effort: template.effort_options(effort).get("reasoning_effort") for effort in _EFFORTS}
     takes_effort = "reasoning_effort" in template.source or not template.source
     return {
         "chat_template": "Jinja" if template.source else "Python",
         "tools": {
             "format": "own" if found.call_format else "plain",
-            "arguments": spelling.style,
-            "parallel_calls": spelling.separator is not None,
-            "example": spelling.written([("get_weather", {"city": "Bern", "days": 3})]),
+            "arguments": call_format.style,
+            "parallel_calls": call_format.separator is not None,
+            "example": call_format.written([("get_weather", {"city": "Bern", "days": 3})]),
         },
         "thinking": tags
         and {

@@ -48,7 +48,7 @@ def test_by_default_the_test_template_is_the_models_own():
 @pytest.mark.parametrize("family", STYLES)
 def test_a_template_with_a_format_shows_the_tools_itself(family):
     text, shape = prepared(tools=TOOLS, calls=family)
-    assert shape.calling.spelling is not PLAIN
+    assert shape.calling.call_format is not PLAIN
     assert text.count(json.dumps(LAMP)) == 1
     assert "To call a tool" not in text
 
@@ -56,7 +56,7 @@ def test_a_template_with_a_format_shows_the_tools_itself(family):
 @pytest.mark.parametrize("options", [{}, {"calls": "nested_xml"}])
 def test_any_other_template_gets_the_plain_format_before_the_messages(options):
     text, shape = prepared(tools=TOOLS, **options)
-    assert shape.calling.spelling is PLAIN
+    assert shape.calling.call_format is PLAIN
     parts = ("set_lamp: Switches a lamp", json.dumps(LAMP), "get_time", "<tool_call>", MESSAGES[0]["content"])
     assert [text.index(part) for part in parts] == sorted(text.index(part) for part in parts)
     assert text.count(json.dumps(LAMP)) == 1
@@ -64,7 +64,7 @@ def test_any_other_template_gets_the_plain_format_before_the_messages(options):
 
 def test_a_named_call_in_the_plain_format_is_its_arguments_alone():
     text, shape = prepared(tools=TOOLS, choice=named("set_lamp"))
-    assert shape.calling.spelling is BARE
+    assert shape.calling.call_format is BARE
     assert (shape.constraint.kind, json.loads(shape.constraint.schema)) == ("json_schema", LAMP)
     assert "get_time" not in text
 
@@ -86,7 +86,7 @@ def test_earlier_calls_and_their_results_reach_the_model(options, tools):
 def test_content_that_could_pass_for_an_unmarked_call_gets_the_plain_format():
     def spelling(schema):
         fields = {"content": as_constraint("json_schema", schema, "guided_json")}
-        return prepared(tools=TOOLS, fields=fields, calls="llama")[1].calling.spelling
+        return prepared(tools=TOOLS, fields=fields, calls="llama")[1].calling.call_format
 
     assert (spelling(LAMP), spelling({"type": "object"})) == (call_format("llama"), PLAIN)
 

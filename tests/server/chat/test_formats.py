@@ -158,7 +158,7 @@ def test_text_stays_text(style):
 @pytest.mark.parametrize("style", KEYED_STYLES)
 def test_what_breaks_the_schema_or_could_be_misread_is_masked(style):
     shape = shape_of(style)
-    mark = shape.calling.spelling.keyed.closing_mark
+    mark = shape.calling.call_format.keyed.closing_mark
     wrong = [{}, {"text": "a", "code": "1"}, {"text": "a", "size": 10}, {"text": "a", "tags": ["a", "a"]}]
     for arguments in [*wrong, {"text": "a", "other": 1}, *[{"text": f"a{mark}b"}] * bool(mark)]:
         assert not passes(shape, own_text(style, [("note", arguments)])), arguments
@@ -257,7 +257,7 @@ def test_what_a_format_cannot_write_gets_the_plain_one(style, schema, caplog):
     fresh = Renderer(tokenizer(), 4000, TEMPLATE.read_text())
     talk = Conversation(MESSAGES, None, read_tool_config([tool("f", schema)], "auto", None), {"calls": style})
     for _ in range(2):
-        assert fresh.chat(talk)[1].calling.spelling is PLAIN
+        assert fresh.chat(talk)[1].calling.call_format is PLAIN
     assert caplog.text.count("plain format") == 1
 
 

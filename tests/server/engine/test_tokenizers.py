@@ -41,7 +41,7 @@ def test_a_mistral_prompt_has_the_makers_own_tokens(mistral):
     assert renderer.chat(Conversation(TALK))[0].tokens == mistral.apply_chat_template(TALK)
     prompt, shape = renderer.chat(Conversation(TALK, tool_config=read_tool_config(TOOLS, "auto", None)))
     assert prompt.tokens == mistral.apply_chat_template(TALK, tools=TOOLS)
-    assert shape.calling.spelling.trigger == "[TOOL_CALLS]"
+    assert shape.calling.call_format.trigger == "[TOOL_CALLS]"
     assert renderer.completion("Once upon") == mistral.encode("Once upon")
 
 
@@ -94,5 +94,5 @@ def test_deepseek_is_rendered_by_vllm(wrap):
         prompt, shape = renderer.chat(Conversation(TALK, reasoning_effort=effort))
         assert prompt.tokens == deepseek.apply_chat_template(TALK, thinking=thinks, reasoning_effort=effort)
         assert bool(shape.thinking and shape.thinking.is_open) == thinks
-    syntax = renderer.chat(Conversation(TALK, None, read_tool_config(TOOLS, "auto", None)))[1].calling.spelling.keyed
+    syntax = renderer.chat(Conversation(TALK, None, read_tool_config(TOOLS, "auto", None)))[1].calling.call_format.keyed
     assert (syntax.links["string"], syntax.links["array"]) == ('" string="true">', '" string="false">')

@@ -1,1 +1,1 @@
-"""Tool calls: what a request offers, how a model spells a call, and how it is read back."""
+"""Tool calls: what a request offers, how a model writes a call, and how it is read back."""

@@ -1,4 +1,4 @@
-"""Reads a request's tools and tool choice, in the spelling of chat completions or of Responses."""
+"""Reads a request's tools and tool choice, in the form of chat completions or of Responses."""
 
 import json
 import re

@@ -20,7 +20,7 @@ from strictserve_grammar.analysis import JSON_TYPES, KeyedSyntax
 
 _KEY, _TEXT, _NUMBER = KEYS[0], "sampletext", 4711
 _TWO_TEXTS = dict.fromkeys(KEYS, _TEXT)
-# A template that escapes these has taught its model a spelling that we would misread.
+# A template that escapes these has taught its model a form that we would misread.
 _MARKUP = dict.fromkeys(KEYS, "1 < 2 & 3")
 _OTHER_VALUES = {"boolean": True, "null": None, "array": [_TEXT], "object": {KEYS[1]: _TEXT}}
 _IDS: tuple[Literal["any", "named"], ...] = ("any", "named")
@@ -59,13 +59,13 @@ class _Discovery:
 
     def format(self) -> CallFormat:
         text = self._calls(_TWO_TEXTS)
-        spelling = self._json(text) if _json_spans(text, _TWO_TEXTS) else self._keyed(text)
-        if any(mark in spelling.opening + (spelling.separator or "") for mark in self.probe.end_marks):
+        call_format = self._json(text) if _json_spans(text, _TWO_TEXTS) else self._keyed(text)
+        if any(mark in call_format.opening + (call_format.separator or "") for mark in self.probe.end_marks):
             raise _NotDerived
-        spelling = _with_makers_habits(self._beside_text(spelling))
-        _require_read_back(spelling, self._calls(_MARKUP, placeholders=False))
+        call_format = _with_makers_habits(self._beside_text(call_format))
+        _require_read_back(call_format, self._calls(_MARKUP, placeholders=False))
         is_sorted = text.index(KEYS[1]) < text.index(KEYS[0])
-        return replace(spelling, sorts_keys=is_sorted, arguments_as_text=self.as_text, no_content=self.no_content)
+        return replace(call_format, sorts_keys=is_sorted, arguments_as_text=self.as_text, no_content=self.no_content)
 
     def _calls(self, *arguments: Any, placeholders: bool = True, **fields: Any) -> str:
         """What the model writes for calls with these arguments."""
@@ -150,9 +150,9 @@ class _Discovery:
             text = ""
             with suppress(_NotDerived):
                 text = self._calls({_KEY: value}).removeprefix(before).removesuffix(after)
-            for notation, spelled in _spellings(value, syntax.quote):
-                if text.endswith(spelled):
-                    links[kind], notations[kind] = text.removesuffix(spelled), notation
+            for notation, written in _notations(value, syntax.quote):
+                if text.endswith(written):
+                    links[kind], notations[kind] = text.removesuffix(written), notation
                     break
         if "object" not in notations:
             raise _NotDerived
@@ -162,7 +162,7 @@ class _Discovery:
             syntax, links=links, notation=notation, python_literals=is_python or "python" in notations.values()
         )
 
-    def _beside_text(self, spelling: CallFormat) -> CallFormat:
+    def _beside_text(self, call_format: CallFormat) -> CallFormat:
         """Adds what tells calls from text."""
         mark_at = self.probe.mark.match
         if self.wrapping:
@@ -170,40 +170,40 @@ class _Discovery:
             resumed = _PLACEHOLDER.split(_LONE_DIGIT.sub(INDEX, after))[0] if before == self.wrapping.opening else ""
             resumed = resumed if mark_at(resumed) else ""
             ends = tuple({mark[0]: None for mark in map(mark_at, (self.wrapping.closing, resumed)) if mark})
-            return replace(spelling, wrapping=self.wrapping, after_wrapped_text=resumed, text_ends=ends)
+            return replace(call_format, wrapping=self.wrapping, after_wrapped_text=resumed, text_ends=ends)
 
-        opening, leads = spelling.opening.lstrip(), {"", leading_space(spelling.opening)}
+        opening, leads = call_format.opening.lstrip(), {"", leading_space(call_format.opening)}
         with suppress(_NotDerived):
             leads.add(leading_space(self._calls(_TWO_TEXTS, **THOUGHTS)))
-        spelling = replace(spelling, opening=opening, leads=tuple(sorted(leads)) if any(leads) else ())
+        call_format = replace(call_format, opening=opening, leads=tuple(sorted(leads)) if any(leads) else ())
         if (mark := mark_at(opening)) or opening.startswith("<"):
-            return replace(spelling, trigger=mark[0] if mark else opening, follows_text=True)
-        return replace(spelling, trigger=key[0] if (key := re.match(r'\[?\{"\w+":', opening)) else "")
+            return replace(call_format, trigger=mark[0] if mark else opening, follows_text=True)
+        return replace(call_format, trigger=key[0] if (key := re.match(r'\[?\{"\w+":', opening)) else "")
 
 
-def _with_makers_habits(spelling: CallFormat) -> CallFormat:
+def _with_makers_habits(call_format: CallFormat) -> CallFormat:
     """Where a model is known to write calls otherwise than its template shows them."""
-    if spelling.opening == " to=functions." and "<|channel|>commentary" in spelling.head:
-        heads = [head for head in HARMONY_HEADS if head != spelling.opening + spelling.head]
-        separator = spelling.separator and spelling.separator.removesuffix(spelling.opening)
-        head = spelling.opening + spelling.head
-        return replace(spelling, opening="", head=head, separator=separator, other_heads=tuple(heads))
-    if spelling.opening.startswith(empty_code := "<|python_start|><|python_end|>"):
+    if call_format.opening == " to=functions." and "<|channel|>commentary" in call_format.head:
+        heads = [head for head in HARMONY_HEADS if head != call_format.opening + call_format.head]
+        separator = call_format.separator and call_format.separator.removesuffix(call_format.opening)
+        head = call_format.opening + call_format.head
+        return replace(call_format, opening="", head=head, separator=separator, other_heads=tuple(heads))
+    if call_format.opening.startswith(empty_code := "<|python_start|><|python_end|>"):
         # Llama 4's template asks for bare JSON, and writes earlier calls after an empty block of code.
-        spelling = replace(spelling, opening=spelling.opening.removeprefix(empty_code), follows_text=False)
+        call_format = replace(call_format, opening=call_format.opening.removeprefix(empty_code), follows_text=False)
         leads = ("", "<|python_start|>", empty_code)
-        return replace(spelling, leads=leads, other_closings=("<|python_end|>",), trigger='{"name":')
-    if spelling.trigger != "[TOOL_CALLS]":
-        return spelling
+        return replace(call_format, leads=leads, other_closings=("<|python_end|>",), trigger='{"name":')
+    if call_format.trigger != "[TOOL_CALLS]":
+        return call_format
     # Mistral's models may leave the id out.
-    head, tail = spelling.head.replace(f"[CALL_ID]{ID}", ""), spelling.tail.replace(f', "id": "{ID}"', "")
-    other_heads, other_tails = tuple({spelling.head} - {head}), tuple({spelling.tail} - {tail})
-    return replace(spelling, head=head, tail=tail, other_heads=other_heads, other_tails=other_tails, ids="short")
+    head, tail = call_format.head.replace(f"[CALL_ID]{ID}", ""), call_format.tail.replace(f', "id": "{ID}"', "")
+    other_heads, other_tails = tuple({call_format.head} - {head}), tuple({call_format.tail} - {tail})
+    return replace(call_format, head=head, tail=tail, other_heads=other_heads, other_tails=other_tails, ids="short")
 
 
-def _require_read_back(spelling: CallFormat, text: str) -> None:
+def _require_read_back(call_format: CallFormat, text: str) -> None:
     tool = Tool(NAMES[0], None, as_constraint("json_schema", samples.PARAMETERS, "tools"))
-    reader = CallReader(Calling(ToolConfig((tool,), (tool,), required=True, parallel=False), spelling), False)
+    reader = CallReader(Calling(ToolConfig((tool,), (tool,), required=True, parallel=False), call_format), False)
     arguments = "".join(piece.text for piece in reader.read(text, is_all=True)[1])
     if reader.problem() or json.loads(arguments) != _MARKUP:
         raise _NotDerived
@@ -226,7 +226,7 @@ def _around_numbers(text: str, count: int) -> list[str]:
     return parts
 
 
-def _spellings(value: Any, quote: str) -> Iterator[tuple[str, str]]:
+def _notations(value: Any, quote: str) -> Iterator[tuple[str, str]]:
     yield "json", json.dumps(value)
     yield "python", repr(value)
     yield "bare", json.dumps(value).replace(f'"{KEYS[1]}": ', f"{KEYS[1]}:").replace('"', quote)

@@ -1,4 +1,4 @@
-"""How a model spells its calls, and the spellings that no chat template has to show."""
+"""How a model writes its calls, and the formats that no chat template has to show."""
 
 import json
 from dataclasses import dataclass, field, replace

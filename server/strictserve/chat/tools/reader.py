@@ -21,7 +21,7 @@ class CallReader:
         """For each call, the byte at which its arguments start in the text that was read."""
         self._length = 0
         self._calling = calling
-        self._spelling = calling.spelling
+        self._call_format = calling.call_format
         self._cursor = Cursor()
         self._tools = {tool.name: tool for tool in calling.tool_config.callable}
         self._head = self._head_pattern()
@@ -45,11 +45,11 @@ class CallReader:
             return "it lacks a call" if self._expects_call else None
         if len(self._calls) > 1 and not self._calling.tool_config.parallel:
             return "it has more than one call"
-        is_closed = self._is_between_calls and self._cursor.unread in self._spelling.closings
+        is_closed = self._is_between_calls and self._cursor.unread in self._call_format.closings
         return None if is_closed or self._calls[-1].is_custom else "a call is malformed"
 
     def _answer(self, text_is_free: bool) -> Reading[None]:
-        spelling = self._spelling
+        call_format = self._call_format
         before = self._opening if self._expects_call else (yield from self._text_before_calls(text_is_free))
         self._expects_call = True
         while True:
@@ -57,32 +57,32 @@ class CallReader:
             self._is_between_calls = False
             yield from self._call(self._tool_in(head.groupdict()))
             self._is_between_calls = True
-            if spelling.separator is None:
+            if call_format.separator is None:
                 return
-            before = re.escape(spelling.separator)
+            before = re.escape(call_format.separator)
 
     @property
     def _opening(self) -> str:
-        return f"(?:{'|'.join(map(re.escape, self._spelling.leads))}){re.escape(self._spelling.opening)}"
+        return f"(?:{'|'.join(map(re.escape, self._call_format.leads))}){re.escape(self._call_format.opening)}"
 
     def _text_before_calls(self, is_free: bool) -> Reading[str]:
         """Gives the pattern that leads to the first call, and never returns if there is none."""
-        spelling, cursor = self._spelling, self._cursor
-        if is_free and spelling.follows_text:
-            yield from self._free_text([spelling.trigger])
-            return re.escape(spelling.opening)
+        call_format, cursor = self._call_format, self._cursor
+        if is_free and call_format.follows_text:
+            yield from self._free_text([call_format.trigger])
+            return re.escape(call_format.opening)
         if start := (yield from cursor.peek(self._opening + self._head)):
-            is_marked = spelling.follows_text and cursor.unread.lstrip().startswith(spelling.trigger)
+            is_marked = call_format.follows_text and cursor.unread.lstrip().startswith(call_format.trigger)
             if not start.partial or is_marked:
                 return self._opening
-        yield from cursor.expect(re.escape(spelling.wrapping.opening))
-        if is_free and spelling.after_wrapped_text:
-            yield from self._free_text(list(spelling.text_ends))
-            while cursor.unread == spelling.wrapping.closing[: len(cursor.unread)]:
+        yield from cursor.expect(re.escape(call_format.wrapping.opening))
+        if is_free and call_format.after_wrapped_text:
+            yield from self._free_text(list(call_format.text_ends))
+            while cursor.unread == call_format.wrapping.closing[: len(cursor.unread)]:
                 yield
-            return re.escape(spelling.after_wrapped_text)
+            return re.escape(call_format.after_wrapped_text)
         while True:
-            self._text, cursor.unread = split_before_ending(cursor.unread, spelling.wrapping.closing)
+            self._text, cursor.unread = split_before_ending(cursor.unread, call_format.wrapping.closing)
             yield
 
     def _free_text(self, ends: list[str]) -> Reading[None]:
@@ -104,12 +104,12 @@ class CallReader:
         while tool.is_custom:
             self._emit(self._cursor.take())
             yield
-        if syntax := self._spelling.keyed:
+        if syntax := self._call_format.keyed:
             yield from KeyedReader(self._cursor, syntax, self._calling.types[tool.name], self._emit).read()
         else:
             yield from self._json_object()
         self._emit("", is_last=True)
-        tails = (self._spelling.tail, *self._spelling.other_tails)
+        tails = (self._call_format.tail, *self._call_format.other_tails)
         yield from self._cursor.expect("|".join(self._pattern(tail, tool.name) for tail in tails))
 
     def _json_object(self) -> Reading[None]:
@@ -146,7 +146,7 @@ class CallReader:
         for tool in self._tools.values():
             for head in self._calling.heads(tool):
                 names.setdefault(head, []).append(re.escape(tool.name))
-        keyed, options = self._spelling.keyed, []
+        keyed, options = self._call_format.keyed, []
         for head, allowed in names.items():
             pattern = self._pattern(head, _NAME_SLOT).replace(_NAME_SLOT, f"(?P<name>{'|'.join(allowed)})")
             if head.endswith(NAME):  # One name may be the start of another.

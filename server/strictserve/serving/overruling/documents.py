@@ -87,9 +87,9 @@ class Documents:
             for call in (piece.call for piece in pieces if piece.is_first and not piece.call.is_custom):
                 schema = next(tool.input for tool in calling.tool_config.callable if tool.name == call.name)
                 assert schema
-                notation = Notation(calling.spelling.keyed, calling.types.get(call.name))
+                notation = Notation(calling.call_format.keyed, calling.types.get(call.name))
                 self._add(start + self._calls.input_offsets[call.index], schema, f"/tool_calls/{call.index}", notation)
-            start += len(calling.spelling.wrapping.opening.encode())
+            start += len(calling.call_format.wrapping.opening.encode())
         if content and self._embedded:
             for character in more:
                 self._embedded.rewrite(character)
