@@ -21,7 +21,11 @@ _FENCED = re.compile(r"\s*```(?:json)?\n(.*?)\n?```\s*", re.DOTALL)
 
 
 class Asker:
-    def __init__(self, stack: ExitStack, is_stock: bool, model: str, flags: Sequence[str], folder: Path) -> None:
+    def __init__(
+        self, stack: ExitStack, is_stock: bool, model: str, flags: Sequence[str], folder: Path, url: str | None = None
+    ) -> None:
+        """With a running server's base `url`, none is started."""
+        self._url = url and url.rstrip("/").removesuffix("/v1")
         self._stack, self._is_stock, self._model, self._flags = stack, is_stock, model, flags
         self._file = folder / f"{'stock' if is_stock else 'strictserve'}-{model.replace('/', '-')}.jsonl"
         lines = self._file.read_text(encoding="utf-8").splitlines() if self._file.exists() else []
@@ -30,7 +34,7 @@ class Asker:
     def ask(self, bodies: Sequence[Json]) -> list[Json]:
         """Each one's `content` and `overruled`, and its length in `tokens`."""
         missing = [body for body in bodies if _key(body) not in self._known]
-        if missing:
+        if missing and not self._url:
             _ = self._server
         # The first with each start goes ahead, so that the others find it in the prefix cache.
         firsts = {json.dumps([body["messages"][:-1], body.get("response_format")]): body for body in missing}
@@ -59,7 +63,8 @@ class Asker:
         if (key := _key(body)) in self._known:
             return
         before = self._server.metric(counter) if counter else 0
-        url, fields = f"{self._server.url}/v1/chat/completions", {"model": self._model, "temperature": 0, **body}
+        url = f"{self._url or self._server.url}/v1/chat/completions"
+        fields = {"model": self._model, "temperature": 0, **body}
         reply = httpx.post(url, json=fields, timeout=3600, verify=TLS).raise_for_status().json()
         row = {
             "key": key,

@@ -157,6 +157,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m loadtests.values", description=__doc__)
     parser.add_argument("answers", type=Path, help="the folder for answers and logs")
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--url", help="of a running server that has the model (default: one is started)")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--forms", nargs="+", choices=[form.name for form in FORMS], metavar="NAME", help="only these")
     parser.add_argument("--values", type=int, default=7, help=f"for each of the {len(FORMS)} forms")
@@ -167,9 +168,9 @@ def main() -> None:
     options.answers.mkdir(parents=True, exist_ok=True)
     unwind_on_sigterm()
 
-    flags = shared_engine_flags(["--max-model-len", "2048", *SMALL_MEMORY])
+    flags = [] if options.url else shared_engine_flags(["--max-model-len", "2048", *SMALL_MEMORY])
     with ExitStack() as stack:
-        run = Run(Asker(stack, False, options.model, flags, options.answers), options)
+        run = Run(Asker(stack, False, options.model, flags, options.answers, options.url), options)
         for part in options.parts:
             getattr(run, part)()
     print(f"| {options.model} | Count | Share |\n|---|---|---|")
