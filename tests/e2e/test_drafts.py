@@ -32,6 +32,11 @@ def test_copied_values_take_fewer_passes_than_tokens(server, http):
     assert predicted(reply) == (0, 0)
 
 
+def test_the_warm_up_has_measured_what_a_pass_costs(server):
+    server.metric("strictserve_forward_passes_total")  # A scrape may go on before the engine has answered it.
+    assert server.metric("strictserve_pass_seconds") > 0
+
+
 def test_a_prediction_is_counted_and_changes_no_answer(http):
     plain = ask(http, max_tokens=12)
     text = plain["choices"][0]["message"]["content"]

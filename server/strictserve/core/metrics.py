@@ -32,6 +32,11 @@ retracted_values = Counter("strictserve_retracted_values", "Verbatim strings tha
 converted_values = Counter("strictserve_converted_values", "Dates, times and amounts converted from a text's form.")
 
 forward_passes = Counter("strictserve_forward_passes", "Forward passes of the model, whatever their batch size.")
+pass_seconds = Gauge(
+    "strictserve_pass_seconds",
+    "The device's time for a pass of this size, by a fit to the passes so far.",
+    ["tokens", "requests", "context"],
+)
 masks = Counter("strictserve_masks", "Token masks applied to logits.")
 late_masks = Counter("strictserve_late_masks", "Token masks that were not ready when their forward pass ended.")
 mask_seconds = Counter("strictserve_mask_seconds", "Time spent computing token masks.")

@@ -29,12 +29,15 @@ from strictserve.engine.messages import (
     prompt_ending,
 )
 from strictserve.engine.outputs import OutputReader, raise_if_failed
+from strictserve.engine.scheduler.costs import PassCost
 from strictserve.engine.watchdog import Watchdog, cause_of_death, workers_of
 
 _SCRAPE_WAIT_SECONDS = 0.5
 _SHUTDOWN_SECONDS = 15
 # No pass runs during a call to the workers, so a long answer takes several.
 _PLACES_A_CALL = 128
+# The passes whose cost the metrics show: their tokens, their requests, and the sum of those requests' lengths.
+_SHOWN_PASSES = ((1, 1, 256), (16, 16, 4096), (256, 256, 65536), (256, 256, 524288), (1024, 16, 4096))
 
 
 class Engine:
@@ -184,6 +187,9 @@ class Engine:
             counts, *_ = await self._llm.collective_rpc("take_counts")
             for name, count in counts.items():
                 getattr(metrics, name).inc(count)
+            cost = PassCost(**await self._llm.engine_core.call_utility_async("pass_cost"))
+            for shape in _SHOWN_PASSES:
+                metrics.pass_seconds.labels(*shape).set(cost.seconds(*shape))
 
 
 @contextmanager

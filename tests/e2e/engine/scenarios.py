@@ -212,6 +212,13 @@ def score(bench):
     return bench.branch(*branches) + bench.branch(branches[0], salt="other")
 
 
+def common_tail(bench):
+    """Prompts that start with the same 41 tokens, one after another. The last but one leaves them after 37."""
+    start = list(range(2000, 2041))
+    prompts = [[*start, 500 + number, 600, 700] for number in range(3)] + [[*start[:37], 9, 9], [*start, 501, 600, 700]]
+    return [bench.branch((prompt, [7, 300]))[0] for prompt in prompts]
+
+
 def seeded(bench):
     """The same seeded request alone, and then in chunks beside an unseeded one."""
     job = bench.constrained(prompt_of("Any animal.", 30), max_tokens=20, temperature=1.5, seed=7)
@@ -304,6 +311,8 @@ def run_path(output_file, flags):
     bench = Bench(flags)
     # On a slow machine a request could otherwise be set aside for its masks, and lose its jumps.
     bench.scheduler.slow_masks._take_over = lambda request_id: False
+    if flags == [ASYNC]:  # The V2 runner then samples each request's draft by itself.
+        bench.engine.collective_rpc(lambda worker: setattr(worker._hooks, "rows_at_once", 2))
     cat = prompt_of("Describe a black cat in JSON: animal, legs, colour, is_a_pet.", 50)
     free = EngineRequest(
         Prompt(prompt_of("Name a river.", 24)), 5, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True)
@@ -316,6 +325,7 @@ def run_path(output_file, flags):
         "preempted": bench.run(*map(bench.constrained, rivals)),
         "cut_in_a_jump": bench.run(bench.constrained(cat, max_tokens=len(bench.compiled.opening) + 4)),
         "branches": score(bench),
+        "common_tail": common_tail(bench),
         "drafts": drafts(bench) if bench.makes_drafts else None,
         "samples": samples(bench) if is_a_cpus else None,
         "strangers": strangers(bench) if is_a_cpus else None,

@@ -183,6 +183,14 @@ def test_branches_share_their_trunk_to_its_last_token_and_match_transformers(rep
         assert branch["logits"] == pytest.approx(expected.tolist(), abs=TOLERANCE)
 
 
+def test_prompts_share_what_all_of_them_had_in_common_and_match_transformers(report):
+    # The last repeats the second, but is given no more than every prompt before it has shown to be common.
+    assert [each["cached_tokens"] for each in report["common_tail"]] == [0, BLOCK_TOKENS, 41, 37, 37]
+    for each in report["common_tail"]:
+        expected = reference_logits(each["prompt"], [0])[0, each["tokens"]]
+        assert each["logits"] == pytest.approx(expected.tolist(), abs=TOLERANCE)
+
+
 @pytest.mark.parametrize("report", ["v1-sync"], indirect=True)
 def test_a_seed_gives_the_same_tokens_however_the_prompt_is_chunked_or_batched(report):
     whole, chunked = report["seeded"]

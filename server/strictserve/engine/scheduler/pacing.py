@@ -119,7 +119,7 @@ class Pacing:
         unsampled = sum(request.num_output_placeholders > 0 for request in self._waiting.values())
         return not self.overlaps or running + admissible <= unsampled
 
-    def before_planning(self, step: int) -> None:
+    def before_planning(self) -> None:
         """Comes after every other hold, so that a request that cannot run takes no place in a group."""
         if not self._in_flight or not self._adapts:
             self._choose()
@@ -127,7 +127,7 @@ class Pacing:
         for request in self._waiting.values():
             if request.num_output_placeholders:
                 self._seam.hold(request)
-            elif request.num_computed_tokens and request.next_decode_eligible_step <= step:
+            elif request.num_computed_tokens and not self._seam.is_held(request):
                 ready.append(request)
         if self._adapts and self.overlaps and self._waiting:
             # Half of those that wait go into this pass, and the other half into the next.

@@ -116,7 +116,7 @@ class MaskingScheduler(Scheduler):
         self._loading, started = None, self.clock()
         self.slow_masks.hold_unprepared()
         self.drafts.hold_verifying()
-        self.pacing.before_planning(self.current_step + 1)
+        self.pacing.before_planning()
         output = HookedSchedulerOutput(**vars(super().schedule(*args, **kwargs)))
         self.jumps.tell_workers(output)
         self.drafts.tell_workers(output)

@@ -136,6 +136,9 @@ class Seam:
         """Leaves a running request out of the next pass that is planned."""
         request.next_decode_eligible_step = self._scheduler.current_step + 2
 
+    def is_held(self, request: Request) -> bool:
+        return bool(request.next_decode_eligible_step > self._scheduler.current_step + 1)
+
     def admit_at_most(self, count: int) -> None:
         """Limits how many waiting requests the next pass that is planned may start."""
         scheduler = self._scheduler
