@@ -86,7 +86,7 @@ class OutputParser:
             read.text, pieces = self._calls.read(read.text, is_all)
             read.calls = [each for each in map(self._laid_out, pieces) if each.text or each.is_first or each.is_last]
         if self._content:
-            read.text = self._rewritten(self._content, read.text)
+            read.text = self._rewritten(self._content, read.text) + (self._content.finish() if is_all else "")
         return read
 
     def _read_by_token(self, delta: Delta, is_all: bool) -> Delta:

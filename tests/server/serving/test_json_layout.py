@@ -98,6 +98,20 @@ def test_a_cut_answer_is_the_start_of_the_whole(spell):
         assert json.dumps(VALUE, ensure_ascii=False).startswith(JsonRewriter().rewrite(written[:cut]))
 
 
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize(
+    ("written", "wanted"),
+    [
+        ("5e6", "5000000"),
+        ('{"a":-12E+03,"b":[1e18,7e0],"1e2":"1e2"}', '{"a": -12000, "b": [1000000000000000000, 7], "1e2": "1e2"}'),
+        ("[47e-6, 2.5e6, 1e+16, 1e22, 123456789e12, 0e3, true, false]",) * 2,
+    ],
+)
+def test_a_whole_number_loses_its_exponent_if_its_value_stays(written, wanted, size):
+    answer, checked = parse(OutputFormat(ANY), vocabulary().encode(written.encode()), size)
+    assert [answer.text] == checked == [wanted] and json.loads(wanted) == json.loads(written)
+
+
 def test_nothing_but_an_escape_is_held_back():
     rewriter, written = JsonRewriter(), json.dumps(VALUE, ensure_ascii=False)
     assert list(map(rewriter.rewrite, written)) == list(written)
@@ -133,6 +147,7 @@ def tag(kind, **fields):
             '{a,b} {"x":1}: 12,{\n "x":\n[1,"\\u00e9"]} ,',
             '{a,b} {"x":1}: 12,{"x": [1, "é"]} ,',
         ),
+        (template("{n}e1 {data}e1", n={"json": {}}, data={"json": {}}), "3e1 [3e1]e1", "3e1 [30]e1"),
         (
             tag("triggered_tags", triggers=["<f>"], tags=[{"begin": "<f>", "content": JSON, "end": "\n</f>"}]),
             'See [1,2]: <f>[1,2]\n</f> and {\n}<f>"\\/"\n</f>',
