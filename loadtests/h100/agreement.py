@@ -58,7 +58,8 @@ def _compare(name: str, model: str, output: Path) -> None:
     if not is_ours:
         setup.config.scheduler_config.scheduler_cls = None
         setup.config.structured_outputs_config.disable_any_whitespace = True
-    core = LLMEngine.from_vllm_config(setup.config).engine_core.engine_core
+    engine = LLMEngine.from_vllm_config(setup.config)  # It shuts its core down once nothing refers to it.
+    core = engine.engine_core.engine_core
     if is_ours:
         # Both schedulers must believe the same about time, or they would choose different drafts.
         free_tokens = round(costs.WEIGHTS / costs.TOKEN)
