@@ -30,6 +30,7 @@ class Grammar(Protocol):
     def likely_bytes(self) -> bytes: ...
     def forced_tokens(self) -> list[int]: ...
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool: ...
+    def walk(self, tokens: list[int]) -> tuple[int, list[int]]: ...
     def validate_tokens(self, tokens: list[int]) -> list[int]: ...
     def rollback(self, num_tokens: int) -> None: ...
 
@@ -185,38 +186,36 @@ class DraftBuilder:
         return best
 
     def _walk(self, holds_back: bool) -> None:
-        grammar, tokenizer, pieces, drafted = self._grammar, self._tokenizer, self._pieces, self.tokens
-        tokens, taken = self._unwalked(holds_back), 0
-        while taken < len(tokens):
-            token, place = tokens[taken], len(drafted)
-            end = self._walked + len(tokenizer.texts[token])
-            if self._completes_a_stop(end) or (grammar and not grammar.accept_tokens("", [token])):
-                self._is_over = True
-                return
-            drafted.append(token)
-            # This is exactly what a jump would append had the token been sampled, or drafts would change answers.
-            forced = grammar.forced_tokens() if grammar else []
+        grammar = self._grammar
+        while not self._is_over and (offered := self._unwalked(holds_back)):
+            tokens = self._before_a_stop(offered[: self._max_tokens - len(self.tokens)])
+            # The run after a token is exactly what a jump would append, or drafts would change answers.
+            taken, forced = grammar.walk(tokens) if grammar else (len(tokens), [])
+            is_too_long = len(self.tokens) + taken + len(forced) > self._max_tokens
             # The model is asked after a draft anyway, which is all that a guess just before the end needs.
-            if place + len(forced) >= self._max_tokens or (forced and forced[-1] in tokenizer.end_tokens):
-                drafted.pop()
-                if grammar:
-                    grammar.rollback(1)
-                self._is_over = True
+            if grammar and forced and (is_too_long or forced[-1] in self._tokenizer.end_tokens):
+                grammar.rollback(1)
+                taken, forced = taken - 1, []
+            self._add_guessed(tokens[:taken])
+            if not (grammar and forced):
+                self._is_over = taken < len(offered)
                 return
+            grammar.accept_tokens("", forced)
+            self.tokens += forced
+            self._is_over = not self._skip_forced(self._tokenizer.text(forced))
 
-            chance, is_predicted = _SAME_TOKENS, bool(self._guessed) and self._guessed[-1][2]
+    def _add_guessed(self, tokens: list[int]) -> None:
+        """Each token gets the chances of the pieces that start in it."""
+        texts, pieces, guessed = self._tokenizer.texts, self._pieces, self._guessed
+        is_predicted, end = bool(guessed) and guessed[-1][2], self._walked
+        for place, token in enumerate(tokens, len(self.tokens)):
+            chance, end = _SAME_TOKENS, end + len(texts[token])
             while pieces and pieces[0][0] < end:
                 _, piece_chance, is_predicted = pieces.popleft()
                 chance *= piece_chance
-            self._guessed.append((place, chance, is_predicted))
-            self._walked, taken = end, taken + 1
-            if grammar and forced:
-                grammar.accept_tokens("", forced)
-                drafted += forced
-                if not self._skip_forced(tokenizer.text(forced)):
-                    self._is_over = True
-                    return
-                tokens, taken = self._unwalked(holds_back), 0
+            guessed.append((place, chance, is_predicted))
+        self.tokens += tokens
+        self._walked = end
 
     def _unwalked(self, holds_back: bool) -> list[int]:
         tokens, texts = self._tokenizer.encode(self.text[self._walked :]), self._tokenizer.texts
@@ -238,8 +237,11 @@ class DraftBuilder:
             self._pieces.popleft()
         return True
 
-    def _completes_a_stop(self, end: int) -> bool:
+    def _before_a_stop(self, tokens: list[int]) -> list[int]:
         """Stop strings are found in the front end, which would count and show the tokens that came with one."""
-        return bool(self._stops) and any(
-            self.text.find(stop, max(0, self._walked - len(stop)), end) >= 0 for stop in self._stops
-        )
+        end = self._walked
+        for count, token in enumerate(tokens if self._stops else ()):
+            start, end = end, end + len(self._tokenizer.texts[token])
+            if any(self.text.find(stop, max(0, start - len(stop)), end) >= 0 for stop in self._stops):
+                return tokens[:count]
+        return tokens

@@ -35,7 +35,7 @@ class _Cue:
     """Of the `seen` times that a message had this cue, `hits` were where the value of `field` started."""
 
     field: bytes
-    hits: int = 1
+    hits: int
     seen: int = 1
 
 
@@ -92,12 +92,12 @@ class History:
             for cue in filter(None, map(self._cues.get, cues)):
                 cue.seen += 1
             for number, field in fields.items():
-                cue = self._cues.pop(cues[number], None)
-                if cue and cue.field == field:
-                    cue.hits = min(cue.hits + 1, cue.seen)
-                elif cue is None or cue.hits == 1:
-                    cue = _Cue(field, 1, cue.seen if cue else 1)
-                self._cues[cues[number]] = cue
+                known = self._cues.pop(cues[number], None) or _Cue(field, hits=0)
+                if known.field == field:
+                    known.hits = min(known.hits + 1, known.seen)
+                elif known.hits == 1:  # One hit is too little to keep the cue from another field.
+                    known.field = field
+                self._cues[cues[number]] = known
         for sign in ends:
             self.ends[sign] = self.ends.pop(sign, None)
         _forget_oldest(self._cues, _MAX_CUES)

@@ -114,7 +114,8 @@ class ValueGuesser:
 
     def learn(self, place: Place) -> None:
         """Tells the history where in the message the finished answer's values were."""
-        fields, ends = {}, []
+        fields: dict[int, bytes] = {}
+        ends: list[int] = []
         for field, value in place.values:
             text = copying.unescaped(value[1:-1]) if value[:1] == b'"' else value if value[:1].isdigit() else b""
             if text and (

@@ -42,6 +42,14 @@ class Grammar:
     def accept_tokens(self, request_id, tokens):
         return all(map(self.matcher.advance, tokens))
 
+    def walk(self, tokens):
+        for count, token in enumerate(tokens):
+            if not self.matcher.advance(token):
+                return count, []
+            if forced := self.matcher.forced_tokens():
+                return count + 1, forced
+        return len(tokens), []
+
     def validate_tokens(self, tokens):
         return tokens[: self.matcher.validate(tokens)]
 
@@ -190,6 +198,12 @@ def test_a_draft_that_is_full_inside_a_run_of_brackets_can_be_rolled_back(write)
     for words in range(24, 34):
         answer = '{"a": ' * 6 + json.dumps({"text": "no" + " no" * words}) + "}" * 6
         assert write(answer, "Go.", schema, share=500, prediction=answer[:-6]).passes <= 4
+
+
+def test_a_draft_ends_before_the_token_that_completes_a_stop_string(compiler):
+    vocabulary = compiler.vocabulary
+    draft = Proposer(vocabulary, [], PROSE, History(), stops=["by morn"]).propose(None, 100, 500)
+    assert b"".join(map(vocabulary.token_bytes, draft.tokens)) == b"Rain had fallen all night, and by"
 
 
 def test_a_place_is_the_same_however_the_text_arrives():
