@@ -12,7 +12,7 @@ from strictserve_grammar.base.errors import TextError
 # The limit where no pace is set. It is processor time, so that a busy machine does not fail honest grammars.
 SECONDS = 0.9
 # Processor time takes a system call to read, so work reads it only this often.
-_TICK_SECONDS = 0.001
+TICK_SECONDS = 0.001
 
 
 class _Collections(local):
@@ -63,7 +63,7 @@ def start() -> bool:
     """False within another deadline, which then holds. Otherwise `stop` must follow."""
     if _work.next_tick != math.inf:
         return False
-    _work.next_tick, _work.began = time.monotonic() + _TICK_SECONDS, None
+    _work.next_tick, _work.began = time.monotonic() + TICK_SECONDS, None
     return True
 
 
@@ -91,4 +91,4 @@ def check() -> None:
     elif working_seconds() - _work.began > SECONDS:
         cause = f"Finding the tokens that may come next took more than {SECONDS:g} s"
         raise TextError(cause, hint="Make the grammar less ambiguous, or lower its counts.")
-    _work.next_tick = time.monotonic() + _TICK_SECONDS
+    _work.next_tick = time.monotonic() + TICK_SECONDS

@@ -160,7 +160,7 @@ def test_a_mask_that_takes_too_long_is_an_error(monkeypatch):
 
 
 def test_work_that_its_pace_stops_leaves_the_matcher_as_it_was(monkeypatch):
-    monkeypatch.setattr(deadline, "_TICK_SECONDS", 0)
+    monkeypatch.setattr(deadline, "TICK_SECONDS", 0)
     using = Compiler(default_compiler().vocabulary)
     text, stops = "a quiet evening", count(1)
 

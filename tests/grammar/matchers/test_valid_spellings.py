@@ -1,6 +1,7 @@
 """Any valid value, in any spelling and in the tokenizer's own tokens, passes the masks and agrees with every jump."""
 
 import json
+from dataclasses import asdict
 from decimal import Decimal
 from functools import cache
 from itertools import permutations
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from strictserve_grammar import Compiler
+from strictserve_grammar.analysis import JSON_TYPES, KeyedSyntax
 from strictserve_grammar.base.bitmasks import allows
 from tests.grammar.matchers import walking
 from tests.grammar.support import accepts_text, default_compiler, record
@@ -209,3 +211,17 @@ def test_walks_through_unions_end_valid_and_in_time(seed):
     for spare in (0, 10, 60):
         tokens = walking.walk(grammar.matcher(limit := grammar.min_tokens + spare), random, limit, jump=spare == 10)
         walking.check(schema, tokens)
+
+
+def test_a_shared_key_opens_a_union_in_a_python_call_too():
+    syntax = KeyedSyntax("", dict.fromkeys(JSON_TYPES, "="), ", ", ")", ")", '"', "", "python", python_literals=True)
+    call = {
+        "type": "keyed_arguments",
+        "json_schema": record(step=STEP),
+        "syntax": asdict(syntax),
+        "types": {"step": ["object"]},
+    }
+    grammar = walking.compiler().structural_tag({"type": "structural_tag", "format": call}, spelling="any")
+    for keys, passes in (("op file id", True), ("file id op", True), ("file op", False)):
+        step = {key: {"op": "archive", "file": "a", "id": 1}[key] for key in keys.split()}
+        assert accepts_text(grammar, f"step={step})".encode(), walking.compiler()) == passes
