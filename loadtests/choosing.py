@@ -3,7 +3,8 @@
     python -m loadtests.choosing products.jsonl.gz
 
 Each example in the pool joins the start of one product title to the end of another. The prefill is that of plain
-transformers in float32, without the system message, which the prefix cache would hold. Times are the clock's.
+transformers in float32, without the system message, which the prefix cache would hold. Choosing is
+timed by the processor, and the prefill by the clock, on all cores.
 """
 
 import argparse
@@ -61,16 +62,16 @@ def main() -> None:
     texts = [case["input"] for each in categories for case in each.cases.values()]
     NearestExamples(examples[:1], EXAMPLES_SHOWN)  # The library's import is no part of the indexing.
 
-    started = time.perf_counter()
+    started = time.process_time()
     pool = NearestExamples(examples, EXAMPLES_SHOWN)
-    print(f"Indexing {len(examples):,} examples, once: {time.perf_counter() - started:.2f} s")
+    print(f"Indexing {len(examples):,} examples, once: {time.process_time() - started:.2f} s")
     means = []
     for name, step in (("Choosing the examples", pool.nearest), ("With the known values and the turns", pool.lesson)):
         times = []
         for text in texts:
-            started = time.perf_counter()
+            started = time.process_time()
             step(text)
-            times.append(time.perf_counter() - started)
+            times.append(time.process_time() - started)
         means.append(fmean(times))
         slow = quantiles(times, n=20)[-1]
         print(f"{name}, {len(texts)} inputs: mean {1000 * means[-1]:.2f} ms, 95th percentile {1000 * slow:.2f} ms")

@@ -9,8 +9,7 @@ from loadtests.report import table
 from strictserve.features.evaluation import scores
 from strictserve.features.evaluation.baselines import dictionary_answers
 from strictserve.features.evaluation.scores import Tally, values_of
-
-_DICTIONARY = "dictionary"
+from strictserve.features.examples.known_values import KnownValues
 
 
 def tool_lines(cases: Sequence[Json], ours: SavedRun, stock: SavedRun) -> Iterator[str]:
@@ -37,7 +36,7 @@ def tool_lines(cases: Sequence[Json], ours: SavedRun, stock: SavedRun) -> Iterat
 def product_lines(categories: Sequence[Category], runs: Mapping[str, SavedRun]) -> Iterator[str]:
     """Each contender is scored on its own cases, and compared with another on those that both have."""
     labels = {case_id: values_of(case["value"]) for each in categories for case_id, case in each.cases.items()}
-    answers = {_DICTIONARY: _dictionary(categories)}
+    answers = {"dictionary": _dictionary(categories), "known values": _known_values(categories)}
     for name, run in runs.items():
         if answered := {case_id: values_of(run.answers[case_id]) for case_id in labels if case_id in run.answers}:
             answers[name] = answered
@@ -79,6 +78,17 @@ def _dictionary(categories: Sequence[Category]) -> dict[str, scores.Values]:
         known_rows = [(row["input"], row["value"]) for row in category.labelled]
         found = dictionary_answers(known_rows, [case["input"] for case in category.cases.values()])
         answers |= zip(category.cases, found or (), strict=True)
+    return answers
+
+
+def _known_values(categories: Sequence[Category]) -> dict[str, scores.Values]:
+    """The hints that nearest examples come with, taken as answers. This is a stronger baseline than the dictionary."""
+    answers = {}
+    for category in categories:
+        known = KnownValues([(row["input"], row["value"]) for row in category.labelled])
+        for case_id, case in category.cases.items():
+            text = case["input"]
+            answers[case_id] = values_of({field[1:]: text[start:end] for start, end, field in known.find(text)})
     return answers
 
 

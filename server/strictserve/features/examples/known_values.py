@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from strictserve.core.pointers import field_of, scalars
@@ -62,15 +63,19 @@ class KnownValues:
         """In the text's order, and none overlaps another. The rows that have a text of `without` teach nothing."""
         if not self.fields:
             return []
-        own_labels, own_sightings = Counter[tuple[Phrase, str]](), Counter[Phrase]()
-        for row_text in {identity(each): each for each in without}.values():
-            if labels_of_rows := self._labels_by_row.get(identity(row_text)):
-                own_labels.update(label for labels in labels_of_rows for label in labels)
-                own_sightings.update(dict.fromkeys(self._phrases_in(row_text), len(labels_of_rows)))
-
         words, spans = pieces(text, merge_numbers=not self._is_plain)
+        occurrences = list(self._occurrences(words))
+        own_labels: dict[tuple[Phrase, str], int] = defaultdict(int)
+        own_sightings: dict[Phrase, int] = defaultdict(int)
+        for row, row_text in {identity(each): each for each in without}.items():
+            if labels_of_rows := self._labels_by_row.get(row):
+                for label in chain.from_iterable(labels_of_rows):
+                    own_labels[label] += 1
+                for phrase in {each[2] for each in occurrences} if row_text == text else self._phrases_in(row_text):
+                    own_sightings[phrase] += len(labels_of_rows)
+
         weighed = []
-        for first, last, phrase in self._occurrences(words):
+        for first, last, phrase in occurrences:
             start, end = spans[first][0], spans[last][1]
             for field, times in self._times_labelled[phrase].items():
                 if not (times := times - own_labels[phrase, field]):

@@ -84,6 +84,7 @@ class NearestExamples(FixedExamples):
         self._tie_breaks = np.arange(len(examples)) * -1e-12
         self._known = KnownValues(examples)
         self._field_order = _field_order(examples)
+        self._hints_of_examples: dict[str, str] = {}
 
     def shared_turns(self) -> list[Message]:
         return []
@@ -103,13 +104,16 @@ class NearestExamples(FixedExamples):
         examples, hidden = self.nearest(text, leave_one_out), [text] if leave_one_out else []
         if not (with_hints and (known := self._known_values(text, hidden))):
             return Lesson(as_turns(examples))
-        # An example's hint is made without its own label. It is then as incomplete as the input's hint, and the
-        # example's answer shows the model how to correct one.
-        hinted = [
-            Example(example.input + _hint(self._known_values(example.input, [example.input, *hidden])), example.value)
-            for example in examples
-        ]
+        hinted = [Example(each.input + self._hint_of_example(each.input, hidden), each.value) for each in examples]
         return Lesson(as_turns(hinted), _hint(known))
+
+    def _hint_of_example(self, text: str, hidden: list[str]) -> str:
+        """It is made without the example's own label, so the example's answer shows the model how to correct one."""
+        if hidden:
+            return _hint(self._known_values(text, [text, *hidden]))
+        if text not in self._hints_of_examples:
+            self._hints_of_examples[text] = _hint(self._known_values(text, [text]))
+        return self._hints_of_examples[text]
 
     def _known_values(self, text: str, without: list[str]) -> dict[str, Any]:
         found = self._known.find(text[:_MAX_READ_CHARACTERS], without)

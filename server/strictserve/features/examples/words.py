@@ -27,7 +27,8 @@ def words(text: str) -> list[str]:
 def pieces(text: str, merge_numbers: bool) -> Pieces:
     """With `merge_numbers`, all numbers are one word, so that "16 Count" equals "20 count"."""
     found = list(_WORD_OR_SIGN.finditer(text))
-    merged = (ANY_NUMBER if merge_numbers and each[0][0].isdecimal() else each[0].casefold() for each in found)
+    folded = [each.group().casefold() for each in found]
+    merged = [ANY_NUMBER if word[0].isdecimal() else word for word in folded] if merge_numbers else folded
     return Pieces(tuple(merged), [each.span() for each in found])
 
 
