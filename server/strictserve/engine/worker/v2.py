@@ -164,7 +164,8 @@ class V2Hooks:
             # A part takes as many whole requests as fit, and at least one.
             end = starts[max(bisect_right(starts, first + self.rows_at_once) - 1, bisect_right(starts, first))]
             # The sampler reads a request's settings through its rows, so only the fields with one entry a row change.
-            part = replace(batch, **{name: getattr(batch, name)[first:end] for name in _BY_ROW})
+            # They are copied, because Triton would compile its kernels again for a slice that is not aligned.
+            part = replace(batch, **{name: getattr(batch, name)[first:end].clone() for name in _BY_ROW})
             self._part, first = range(first, end), end
             outputs.append(self._sample_once(hidden_states, part, masks)[0])
         self._part = None
