@@ -59,9 +59,9 @@ class RepetitionDetection(ApiModel):
     """An answer is in a loop once a pattern of tokens, of a size within these bounds, comes `min_count` times."""
 
     # The engine tries every size after every token.
-    max_pattern_size: int = Field(0, ge=0, le=256)
-    min_pattern_size: int = Field(0, ge=0)
-    min_count: int = Field(0, ge=0, le=1024)
+    max_pattern_size: int = Field(default=0, ge=0, le=256)
+    min_pattern_size: int = Field(default=0, ge=0)
+    min_count: int = Field(default=0, ge=0, le=1024)
 
     @model_validator(mode="after")
     def _can_match(self) -> "RepetitionDetection":
