@@ -114,8 +114,9 @@ def test_the_locale_decides_and_what_cannot_be_read_is_null(responses):
 
 
 def test_an_extraction_takes_the_same_fields(http):
-    body = {"schema": closed(day={"type": "string", "format": "date"}), "locale": "en-GB", "inputs": ["03/04/2024"]}
-    body["instructions"] = 'Copy the input exactly. The input 11/12/2020 gives {"day": "11/12/2020"}.'
+    examples = "".join(f'\nDue {day}. {{"day": "{day}"}}' for day in ("11/12/2020", "05/06/2021"))
+    body = {"schema": closed(day={"type": "string", "format": "date"}), "schema_in_prompt": False, "locale": "en-GB"}
+    body |= {"instructions": f"Examples:{examples}", "inputs": ["Due 03/04/2024."]}
     (entry,) = answer(http.post("/v1/extractions", json=body))["data"]
     assert entry["value"] == {"day": "2024-04-03"}
     assert entry["overruled"] == {"/day": {"text": "03/04/2024", "outcome": "chosen"}}

@@ -278,6 +278,7 @@ def test_an_overruled_key_or_layout_costs_no_second_look(answer, script, schema,
 
 def test_a_right_value_stays_unlisted(answer):
     assert answer(closed(x=INTEGER), '{"x": 10, "y": 200}') == ({"x": 10}, {})
+    assert answer(closed(x=NUMBER), '{"x": {"type": "number"}}')[1] == {}
     assert answer(closed(x=NUMBER), '{"x": 12.50 EUR}') == ({"x": 12.5}, {})
 
 
@@ -285,6 +286,11 @@ def test_a_model_that_wants_another_key_still_ends_its_value(answer, script, mon
     monkeypatch.setattr(script, "ways_out", [*script.vocabulary.encode(b"1"), *script.ways_out])
     assert answer(closed(x=INTEGER), '{"x": 10, "y": 2}') == ({"x": 10}, {})
     assert answer(closed(x=STRING), '{"x": "a", "y": 2}') == ({"x": "a"}, {})
+
+
+def test_a_number_is_not_padded_in_place_of_its_unit(stream, script, monkeypatch):
+    monkeypatch.setattr(script, "ways_out", [*script.vocabulary.encode(b"0"), *script.ways_out])
+    assert Delta.joined(stream(closed(x=NUMBER), '{"x": 12.5 kg}')).text == '{"x": 12.5}'
 
 
 def test_an_amount_is_read_where_pydantic_wants_a_decimal(answer):

@@ -3,6 +3,7 @@
 The grammar must admit a reading like any other tokens, so no reading can make an answer invalid or overrun its budget.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -36,6 +37,8 @@ _VALUE_TOKENS, _STRING_TOKENS = 48, 256
 _MAX_TRIED = 48
 # For the punctuation after a value, and the end token.
 _SPARE_TOKENS = 16
+# A small model that is shown the schema often starts to copy it where a value belongs.
+_ECHOES_SCHEMA = re.compile(rb'\{\s*"(?:type|anyOf|enum|title|description|\$ref)"')
 _MAX_PROMPT_CHARACTERS = 50_000
 
 
@@ -72,6 +75,8 @@ class ValueRewriter:
         is_after_value = case.value.end is not None and case.parting >= case.value.end
         if not (meant.content or meant.quote) or (is_after_value and case.value.quote and not meant.is_whole):
             return Result(is_settled=False)
+        if meant.is_container and _ECHOES_SCHEMA.match(meant.content):  # That says nothing of the value.
+            return Result(is_settled=False)
         if _is_same_text(meant, editor, case) and not case.doubt.decimal:
             confidence = None if is_after_value else await self._confidence(case, meant, tokens, editor)
             return Result(confidence=confidence, is_settled=False)
@@ -80,7 +85,9 @@ class ValueRewriter:
         with suppress(ConstraintError, Overrun):
             result = await self._apply(case, meant, editor, await self._options(case, meant, editor), text)
         if result is None:
-            return Result(None if case.doubt.decimal else Overruled(text, "replaced"))
+            # If the model was overruled at the value's start, it may still say something readable under the mask.
+            overruled = None if case.doubt.decimal else Overruled(text, "replaced")
+            return Result(overruled, is_settled=case.parting > (case.value.start or 0))
         if not (result.overruled and result.overruled.outcome == "dropped"):
             result.confidence = await self._confidence(case, meant, tokens, editor)
         return result
@@ -148,7 +155,9 @@ class ValueRewriter:
         overruled = Overruled(text, "dropped" if option.is_dropped else outcome, option.basis <= Basis.REQUEST)
         is_same_type = editor.is_raw or (option.kind == "bare") != bool(case.value.quote)
         is_written = any(_is_same(editor.written, each, is_number=option.kind == "bare") for each in values)
-        if option.kind != "left out" and is_same_type and is_written:
+        # A model that was kept from writing a unit may pad its number with zeros, and go on to other digits.
+        is_padded = option.kind == "bare" and len(editor.written or "") > max(map(len, (text, *values)))
+        if option.kind != "left out" and is_same_type and is_written and not is_padded:
             # The mask's value is right, or is the model's own choice among the readings.
             return Result(None if overruled.outcome == "converted" else overruled)
         value = values[await self._choose(case, editor, option, values)] if len(values) > 1 else values[0]
