@@ -62,6 +62,8 @@ def evaluate_files(
     if ignored := sorted(set(ignored)):
         notes.append(f"No label has {', '.join(ignored)}, so the figures leave that out.")
 
+    notes += _mistyped_labels(sheet, {row: labels[row] for row in rows}, schema)
+
     names = [path.name for path in paths] if len({path.name for path in paths}) == len(paths) else list(map(str, paths))
     answers = [
         Answers(
@@ -141,6 +143,18 @@ def _is_copied(sheet: Sheet, name: str) -> bool:
     cells = [(as_text(line.cells.get(name)).strip(), line.text) for line in sheet.lines]
     found = [cell in text and cell != text for cell, text in cells if cell]
     return bool(sheet.text_column) and 2 * sum(found) > len(found)
+
+
+def _mistyped_labels(sheet: Sheet, labels: dict[int, Any], schema: Any) -> Iterator[str]:
+    """A label such as "1,200" can match no answer where the answers are numbers, which is not the model's fault."""
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    for key, field in properties.items() if isinstance(properties, dict) else ():
+        stated = field.get("type") if isinstance(field, dict) else None
+        types = set(stated if isinstance(stated, list) else [stated]) - {"null"}
+        rows = [row for row, label in labels.items() if isinstance(label, dict) and isinstance(label.get(key), str)]
+        if rows and types and types <= {"integer", "number", "boolean"}:
+            first = f"{labels[rows[0]][key]!r} on line {sheet.lines[rows[0]].number}"
+            yield f"Labels of {key!r} that are text, where no answer is, count as missed: {len(rows)}, such as {first}."
 
 
 def _unscored_columns(sheet: Sheet, schema: Any, column: str | None) -> Iterator[str]:

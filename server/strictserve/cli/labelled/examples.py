@@ -43,6 +43,8 @@ def read_examples(sheet: Sheet, schema: Any, column: str | None = None) -> list[
         raise StartError(f"no row of {path} has a label.")
     if skipped := len(sheet.lines) - len(examples):
         print(f"Rows of {path} that have no label, and are no examples: {skipped:,}.", file=sys.stderr)
+    if isinstance(columns, dict) and (lacking := [key for key in root_keys(schema) if key not in columns]):
+        print(f"{path} has no column for {', '.join(map(repr, lacking))}, so no example has that.", file=sys.stderr)
     return examples
 
 

@@ -1,6 +1,7 @@
 """Reads each row's label: from one column, or from columns named as the schema's fields."""
 
 import json
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -107,9 +108,17 @@ def _typed(cell: Any, validator: Draft202012Validator, key: str | None) -> Any:
         return stripped(cell)
     text = cell.strip()
     with suppress(ValueError, RecursionError):
-        parsed = json.loads(text.lower() if text.lower() in ("true", "false", "null") else text)
+        spelled = text.lower() if text.lower() in ("true", "false", "null") else text
+        parsed = json.loads(spelled, parse_float=_number, parse_constant=_number)
         return text if _is_allowed(text, validator, key) else stripped(parsed)
     return text
+
+
+def _number(text: str) -> float:
+    """pandas writes 16 as 16.0 in a column that has gaps. Raises ValueError for what JSON cannot hold."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return int(number) if number.is_integer() else number
 
 
 def _is_allowed(text: str, validator: Draft202012Validator, key: str | None) -> bool:

@@ -67,6 +67,10 @@ class TestFigures:
     def test_a_field_that_the_sheet_lacks_does_not(self, evaluate):
         assert evaluate(results([ANSWERS[0] | {"note": "x"}, *ANSWERS[1:]]))["f1"] == 0.8
 
+    def test_a_label_that_no_answer_could_match_is_named(self, evaluate):
+        warnings = evaluate(results(), sheet=SHEET.replace("Tazo,20", 'Tazo,"1,200"'))["warnings"]
+        assert any("such as '1,200' on line 4" in each for each in warnings)
+
     def test_an_error_counts_as_wrong_and_an_unfinished_run_is_scored_as_far_as_it_came(self, evaluate):
         report = evaluate([{"line": 2, "error": {"message": "Cut."}}, {"line": 3, "value": {"brand": "Yogi"}}])
         assert (report["rows"], report["errors"], report["row_accuracy"]) == (2, 1, 0.5)

@@ -31,6 +31,10 @@ def test_cells_get_their_fields_types_and_an_empty_row_has_no_label(labels):
     assert labels("a.csv", rows, MANY) == [{"code": "7", "paid": True, "count": 7}, {"code": "007"}, None]
 
 
+def test_a_whole_number_loses_its_point_and_nan_is_no_number(labels):
+    assert json.dumps(labels("a.csv", "text,count\nx,16.0\ny,NaN\n", MANY)) == '[{"count": 16}, {"count": "NaN"}]'
+
+
 def test_one_column_holds_a_whole_answer_or_its_one_field(labels):
     assert labels("a.csv", "text,kind\nx,a \ny,1\n", ONE, "kind") == [{"team": "a"}, {"team": "1"}]
     assert labels("a.jsonl", '{"text": "x", "label": {"team": "a"}}\n{"text": "y"}', ONE) == [{"team": "a"}, None]
