@@ -15,7 +15,7 @@ endif
 INSTALLED := .venv/installed-$(DEVICE)
 PYTEST := .venv/bin/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install serve test test-quick test-clients verify lint bench bench-kernels bench-operation lock clean
+.PHONY: install serve test test-quick test-clients test-ray verify lint bench bench-kernels bench-operation lock clean
 
 install: $(INSTALLED)
 
@@ -32,6 +32,11 @@ test-quick: install
 test-clients: install
 	scripts/install-clients.sh
 	.venv/bin/python -m pytest tests/e2e/clients $(ARGS)
+
+# Ray goes in a folder of its own, so that the other tests run as they do for a user without it.
+test-ray: install
+	.venv/bin/python -m pip install --disable-pip-version-check --quiet --no-deps --upgrade --target .venv/ray -r requirements/ray.txt
+	PYTHONPATH=$(CURDIR)/.venv/ray .venv/bin/python -m pytest tests/e2e/ray $(ARGS)
 
 # Checks this machine, and prints a summary for a bug report.
 verify: install

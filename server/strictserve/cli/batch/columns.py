@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from strictserve.cli.batch.tables import find_column
+from strictserve.cli.batch.tables import as_text, find_column
 from strictserve.core.pointers import child, is_within
 from strictserve_grammar.analysis import Location, References
 
@@ -25,13 +25,13 @@ class Column(NamedTuple):
 
 
 def task_columns(task: dict[str, Any]) -> list[Column]:
-    """All that a table adds to its input's columns."""
+    """All that a table adds to its input's columns. The last is `overruled`."""
     *columns, error = result_columns(task["schema"])
     if task.get("confidence"):
         columns += confidence_columns(
             task["schema"], with_review=bool((task.get("calibration") or {}).get("precision"))
         )
-    return [*columns, error]
+    return [*columns, error, Column("overruled", _overruled)]
 
 
 def result_columns(schema: Any) -> list[Column]:
@@ -94,6 +94,15 @@ def column_names(inputs: Iterable[str], added: Iterable[str]) -> list[str]:
             name += " (extracted)"
         names.append(name)
     return names
+
+
+def _overruled(result: Result) -> str | None:
+    """Such as `total: 1,859 (chosen)`, for each value that is not as the model wrote it."""
+    values = result.get("overruled", {}).items()
+    notes = (
+        f"{pointer[1:] or 'value'}: {as_text(each.get('text'))} ({each.get('outcome')})" for pointer, each in values
+    )
+    return "; ".join(notes) or None
 
 
 def _kind_of(places: Iterable[Location], references: References) -> str | None:

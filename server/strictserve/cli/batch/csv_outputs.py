@@ -18,16 +18,20 @@ _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 class CsvTable:
-    """Grows as the results come."""
+    """Grows as the results come. It gets the last column, `overruled`, only once a row has something for it."""
 
     def __init__(self, path: Path, inputs: Inputs, columns: Sequence[Column]) -> None:
         self.path = path
-        self._inputs, self._columns = inputs, columns
+        self._inputs, self._all_columns, self._columns = inputs, columns, columns[:-1]
+        self.is_behind = False
         self._separator = SEPARATORS[path.suffix.lower()]
 
     def catch_up(self, results: Iterable[Result]) -> bool:
         """Appends what the file lacks. False, with nothing written, if it holds anything that we did not write."""
         with self.path.open("a+b") as file:
+            file.seek(0)
+            if file.read(len(full_header := self._header(self._all_columns))) == full_header:
+                self._columns = self._all_columns
             file.seek(0)
             rows = self._all_rows(results)
             for row in rows:
@@ -44,16 +48,22 @@ class CsvTable:
             file.writelines(self._row(line, result) for line, result in rows)
 
     def write(self, path: Path, results: Iterable[Result]) -> None:
+        if self.is_behind:
+            self._columns, self.is_behind = self._all_columns, False
         with path.open("wb") as file:
             file.writelines(self._all_rows(results))
 
     def _all_rows(self, results: Iterable[Result]) -> Iterator[bytes]:
-        names = column_names(self._inputs.columns, (column.name for column in self._columns))
-        yield "\ufeff".encode() + self._encoded(names)  # Without the mark, Excel reads the file in a local code page.
+        yield self._header(self._columns)
         for result, line in zip(results, self._inputs, strict=False):
             yield self._row(line, result)
 
+    def _header(self, columns: Sequence[Column]) -> bytes:
+        names = column_names(self._inputs.columns, (column.name for column in columns))
+        return "\ufeff".encode() + self._encoded(names)  # Without the mark, Excel reads the file in a local code page.
+
     def _row(self, line: Line, result: Result) -> bytes:
+        self.is_behind |= "overruled" in result and self._columns is not self._all_columns
         added = (column.read(result) for column in self._columns)
         return self._encoded([*map(line.cells.get, self._inputs.columns), *added])
 

@@ -1,6 +1,7 @@
 """Reads CSV and TSV. No cell is converted: `007` stays `007`."""
 
 import csv
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -75,4 +76,6 @@ def _lines(file: TextFile) -> Iterator[str]:
                 line.encode()
             except UnicodeError:
                 raise ValueError(f"line {number} is not UTF-8. Save the file as UTF-8.") from None
-            yield line.lstrip("\ufeff") if number == 1 else line
+            if number == 1:  # A first line such as `sep=;` is a hint for Excel, and no row.
+                line = re.sub(r"^\ufeff*(sep=.$)?", "", line)
+            yield line

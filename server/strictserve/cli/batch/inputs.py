@@ -143,7 +143,8 @@ def line_reader(names: list[str], field: str | None, table_name: Path | str) -> 
         for cell in [cells[column]] if column else cells.values():
             if isinstance(cell, Unreadable):
                 problem = problem or cell.cause
-        problem = problem or (None if text.strip() else f"Row {number} has no text under {column!r}.")
+        if not (problem or text.strip()):
+            problem = f"{f'Row {number}' if number else 'The row'} has no text under {column!r}."
         return Line(number, text, cells[id_column] if id_column else None, problem, cells)
 
     return read

@@ -17,7 +17,6 @@ from strictserve.cli.batch.inputs import Inputs, Line
 from strictserve.cli.batch.results import Results, holds_rows, progress_file
 from strictserve.core.errors import StartError
 
-FOLDER_PROGRESS_FILE = "_results.progress"
 RAY_JOB_FILE = "_job.json"
 
 _NEVER_WRITTEN = (".xlsx", ".xlsm", ".xls")
@@ -25,6 +24,8 @@ _NEVER_WRITTEN = (".xlsx", ".xlsm", ".xls")
 
 class Table(Protocol):
     path: Path
+    is_behind: bool
+    """Whether only `write` can bring the file up to date."""
 
     def catch_up(self, results: Iterable[Result]) -> bool:
         """False if the file holds anything that we did not write."""
@@ -55,7 +56,9 @@ class Output:
         is_changed = self._state != _state_of(table.path)
         if is_changed and table.path.exists():
             self._set_aside(table)
-        if has_replaced or is_changed or (self.results.count and not isinstance(table, CsvTable)):
+        if has_replaced or is_changed:
+            self._rewrite(table)
+        if table.is_behind and self.results.count:  # That may have shown just now.
             self._rewrite(table)
 
     def _open(self, table: Table) -> None:
@@ -93,9 +96,13 @@ class Output:
 
 
 @contextmanager
-def open_output(path: Path, inputs: Inputs, task: dict[str, Any], retry_errors: bool) -> Iterator[Output]:
+def open_output(
+    path: Path, inputs: Inputs, task: dict[str, Any], retry_errors: bool, is_folder: bool
+) -> Iterator[Output]:
     """A folder gets one Parquet file. Raises StartError."""
     try:
+        if is_folder:
+            path.mkdir(exist_ok=True)
         record, table = _files(path, inputs, task)
         is_new = not record.exists()
         with closing(Results(record, task, retry_errors)) as results:
@@ -121,7 +128,7 @@ def _files(path: Path, inputs: Inputs, task: dict[str, Any]) -> tuple[Path, Tabl
         if (path / RAY_JOB_FILE).exists():
             raise StartError(f"{path} holds a job that Ray ran on Parquet. It goes on only with --ray.")
         # Readers of a folder of Parquet pass over names that start with an underscore.
-        path, record = path / "results.parquet", path / FOLDER_PROGRESS_FILE
+        path, record = path / "results.parquet", path / "_results.progress"
     elif path.exists() and not path.is_file():
         raise StartError(f"{path} must be a plain file, since a run reads it to pick up where it stopped.")
     else:

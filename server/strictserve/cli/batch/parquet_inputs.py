@@ -3,6 +3,7 @@
 import base64
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,25 @@ import pyarrow.fs
 from strictserve.cli.batch.tables import Row, Table, Unreadable
 
 _ROWS_AT_ONCE = 1024
+# In an object store, each file's footer costs a round trip.
+_FOOTERS_AT_ONCE = 16
 # By default a whole row group is fetched at once, and one may hold a million rows.
 _STREAMING = pyarrow.dataset.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=1 << 20)
 
 
 class ParquetSource:
     def __init__(self, location: Path | str) -> None:
-        """A text is a URL such as `s3://bucket/folder`. Raises OSError or pyarrow's errors."""
-        self.filesystem, root = pyarrow.fs.FileSystem.from_uri(
-            location.resolve() if isinstance(location, Path) else location
-        )
+        """Raises OSError or pyarrow's errors."""
+        self.filesystem, root = locate(location)
+        self.root = root
         self.files: list[pyarrow.fs.FileInfo] = _list_files(self.filesystem, root)
         options = {"format": "parquet", "filesystem": self.filesystem, "partition_base_dir": root}
         # Folders such as `country=DE` hold a column that the files lack.
         options["partitioning"] = None if [file.path for file in self.files] == [root] else "hive"
         dataset = pyarrow.dataset.dataset([file.path for file in self.files], **options)
         self.fragments = list(dataset.get_fragments())
+        with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as threads:
+            self.count: int = sum(threads.map(lambda fragment: fragment.metadata.num_rows, self.fragments))
         # The dataset's own schema is its first file's, and would drop a column that only later files have.
         schemas = [dataset.schema, *(fragment.physical_schema for fragment in self.fragments)]
         self.schema: pyarrow.Schema = pyarrow.unify_schemas(schemas, promote_options="permissive").remove_metadata()
@@ -49,7 +53,13 @@ class ParquetSource:
             records = (record for batch in self.batches() for record in as_records(batch))
             return (Row(number, record) for number, record in enumerate(records, 1))
 
-        return Table(self.schema.names, sum(fragment.metadata.num_rows for fragment in self.fragments), rows)
+        return Table(self.schema.names, self.count, rows)
+
+
+def locate(location: Path | str) -> tuple[pyarrow.fs.FileSystem, str]:
+    """A text is a URL such as `s3://bucket/folder`."""
+    filesystem, path = pyarrow.fs.FileSystem.from_uri(location.resolve() if isinstance(location, Path) else location)
+    return filesystem, path.rstrip("/")
 
 
 def _list_files(filesystem: pyarrow.fs.FileSystem, root: str) -> list[pyarrow.fs.FileInfo]:

@@ -1,4 +1,4 @@
-"""Writes results as Parquet: the input's columns, a typed one for each field, `error`, and the whole `result`."""
+"""Writes results as Parquet: the input's columns, a typed one for each field, and the whole `result`."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,6 +36,7 @@ class ParquetTable:
     def __init__(self, path: Path, inputs: Inputs, columns: Sequence[Column]) -> None:
         self.path = path
         self._inputs, self._columns = inputs, columns
+        self.is_behind = True
 
     def catch_up(self, results: Iterable[Result]) -> bool:
         """False if there is a file that we did not write."""
@@ -49,7 +50,7 @@ class ParquetTable:
         pass
 
     def write(self, path: Path, results: Iterable[Result]) -> None:
-        results = iter(results)
+        results, self.is_behind = iter(results), False
         empty = self._inputs.parquet.schema.empty_table() if self._inputs.parquet else self._as_table([])
         with pyarrow.parquet.ParquetWriter(path, with_results(empty, [], self._columns).schema) as writer:
             for table in self._input_tables():

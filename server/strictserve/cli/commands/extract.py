@@ -4,12 +4,16 @@ import argparse
 import os
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from strictserve.cli import flag_values
 from strictserve.cli.batch.options import INTERRUPTED, add_task_flags, read_task
 from strictserve.core.errors import StartError
+
+if TYPE_CHECKING:
+    from strictserve.cli.batch.job import Summary
 
 _SOME_ROWS_FAILED = 1
 # argparse exits with 2 for a wrong command line.
@@ -62,10 +66,31 @@ def add_parser(commands: Any) -> None:
         metavar="SECONDS",
         help="stop once a request has failed for this long (default: %(default)s)",
     )
-    extract.set_defaults(run=run)
+    _add_ray_flags(extract.add_argument_group("on Ray Data", "Other flags go to vLLM's engine. Put them last."))
+    extract.set_defaults(run=partial(run, extract), engine_flags=[])
 
 
-def run(options: argparse.Namespace) -> None:
+def _add_ray_flags(group: Any) -> None:
+    group.add_argument(
+        "--ray",
+        action="store_true",
+        help="run engines of --model on the cluster at RAY_ADDRESS, or on this machine, in place of a server",
+    )
+    group.add_argument(
+        "--actors", type=_positive, metavar="N", help="how many engines (default: one for each GPU, or else each node)"
+    )
+    group.add_argument(
+        "--gpus-per-actor", type=flag_values.natural, metavar="N", help="(default: 1 if the cluster has GPUs)"
+    )
+    group.add_argument("--chat-template", type=flag_values.text_of, metavar="FILE", help="as for `strictserve serve`")
+
+
+def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if not options.ray:
+        if options.engine_flags:
+            parser.error(f"unrecognized arguments: {' '.join(options.engine_flags)}")
+        if options.actors or options.gpus_per_actor is not None or options.chat_template:
+            parser.error("--actors, --gpus-per-actor and --chat-template need --ray")
     try:
         output, count, failed = _extract(options)
     except KeyboardInterrupt:
@@ -82,36 +107,28 @@ def run(options: argparse.Namespace) -> None:
     sys.exit(_SOME_ROWS_FAILED if failed else 0)
 
 
-def _extract(options: argparse.Namespace) -> tuple[Path | str, int, int]:
-    """The output, how many rows it has, and how many of those have an error."""
+def _extract(options: argparse.Namespace) -> "Summary":
     import asyncio
 
-    from tqdm import tqdm
-
-    from strictserve.cli.batch.inputs import Line, batches, open_inputs
-    from strictserve.cli.batch.outputs import open_output
+    from strictserve.cli.batch.inputs import batches
+    from strictserve.cli.batch.job import Work, run_job
     from strictserve.cli.batch.pacing import Pace
     from strictserve.cli.batch.pipeline import send_all
-    from strictserve.cli.batch.sender import Entry, Sender
+    from strictserve.cli.batch.sender import Sender
 
     task = _read_task(options)
-    inputs = open_inputs(Path(options.input), options.field, options.sheet)
-    path = _output_path(options)
-    with open_output(path, inputs, task, options.retry_errors) as output:
-        results = output.results
-        with tqdm(total=inputs.count, initial=results.count - results.to_redo, unit="line") as progress:
+    if options.ray:
+        from strictserve.cli.ray.command import extract_on_ray
 
-            def save(lines: list[Line], entries: list[Entry], model: str | None) -> None:
-                output.save(lines, entries, model)
-                progress.update(len(lines))
+        return extract_on_ray(options, task)
 
-            key = os.environ.get("STRICTSERVE_API_KEY")
-            sender = Sender(options.url, key, task, Pace(options.concurrency), options.max_wait)
-            sender.model = results.model
-            asyncio.run(send_all(batches(results.pending(inputs), options.batch_size), sender, save))
-    if results.count < inputs.count:
-        raise StartError(f"{inputs.path} changed during the run: it had {inputs.count} rows, and then {results.count}.")
-    return path, results.count, results.failed
+    def send_to_server(work: Work) -> None:
+        key = os.environ.get("STRICTSERVE_API_KEY")
+        sender = Sender(options.url, key, task, Pace(options.concurrency), options.max_wait)
+        sender.model = work.model
+        asyncio.run(send_all(batches(work.lines, options.batch_size), sender, work.save))
+
+    return run_job(options, task, send_to_server)
 
 
 def _read_task(options: argparse.Namespace) -> dict[str, Any]:
@@ -120,14 +137,6 @@ def _read_task(options: argparse.Namespace) -> dict[str, Any]:
     task = read_task(options) | {"score_fields": options.score_fields, "top_candidates": options.top_candidates}
     calibration = options.calibration and load_calibration(options.calibration)
     return task | {"calibration": calibration, "confidence": options.confidence or bool(calibration) or None}
-
-
-def _output_path(options: argparse.Namespace) -> Path:
-    if not options.output:
-        source = Path(options.input)
-        beside = source.resolve() if source.is_dir() else source  # "." has no name.
-        return beside.with_name(f"{beside.stem}.results.jsonl")
-    return Path(options.output)
 
 
 def _positive(text: str) -> int:

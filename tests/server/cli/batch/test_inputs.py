@@ -30,7 +30,8 @@ def read(tmp_path, name, data, field="note", **options):
 def test_records_are_sent_whole_unless_some_have_a_text(tmp_path):
     assert [line.text for line in read(tmp_path, "in", '{"pet": "cat"}\n', None)] == ['{"pet": "cat"}']
     assert [line.text for line in read(tmp_path, "in", '{"pet": "cat"}\n', "pet")] == ["cat"]
-    assert [line.text for line in read(tmp_path, "in.csv", "a;b\n01;x\n", None)] == ['{"a": "01", "b": "x"}']
+    for table in ("a;b\n01;x\n", "sep=;\na;b\n01;x\n"):
+        assert [line.text for line in read(tmp_path, "in.csv", table, None)] == ['{"a": "01", "b": "x"}']
 
 
 @pytest.mark.parametrize(

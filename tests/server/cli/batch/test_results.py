@@ -23,13 +23,14 @@ RELEASED = Path(__file__).with_name("released")
 TABLE = 'id,Name,text\n007,=1+1,"@Zoë, ""the"" cat"\n8,-,\n9,,+1 555\n'
 TEXTS = ["+1 555", '@Zoë, "the" cat']
 OUTPUTS = ["out.csv", "out.tsv", "out.jsonl", "out.parquet"]
+NO_REMARKS = {"error": None, "overruled": None}
 CUT = {"error": {"message": "The answer was cut.", "type": "invalid_request_error", "code": "length"}}
 
 
 @pytest.fixture(autouse=True)
 def pets(extract, replicas):
     Path("in.csv").write_text(TABLE)
-    replicas.entry = lambda text, _: {"value": {"name": text, "tags": ["a"], "age": -1.5}, "overruled": {"/age": {}}}
+    replicas.entry = lambda text, _: {"value": {"name": text, "tags": ["a"], "age": -1.5}}
 
 
 def cells(name):
@@ -66,7 +67,19 @@ def test_a_run_picks_up_where_it_stopped(extract, replicas, name):
         assert run.status == 3 and "not a result of this input" in run.said
     assert Path(name).read_bytes() == Path(f"whole.{name}").read_bytes()
     first = next(read_results(Path(name)))
-    assert (first["id"], first["model"], first["overruled"]) == ("007", "first-model", {"/age": {}})
+    assert (first["id"], first["model"]) == ("007", "first-model")
+
+
+def test_a_table_gets_a_column_for_overruled_values_once_it_has_one(extract, replicas):
+    extract("in.csv", "-o", "out.csv")
+    overruled = {"/age": {"text": "1,859", "outcome": "chosen"}}
+    replicas.entry = lambda text, _: {"value": {"age": 1859}, "overruled": overruled}
+    for added in (1, 2):
+        Path("in.csv").write_text(TABLE + "10,,Old\n" * added)
+        extract("in.csv", "-o", "out.csv")
+        assert [row[-1] for row in cells("out.csv")] == ["overruled", "", "", "", *["age: 1,859 (chosen)"] * added]
+    assert [*read_results(Path("out.csv"))][-1]["overruled"] == overruled
+    assert not Path("out.edited.csv").exists()
 
 
 def test_ctrl_c_keeps_the_results(extract, replicas):
@@ -181,7 +194,7 @@ def test_parquet_has_typed_columns(extract, replicas):
     assert extract("in.parquet", "-o", "out.parquet").status == 0
     first, second = pyarrow.parquet.read_table("out.parquet").to_pylist()
     assert json.loads(first.pop("result"))["value"] == values["a"]
-    assert first == {"text": "a", "day": day, "raw": b"\xff", **values["a"], "owner": '{"n": 1}', "error": None}
+    assert first == {"text": "a", "day": day, "raw": b"\xff", **values["a"], "owner": '{"n": 1}'} | NO_REMARKS
     assert (second["age"], json.loads(second["result"])["value"]["age"]) == (None, 10**30)
 
     Path("in.jsonl").write_text('{"id": 1, "text": "a", "mixed": 1}\n{"text": "b", "mixed": "x", "late": 0.5}')

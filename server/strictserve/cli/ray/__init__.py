@@ -1,0 +1,1 @@
+"""`strictserve extract --ray`: Ray Data does the reading, scheduling and retries, and each actor runs an engine."""
