@@ -4,14 +4,12 @@ import fcntl
 import hashlib
 import json
 import os
-import re
 import shutil
 import time
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import cached_property
-from itertools import chain, islice, product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,12 +22,18 @@ LIMITS = ("close_on_limit", "max_tokens", "split")
 """The options that may differ when failed rows are sent again."""
 
 _SECONDS_BETWEEN_SYNCS = 1
-_CUT_AT = re.compile(r"cut at (\d+) tokens")
+_MOST_TOKENS_SEARCHED = 16_384
+# A row that was misread or corrected fits no limits, so a few rows are tried.
+_ROWS_SEARCHED = 3
 
 
 def task_digest(task: dict[str, Any]) -> "hashlib._Hash":
+    return hashlib.sha256(_task_bytes(task))
+
+
+def _task_bytes(task: dict[str, Any]) -> bytes:
     # What is not set stays out, so that a new option leaves earlier digests as they are.
-    return hashlib.sha256(json.dumps({name: task[name] for name in sorted(task) if task[name]}).encode())
+    return json.dumps({name: task[name] for name in sorted(task) if task[name]}).encode()
 
 
 def limits_of(task: dict[str, Any]) -> dict[str, Any]:
@@ -82,6 +86,7 @@ class Results:
         self._task, self._limits, self._retry_errors = task, limits_of(task), retry_errors
         self._digests: dict[tuple[Any, ...], hashlib._Hash] = {}
         self._unstated_limits: dict[str, Any] = {}
+        self._searches_left = _ROWS_SEARCHED
         self._misread: set[int] = set()
         self._redoing = deque[tuple[int, bool]]()
         self._synced_at = 0.0
@@ -142,9 +147,6 @@ class Results:
         appended = []
         for line, entry in zip(lines, entries, strict=True):
             row = result_row(line, entry, model, self._limits)
-            if self._redoing and self._unstated_limits:
-                # The kept rows of an earlier release do not state their limits, and this row may have been the clue.
-                row["earlier_limits"] = self._unstated_limits
             row["digest"] = self._digest(line, self._limits, model=None)
             if self._redoing:
                 index, had_failed = self._redoing.popleft()
@@ -227,30 +229,23 @@ class Results:
             limits = row.get("limits", {})
             return limits if row["digest"] == self._digest(line, limits, model=None) else None
         # Earlier releases put --model and the limits into the digest, and stated neither.
-        for limits in chain([self._unstated_limits, self._limits], self._likely_limits()):
-            if row["digest"] == self._digest(line, limits, self._task.get("model")):
-                self._unstated_limits = limits
+        model = self._task.get("model")
+        for limits in (self._unstated_limits, self._limits):
+            if row["digest"] == self._digest(line, limits, model):
+                self._unstated_limits, self._searches_left = limits, 0
                 return limits
-        return None
-
-    def _likely_limits(self) -> Iterator[dict[str, Any]]:
-        for values in product((None, True), self._token_limits_in_file, (None, True)):
-            yield limits_of(dict(zip(LIMITS, values, strict=True)))
-
-    @cached_property
-    def _token_limits_in_file(self) -> set[int | None]:
-        found = {None, self._limits.get("max_tokens")}
-        for row in _rows(self.path):
-            if isinstance(row, dict) and "digest" in row:
-                found.update(row.get(name, {}).get("max_tokens") for name in ("limits", "earlier_limits"))
-                found.update(map(int, _CUT_AT.findall(row.get("error", {}).get("message", ""))))
+        if not self._searches_left:
+            return None
+        self._searches_left -= 1
+        if (found := _search_limits(self._task, line, row["digest"])) is not None:
+            self._unstated_limits, self._searches_left = found, 0
         return found
 
     def _digest(self, line: Line, limits: dict[str, Any], model: str | None) -> str:
         if (key := (model, *limits.items())) not in self._digests:
             self._digests[key] = task_digest(self._task | dict.fromkeys(LIMITS) | limits | {"model": model})
         digest = self._digests[key].copy()
-        digest.update(json.dumps([line.id, line.text]).encode())
+        digest.update(_line_bytes(line))
         return digest.hexdigest()[:16]
 
     def _not_ours(self, index: int, cause: str = "") -> StartError:
@@ -258,6 +253,27 @@ class Results:
             f"row {index + 1} of {self.path} is not a result of this input, schema and options. "
             f"{cause}Nothing was changed. Choose another --output, or move that file away to start again."
         )
+
+
+def _search_limits(task: dict[str, Any], line: Line, wanted: str) -> dict[str, Any] | None:
+    """Tries every set of limits against a digest. What precedes `max_tokens` is hashed only once."""
+    ending, placeholder = _line_bytes(line), "\0max_tokens"
+    for closes, splits in product((None, True), repeat=2):
+        limited = task | {"close_on_limit": closes, "max_tokens": None, "split": splits}
+        if hashlib.sha256(_task_bytes(limited) + ending).hexdigest()[:16] == wanted:
+            return limits_of(limited)
+        head, _, tail = _task_bytes(limited | {"max_tokens": placeholder}).partition(json.dumps(placeholder).encode())
+        start = hashlib.sha256(head)
+        for tokens in range(1, _MOST_TOKENS_SEARCHED + 1):
+            digest = start.copy()
+            digest.update(b"%d%b%b" % (tokens, tail, ending))
+            if digest.hexdigest()[:16] == wanted:
+                return limits_of(limited | {"max_tokens": tokens})
+    return None
+
+
+def _line_bytes(line: Line) -> bytes:
+    return json.dumps([line.id, line.text]).encode()
 
 
 def result_row(line: Line, entry: Result, model: str | None, limits: dict[str, Any]) -> Result:
