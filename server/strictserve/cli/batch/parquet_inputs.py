@@ -10,14 +10,14 @@ from typing import Any
 import pyarrow
 import pyarrow.dataset
 import pyarrow.fs
+import pyarrow.parquet
 
 from strictserve.cli.batch.tables import Row, Table, Unreadable
 
 _ROWS_AT_ONCE = 1024
 # In an object store, each file's footer costs a round trip.
 _FOOTERS_AT_ONCE = 16
-# By default a whole row group is fetched at once, and one may hold a million rows.
-_STREAMING = pyarrow.dataset.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=1 << 20)
+_BUFFER_BYTES = 1 << 20
 
 
 class ParquetSource:
@@ -35,18 +35,18 @@ class ParquetSource:
             self.count: int = sum(threads.map(lambda fragment: fragment.metadata.num_rows, self.fragments))
         # The dataset's own schema is its first file's, and would drop a column that only later files have.
         schemas = [dataset.schema, *(fragment.physical_schema for fragment in self.fragments)]
-        self.schema: pyarrow.Schema = pyarrow.unify_schemas(schemas, promote_options="permissive").remove_metadata()
+        fields = pyarrow.unify_schemas(schemas, promote_options="permissive")
+        self.schema: pyarrow.Schema = pyarrow.schema([field.with_nullable(True) for field in fields])
 
     def batches(self) -> Iterator[pyarrow.RecordBatch]:
+        """A dataset's own scanner would decode a whole row group ahead, and one may hold a million rows."""
         for fragment in self.fragments:
-            for row_group in fragment.split_by_row_group():
-                yield from row_group.to_batches(
-                    schema=self.schema,
-                    batch_size=_ROWS_AT_ONCE,
-                    batch_readahead=0,
-                    use_threads=False,
-                    fragment_scan_options=_STREAMING,
-                )
+            from_folders = pyarrow.dataset.get_partition_keys(fragment.partition_expression)
+            with self.filesystem.open_input_file(fragment.path) as file:
+                reader = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=_BUFFER_BYTES)
+                for batch in reader.iter_batches(_ROWS_AT_ONCE, use_threads=False):
+                    columns = [_column(batch, field, from_folders.get(field.name)) for field in self.schema]
+                    yield pyarrow.record_batch(columns, schema=self.schema)
 
     def table(self) -> Table:
         def rows() -> Iterator[Row]:
@@ -60,6 +60,14 @@ def locate(location: Path | str) -> tuple[pyarrow.fs.FileSystem, str]:
     """A text is a URL such as `s3://bucket/folder`."""
     filesystem, path = pyarrow.fs.FileSystem.from_uri(location.resolve() if isinstance(location, Path) else location)
     return filesystem, path.rstrip("/")
+
+
+def _column(batch: pyarrow.RecordBatch, field: pyarrow.Field, default: Any) -> pyarrow.Array:
+    if field.name in batch.schema.names:
+        return batch[field.name].cast(field.type)
+    if default is None:
+        return pyarrow.nulls(batch.num_rows, field.type)
+    return pyarrow.repeat(default, batch.num_rows).cast(field.type)
 
 
 def _list_files(filesystem: pyarrow.fs.FileSystem, root: str) -> list[pyarrow.fs.FileInfo]:

@@ -198,6 +198,14 @@ def test_a_folder_of_parquet_is_one_table_with_all_its_columns(tmp_path):
     ]
 
 
+def test_a_row_group_is_never_held_in_memory(tmp_path):
+    texts = [f"{number} {'a' * 500}" for number in range(40_000)]
+    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), tmp_path / "in.parquet")
+    before = pyarrow.total_allocated_bytes()
+    held = [pyarrow.total_allocated_bytes() - before for _ in open_inputs(tmp_path / "in.parquet", None)]
+    assert len(held) == 40_000 and max(held) < 8_000_000
+
+
 def test_an_array_is_the_same_wherever_its_chunks_end(tmp_path, monkeypatch):
     items = ["a ]", {"text": "b", "n": [1e30, float("inf")]}, 12345.5e-7, None]
     for size in range(1, 12):
