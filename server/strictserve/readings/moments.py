@@ -6,7 +6,7 @@ out gives one reading for each that it could be, unless the request or the promp
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timezone
+from datetime import MAXYEAR, UTC, date, datetime, time, timezone
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -75,7 +75,8 @@ def _with_time(
         zones = tuple(timezone(offset) for zone in zones for offset in seasonal_offsets(zone))
     # The hour at which summer time ends comes twice.
     zoned = [moment.replace(tzinfo=zone, fold=fold) for moment, zone, fold in product(moments, zones, (0, 1))]
-    for form in (zoned, [moment.astimezone(UTC) for moment in zoned]):
+    # In the last year that a date can have, UTC may already be in the next.
+    for form in (zoned, [moment.astimezone(UTC) for moment in zoned if moment.year < MAXYEAR]):
         yield _readings([each.isoformat()[start:].replace("+00:00", "Z") for each in form], max(basis, zone_basis))
     basis = Basis.GUESS if named else basis  # These forms lose the zone.
     for separator in "T ":
@@ -117,7 +118,7 @@ def _parts(text: str, context: Context) -> tuple[list[_Day], time | None, Basis]
 def _by_order(match: regex.Match[str]) -> dict[str, _Day]:
     first, _, second, third = (group for group in match.groups() if group is not None)
     if len(first) > 2:
-        found = {"YMD": _Day(int(first), int(second), int(third))} if len(first) == 4 else {}
+        found = {"YMD": _Day(int(first), int(second), int(third))} if int(first) >= 1000 else {}
     elif len(third) == 1:
         found = {}
     else:

@@ -27,7 +27,7 @@ def context(locale=None, timezone=None, prompt=""):
 
 
 def moment(form, text, **known):
-    forms = (each for each in read_moment(text, context(**known)) if re.fullmatch(form, each.values[0]))
+    forms = (each for each in read_moment(text, context(**known)) if re.fullmatch(form, "".join(each.values[:1])))
     return next(forms, ([], None))
 
 
@@ -122,6 +122,7 @@ def test_a_duration_with_two_readings_or_none():
             2024-07-09 9:00 Asia/Tokyo = 2024-07-09T09:00:00+09:00
         """)),
         (TIME, "3 pm PST", "15:00:00-08:00"),
+        (LOCAL, "31 December 9999 11 pm", "9999-12-31T23:00:00"),
         (TIME, "9 July 2024 3 pm ET", "15:00:00-04:00"),
         (LOCAL, "le 1er mars 2024 à 19h30", "2024-03-01T19:30:00"),
     ],

@@ -122,7 +122,8 @@ class ValueRewriter:
                 )
             if kinds & {"boolean", "number", "listed", "patterned"}:
                 options += await self._readings(meant, case.expected)
-            if "free" in kinds and not wrote_string and written != "null":
+            # Where the mask wrote null, a bare word is more likely "unknown" than a value. A zip code is a value.
+            if "free" in kinds and not wrote_string and (written != "null" or any(map(str.isdigit, meant.string))):
                 options.append(_Option("string", [meant.string]))
         # A string that was only cut short, or completed to an enum's member, is worth more than null.
         is_part = wrote_string and folded(written) and folded(written) in folded(meant.string)
