@@ -13,14 +13,14 @@ from typing import Any
 
 import jsonschema
 
-from loadtests import slots, workloads
+from loadtests import slots
 from loadtests.contenders import OURS, STOCK, shared_engine_flags
 from loadtests.faithfulness.asking import Asker, Json, value_of
 from loadtests.faithfulness.cases import HABITS, STRING, TASKS, TYPED_VALUES, TypedValue, record
 from tests.support.servers import SMALL_MEMORY, unwind_on_sigterm
 
 SAME_PROMPT = f"{OURS}, same prompt"
-_PARTS = ("habits", "typed", "slots", "passes")
+_PARTS = ("habits", "typed", "slots")
 _EXAMPLE = " Write it as YYYY-MM-DD, such as 2001-03-25 for 25 March 2001."
 
 
@@ -85,16 +85,6 @@ class Run:
             (value_of(answer), case["gold"]) for answer, (_, case) in zip(answers, cases, strict=True)
         )
         self.table[f"Micro F1 on {len(cases)} texts"][name] = f"{score:.3f}"
-
-    def passes(self, name: str, asker: Asker) -> None:
-        fields = {} if name == STOCK else {"schema_in_prompt": False}
-        for workload in (workloads.flat, workloads.nested):
-            bodies = [
-                constrained(_turns(case.instructions, case.text), case.schema or {}, case.max_tokens, **fields)
-                for case in map(workload, range(6))
-            ]
-            column = STOCK if name == STOCK else SAME_PROMPT
-            self.table[f"Forward passes, {workload.__name__}"][column] = f"{asker.passes(bodies):.1f}"
 
     def _find_valid(self, asker: Asker) -> None:
         cases = [

@@ -32,7 +32,7 @@ class Asker:
         self._known: dict[str, Json] = {row["key"]: row for row in map(json.loads, lines)}
 
     def ask(self, bodies: Sequence[Json]) -> list[Json]:
-        """Each one's `content` and `overruled`, and its length in `tokens`."""
+        """Each one's `content` and `overruled`."""
         missing = [body for body in bodies if _key(body) not in self._known]
         if missing and not self._url:
             _ = self._server
@@ -43,14 +43,6 @@ class Asker:
                 list(threads.map(self._send, batch))
         return [self._known[_key(body)] for body in bodies]
 
-    def passes(self, bodies: Sequence[Json]) -> float:
-        """The mean for a request that runs alone. Stock vLLM needs one for each token."""
-        if self._is_stock:
-            return sum(answer["tokens"] for answer in self.ask(bodies)) / len(bodies)
-        for body in bodies:
-            self._send(body, "strictserve_forward_passes_total")
-        return sum(self._known[_key(body)]["count"] for body in bodies) / len(bodies)
-
     @cached_property
     def _server(self) -> Server:
         stock = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", self._model]
@@ -59,10 +51,9 @@ class Asker:
         server.wait_until_up()
         return server
 
-    def _send(self, body: Json, counter: str | None = None) -> None:
+    def _send(self, body: Json) -> None:
         if (key := _key(body)) in self._known:
             return
-        before = self._server.metric(counter) if counter else 0
         url = f"{self._url or self._server.url}/v1/chat/completions"
         fields = {"model": self._model, "temperature": 0, **body}
         reply = httpx.post(url, json=fields, timeout=3600, verify=TLS).raise_for_status().json()
@@ -71,8 +62,6 @@ class Asker:
             "text": body["messages"][-1]["content"],
             "content": reply["choices"][0]["message"]["content"],
             "overruled": reply["choices"][0].get("overruled", {}),
-            "tokens": reply["usage"]["completion_tokens"],
-            "count": self._server.metric(counter) - before if counter else None,
         }
         self._known[key] = row
         with self._file.open("a", encoding="utf-8") as file:
