@@ -23,6 +23,7 @@ from strictserve.engine.images import ImageProcessor, engine_input
 from strictserve.engine.messages import (
     KeptStates,
     Outcome,
+    as_batch_mark,
     as_branch_args,
     as_draft_hints,
     as_extra_args,
@@ -204,13 +205,18 @@ def _as_api_errors() -> Iterator[None]:
         raise engine_dead() from None
 
 
+def _batch_mark() -> dict[str, Any]:
+    context = current_request.get()
+    return as_batch_mark(bool(context and context.is_batch))
+
+
 def branch_params(tokens: Sequence[int], trunk: bool) -> SamplingParams:
     return SamplingParams(
         max_tokens=1,
         temperature=0,
         logprobs=None if trunk else len(tokens),
         detokenize=False,
-        extra_args=as_branch_args(tokens, trunk),
+        extra_args=as_branch_args(tokens, trunk) | _batch_mark(),
         output_kind=RequestOutputKind.FINAL_ONLY,
         skip_clone=True,
     )
@@ -233,5 +239,5 @@ def sampling_params(request: EngineRequest, model_defaults: dict[str, Any]) -> S
         fields |= {"max_tokens": request.max_tokens, **asdict(ending)}
     context = current_request.get()
     hints = as_draft_hints(context.api_key_number if context else None, fields.pop("prediction", None))
-    fields["extra_args"] = fields.get("extra_args", {}) | hints
+    fields["extra_args"] = fields.get("extra_args", {}) | hints | _batch_mark()
     return SamplingParams(**fields, output_kind=RequestOutputKind.DELTA, skip_clone=True)

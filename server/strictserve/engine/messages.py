@@ -13,6 +13,7 @@ from strictserve.core.generation import GrammarEnding, Overruling, Retractions
 from strictserve.core.watch import Watch
 
 _KEY = "strictserve"
+_BATCH_KEY = "strictserve_batch"
 _BRANCH_KEY = "strictserve_branch"
 _TRUNK_KEY = "strictserve_trunk"
 _STATES_KEY = "strictserve_states"
@@ -205,6 +206,14 @@ def as_draft_hints(api_key_number: int | None, prediction: str | None) -> dict[s
 def take_draft_hints(params: SamplingParams) -> tuple[int | None, str | None]:
     api_key_number, prediction = (params.extra_args or {}).pop(_DRAFT_KEY, (None, None))
     return api_key_number, prediction
+
+
+def as_batch_mark(is_batch: bool) -> dict[str, Any]:
+    return {_BATCH_KEY: True} if is_batch else {}
+
+
+def take_batch_mark(params: SamplingParams | None) -> bool:
+    return bool(params and params.extra_args and params.extra_args.pop(_BATCH_KEY, False))
 
 
 def as_branch_args(tokens: Sequence[int], trunk: bool) -> dict[str, Any]:

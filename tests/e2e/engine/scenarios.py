@@ -14,8 +14,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 from strictserve.core.admission import RequestContext, current_request
 from strictserve.core.generation import EngineRequest, FreeEnding, GrammarEnding, Prompt, Sampling
@@ -152,24 +153,31 @@ class Bench:
                 result["logits"] = trunk or [output.outputs[0].logprobs[0][t].logprob for t in result["tokens"]]
         return list(results.values())
 
-    def run(self, *jobs, drafts=True, preempt_after_tokens=None):
+    def run(self, *jobs, drafts=True, preempt_after_tokens=None, late=None):
+        """`late` is an online job that comes once the others, which are then a batch's, all have a token."""
         from vllm.inputs import tokens_input
 
         from strictserve.engine.client import sampling_params
         from strictserve.engine.messages import DraftCounts, Outcome, read_overrulings
 
         self.scheduler.makes_drafts = drafts and self.makes_drafts
-        results = {}
-        for job in jobs:
+        results, requests = {}, []
+
+        def add(job):
             self.started += 1
             opening = list(getattr(job.ending, "opening", ()))
             inputs = tokens_input(job.prompt.tokens + opening, cache_salt=job.prompt.cache_salt)
             self.engine.add_request(str(self.started), inputs, sampling_params(job, {}))
             results[str(self.started)] = {"prompt": job.prompt.tokens, "opening": opening, "tokens": [], "logits": []}
-        requests = list(self.scheduler.requests.values())
-        for request in requests:
+            *_, request = self.scheduler.requests.values()
+            requests.append(request)
             while request.use_structured_output and not request.structured_output_request.is_grammar_ready:
                 pass  # Loaded first, so that the scenario does not depend on timing.
+
+        online = current_request.set(RequestContext(is_batch=True) if late else current_request.get())
+        for job in jobs:
+            add(job)
+        current_request.reset(online)
 
         dropped = False
         while self.engine.has_unfinished_requests():
@@ -180,6 +188,9 @@ class Bench:
                 result |= {"finish_reason": completion.finish_reason, "cached_tokens": output.num_cached_tokens}
                 result |= vars(DraftCounts.read_from(output)) | vars(Outcome.of(completion.stop_reason))
                 result["overrulings"] = read_overrulings(output)
+            if late and all(request.num_output_tokens for request in requests):
+                add(late)
+                late = None
             if preempt_after_tokens and requests[0].num_output_tokens >= preempt_after_tokens:
                 self.scheduler.running.remove(requests[0])
                 self.scheduler._preempt_request(requests[0], 0, drop_stale_output=True)
@@ -307,6 +318,34 @@ def watched(bench):
     return bench.run(replace(job, ending=replace(job.ending, watch=Watch())))
 
 
+def beside_a_batch(bench):
+    """An online request arrives when a batch holds every KV block that it could use, or else every slot."""
+    scheduler, runs = bench.scheduler, {}
+    schedule, seam, passes = scheduler.schedule, scheduler._seam, []
+
+    def noted(*args):
+        output = schedule(*args)
+        passes.append([scheduler.requests[each].priority > 0 for each in output.num_scheduled_tokens])
+        return output
+
+    def free(prompt, tokens):
+        return EngineRequest(Prompt(prompt), tokens, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True))
+
+    with (
+        patch.object(scheduler, "schedule", noted),
+        patch.object(scheduler.batch_work, "clock", count(0, 0.02).__next__),
+    ):
+        for short_of, slots, tokens, sits_out in (("blocks", 4, 36, True), ("slots", 2, 20, False)):
+            passes.clear()
+            batch = [free(prompt_of("Count.", tokens), 12), bench.constrained(prompt_of("A dog.", tokens), 60)]
+            late = free(prompt_of("Name a sea.", tokens), 2)
+            with patch.object(seam, "_max_running", slots), patch.object(scheduler.batch_work, "sits_out", sits_out):
+                scheduler.max_num_active_reqs = slots
+                runs[short_of] = bench.run(*batch, drafts=False, late=late) | {"passes": list(passes)}
+    scheduler.max_num_active_reqs = seam._max_running
+    return runs
+
+
 def run_path(output_file, flags):
     bench = Bench(flags)
     # On a slow machine a request could otherwise be set aside for its masks, and lose its jumps.
@@ -333,6 +372,9 @@ def run_path(output_file, flags):
         "kept_states": kept_states(bench, bench.constrained(cat), bench.copying(letter(56, "Bo Li"))),
         "watched": watched(bench),
         "overlapped": overlapped(bench, cat) if ASYNC in flags else None,
+        "beside_a_batch": beside_a_batch(bench)
+        if len(flags) == 1 and not bench.scheduler.use_v2_model_runner
+        else None,
         "timed_passes": [call.args for call in bench.measured.call_args_list],
         "scheduler": [kind.__name__ for kind in type(bench.scheduler).__mro__],
         "drafted": bench.drafted,

@@ -121,6 +121,19 @@ def test_logits_match_where_two_groups_take_turns(report):
         assert largest_error(result) < TOLERANCE
 
 
+@pytest.mark.parametrize("report", ["v1-sync", "v1-async"], indirect=True)
+@pytest.mark.parametrize("short_of", ["blocks", "slots"])
+def test_a_batch_gives_way_to_an_online_request_and_its_logits_still_match(report, short_of):
+    run = report["beside_a_batch"][short_of]
+    assert run["preemptions"] > 0
+    document(run["requests"][1])
+    assert max(map(largest_error, run["requests"])) < TOLERANCE
+    # Each pass lists, for each of its requests, whether that is a batch's. The run that lacks blocks acts as on a CPU.
+    online = [number for number, rows in enumerate(run["passes"]) if not all(rows)]
+    assert any(run["passes"][online[-1] + 1 :])
+    assert any(any(run["passes"][number]) for number in online) == (short_of == "slots")
+
+
 def test_the_worker_times_each_pass(report):
     assert report["timed_passes"]
     assert all(

@@ -32,8 +32,9 @@ MEMBERS = {
     "v1.core.sched.scheduler:Scheduler": """
         _free_request _get_local_prefix_cache_hit _get_new_block_ids_to_zero _preempt_request _update_after_schedule
         add_request current_step get_grammar_bitmask grammar_compile_error_reqs has_requests
-        make_spec_decoding_stats max_num_active_reqs prev_step_scheduled_req_ids running schedule shutdown
-        update_from_output
+        make_spec_decoding_stats max_num_active_reqs max_num_scheduled_tokens
+        need_mamba_block_aligned_split prev_step_scheduled_req_ids running schedule shutdown
+        update_from_output waiting
     """,
     "v1.engine:EngineCoreOutput": "ec_transfer_params finish_reason new_logprobs new_token_ids stop_reason",
     "v1.engine.async_llm:AsyncLLM": "shutdown",
@@ -41,7 +42,7 @@ MEMBERS = {
     "v1.engine.core_client:AsyncMPClient": "call_utility_async",
     "v1.request:Request": """
         drop_stale_output is_prefill_chunk next_decode_eligible_step num_computed_tokens num_output_placeholders
-        num_stale_output_tokens spec_token_ids status structured_output_request
+        num_stale_output_tokens priority spec_token_ids status structured_output_request
     """,
     "v1.structured_output:StructuredOutputManager": "_grammar_bitmask",
     "v1.structured_output.backend_types:StructuredOutputGrammar": """

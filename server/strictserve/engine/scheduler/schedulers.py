@@ -23,11 +23,13 @@ from strictserve.engine.messages import (
     PassReport,
     TimedGrammarOutput,
     store_retractions,
+    take_batch_mark,
     take_branch,
     take_draft_hints,
     take_ending,
 )
 from strictserve.engine.scheduler.backups import Backups
+from strictserve.engine.scheduler.batch_work import BatchWork
 from strictserve.engine.scheduler.costs import Costs
 from strictserve.engine.scheduler.drafts import Drafts
 from strictserve.engine.scheduler.grammar import VllmGrammar, engine_loop
@@ -79,6 +81,7 @@ class MaskingScheduler(Scheduler):
         self.drafts = Drafts(seam, self.pacing, Backups(seam, self.jumps), config, self._runner, vocabulary)
         self.slow_masks = SlowMasks(seam, self.requests)
         self.tails = Tails(seam, self.block_size)
+        self.batch_work = BatchWork(seam, self.requests, current_platform.is_cpu())
         self.jumps_forward = settings.jump_forward
         self.makes_drafts = settings.drafts and self.drafts.are_possible
 
@@ -104,6 +107,8 @@ class MaskingScheduler(Scheduler):
         hints = take_draft_hints(params)
         if self.makes_drafts:
             self.drafts.start(request, ending, *hints)
+        if take_batch_mark(params):
+            self.batch_work.add(request)
         super().add_request(request)
 
     def wants_to_wait(self) -> bool:
@@ -116,8 +121,9 @@ class MaskingScheduler(Scheduler):
         self._loading, started = None, self.clock()
         self.slow_masks.hold_unprepared()
         self.drafts.hold_verifying()
-        self.pacing.before_planning()
-        output = HookedSchedulerOutput(**vars(super().schedule(*args, **kwargs)))
+        with self.batch_work.giving_way():
+            self.pacing.before_planning()
+            output = HookedSchedulerOutput(**vars(super().schedule(*args, **kwargs)))
         self.jumps.tell_workers(output)
         self.drafts.tell_workers(output)
         for request_id in output.finished_req_ids:
@@ -206,6 +212,7 @@ class MaskingScheduler(Scheduler):
     def _release(self, request: Request) -> None:
         self.slow_masks.forget(request.request_id)
         self.pacing.forget(request.request_id)
+        self.batch_work.forget(request.request_id)
         self.tails.file(request)
 
 

@@ -5,8 +5,9 @@ The scheduler's collaborators read a request's public fields, and change nothing
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache
 from typing import Any, NamedTuple
@@ -68,15 +69,23 @@ class Seam:
         self._scheduler = scheduler
         self._cache = scheduler.kv_cache_manager
         self._max_running: int = scheduler.max_num_active_reqs
+        self._left_out = 0
 
     def request(self, request_id: str) -> Request | None:
         """None once it has ended."""
         return self._scheduler.requests.get(request_id)
 
     def counts(self) -> tuple[int, int]:
-        """The running requests, and the waiting ones for which there is a slot."""
+        """The running requests that are not left out, and the waiting ones for which there is a slot."""
         running, waiting = self._scheduler.get_request_counts()
-        return running, min(waiting, self._max_running - running)
+        return running - self._left_out, min(waiting, self._max_running - running)
+
+    def queues(self) -> tuple[Sequence[Request], Iterable[Request]]:
+        """The running requests and the waiting ones, each in the order in which they get their turn."""
+        return self._scheduler.running, self._scheduler.waiting
+
+    def has_free_slot(self) -> bool:
+        return len(self._scheduler.running) < self._max_running
 
     # Places in vLLM's step that no public method offers. Each takes one listener.
 
@@ -143,6 +152,43 @@ class Seam:
         """Limits how many waiting requests the next pass that is planned may start."""
         scheduler = self._scheduler
         scheduler.max_num_active_reqs = min(scheduler.max_num_active_reqs, len(scheduler.running) + count)
+
+    def give_lowest_priority(self, request: Request) -> None:
+        """For a request that is not yet queued. Only vLLM's priority policy reads it."""
+        request.priority = 2**63
+
+    def move_to_back(self, request_ids: Collection[str]) -> None:
+        """These requests get a pass's tokens last, are admitted last, and are the first that vLLM preempts."""
+        self._scheduler.running.sort(key=lambda request: request.request_id in request_ids)
+        waiting = self._scheduler.waiting
+        moved = [request for request in waiting if request.request_id in request_ids]
+        waiting.remove_requests(moved)
+        for request in moved:
+            waiting.add_request(request)
+
+    @contextmanager
+    def planning_without(
+        self, running: Sequence[Request], waiting: Sequence[Request], most_tokens: int | None
+    ) -> Iterator[None]:
+        """A pass that is planned inside this block leaves these requests out, and has at most so many tokens."""
+        scheduler, config = self._scheduler, self._scheduler.scheduler_config
+        usual_tokens = scheduler.max_num_scheduled_tokens
+        # A prompt that vLLM cannot cut anywhere might never fit into a shorter pass.
+        has_whole_parts = scheduler.need_mamba_block_aligned_split or config.disable_chunked_mm_input
+        if most_tokens and config.enable_chunked_prefill and not has_whole_parts:
+            scheduler.max_num_scheduled_tokens = min(usual_tokens, most_tokens)
+        for request in running:
+            self.hold(request)
+        if waiting:
+            scheduler.waiting.remove_requests(waiting)
+        self._left_out = len(running)
+        try:
+            yield
+        finally:
+            self._left_out = 0
+            scheduler.max_num_scheduled_tokens = usual_tokens
+            for request in waiting:
+                scheduler.waiting.add_request(request)
 
     def drop_sample(self, request: Request) -> None:
         """Throws away what the passes in flight will sample for the request."""
