@@ -16,7 +16,7 @@ from strictserve.core.generation import GrammarEnding
 from strictserve.engine.drafts.draft import Draft
 from strictserve.engine.drafts.history import History
 from strictserve.engine.drafts.proposer import Proposer
-from strictserve.engine.messages import DraftCounts, HookedSchedulerOutput, prompt_ending, store_guessed_places
+from strictserve.engine.messages import DraftCounts, HookedSchedulerOutput, Jump, prompt_ending, store_guessed_places
 from strictserve.engine.scheduler.backups import Backups
 from strictserve.engine.scheduler.jumps import with_certain_rows
 from strictserve.engine.scheduler.pacing import DraftPrices, Pacing
@@ -79,6 +79,8 @@ class Drafts:
         self._context_tokens: int = config.model_config.max_model_len
         self._uses_mrope: bool = config.model_config.uses_mrope
         self._verifying: list[Request] = []  # Those with a draft in the latest pass
+        self._resends_samples = runner.forgets_samples(config)
+        self._unsent: dict[str, Jump] = {}
         self._usual_hits = 1.0
         self._passes = 0
         self._proposal_seconds = 0.0
@@ -142,6 +144,9 @@ class Drafts:
             self._proposal_seconds += (seconds - self._proposal_seconds) * min(proposals * _SHARED_WEIGHT, 1)
 
     def tell_workers(self, output: HookedSchedulerOutput) -> None:
+        for request_id in self._unsent.keys() & output.num_scheduled_tokens.keys():
+            # A jump brings the same tokens, and more.
+            output.jumps.setdefault(request_id, self._unsent.pop(request_id))
         for request_id in output.scheduled_spec_decode_tokens if self._drafting else ():
             if draft := self._drafting[request_id].draft:
                 output.sampled_places[request_id] = draft.sampled
@@ -150,6 +155,9 @@ class Drafts:
         """Notes how much of the request's draft the output has accepted."""
         if (drafting := self._drafting.get(output.request_id)) is None:
             return
+        if self._resends_samples and not drafting.request.num_output_placeholders:
+            start = drafting.request.num_tokens - len(output.new_token_ids)
+            self._unsent[output.request_id] = Jump(start, list(output.new_token_ids))
         if draft := drafting.draft:
             drafting.draft, tokens = None, output.new_token_ids
             accepted = sum(map(int.__eq__, draft.tokens, tokens))
@@ -179,6 +187,7 @@ class Drafts:
 
     def forget(self, request_id: str) -> None:
         self._drafting.pop(request_id, None)
+        self._unsent.pop(request_id, None)
         if self._backups:
             self._backups.forget(request_id)
 

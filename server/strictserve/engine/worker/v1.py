@@ -47,6 +47,14 @@ class V1Hooks:
         return params.seed is None
 
     @staticmethod
+    def forgets_samples(config: VllmConfig) -> bool:
+        """Whether a request that may draft has to be sent its own samples.
+
+        An asynchronous runner keeps one sample for each request, and takes any draft that follows it for vLLM's own.
+        """
+        return bool(config.scheduler_config.async_scheduling)
+
+    @staticmethod
     def max_rows(config: VllmConfig) -> int:
         """vLLM has set a GPU's memory aside for one row of logits a sequence. A few more do no harm."""
         return int(max(config.scheduler_config.max_num_seqs, 256 if config.device_config.device_type == "cpu" else 64))
@@ -163,7 +171,7 @@ class V1Hooks:
 
     def _bookkeeping(self, scheduler_output: Any, sampler_output: SamplerOutput, *args: Any) -> Any:
         if self._scheduled.sampled_places and self._runner.use_async_scheduling:
-            # The next pass reads one token for each request. One that had a draft sits it out.
+            # The next pass reads one token for each request. One that had a draft is sent its tokens.
             self._runner.input_batch.prev_sampled_token_ids = sampler_output.sampled_token_ids[:, :1]
         return self._keep_books(scheduler_output, sampler_output, *args)
 

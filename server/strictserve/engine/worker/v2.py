@@ -58,6 +58,10 @@ class V2Hooks:
         return True
 
     @staticmethod
+    def forgets_samples(config: VllmConfig) -> bool:
+        return False
+
+    @staticmethod
     def max_rows(config: VllmConfig) -> int:
         """The output layer's map of adapters is for the whole pass, so with adapters it cannot be run in parts."""
         return max(_rows_at_once(config), 0 if config.lora_config else _MAX_ROWS)
