@@ -50,7 +50,7 @@ def hook_engine_core() -> None:
         # Engines in data parallel must all take the same steps.
         is_ours = hasattr(scheduler, "wants_to_wait") and scheduler.parallel_config.data_parallel_size == 1
         if not (is_ours and scheduler.pacing.is_pass_in_flight):
-            return step_with_batch_queue(core)  # type: ignore[no-any-return]
+            return step_with_batch_queue(core)
         if not scheduler.wants_to_wait():
             return step_with_batch_queue(core)[0], True
         scheduler.has_requests = lambda: False
