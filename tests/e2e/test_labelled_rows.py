@@ -93,6 +93,7 @@ def test_a_calibration_shows_no_row_itself_and_holds_for_its_own_examples_alone(
 def test_one_sheet_serves_every_command(server, tmp_path):
     rows = [f"{size} {thing},{shelf} " for size in ("Big", "Small") for thing, shelf in SHELVES.items()]
     (tmp_path / "rows.csv").write_text("\n".join(["text,Shelf", *rows]))
+    (tmp_path / "new.csv").write_text("text\n" + "Une longue lettre, qui ne parle de rien de tout cela.\n" * 5)
     (tmp_path / "shelf.json").write_text(json.dumps(SHELF))
     task = ["--schema", "shelf.json", "--examples", "rows.csv", "--nearest-examples", "1", "--url", server.url]
 
@@ -110,3 +111,4 @@ def test_one_sheet_serves_every_command(server, tmp_path):
     assert report["row_accuracy"] == right / 6
 
     assert "always answers the commonest label, gets 33.3%" in run("calibrate", "rows.csv", *task).stdout
+    assert "look unlike" in run("extract", "new.csv", *task, "--calibration", "rows.calibration.json").stderr
