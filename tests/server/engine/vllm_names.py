@@ -27,6 +27,8 @@ MEMBERS = {
     "model_executor.layers.utils": "cpu_linear dispatch_cpu_unquantized_gemm weight",
     "model_executor.models.llama:LlamaForCausalLM": "compute_logits",
     "v1.core.block_pool:BlockPool": "_insert_block_hash",
+    "v1.core.kv_cache_manager:KVCacheManager": "allocate_slots cache_blocks empty_kv_cache_blocks",
+    "v1.core.single_type_kv_cache_manager:SingleTypeKVCacheManager": "num_cached_block",
     "v1.core.sched.output:NewRequestData": "block_ids",
     "v1.core.sched.output:SchedulerOutput": "kv_cache_block_copies new_block_ids_to_zero total_num_scheduled_tokens",
     "v1.core.sched.scheduler:Scheduler": """
@@ -56,7 +58,9 @@ MEMBERS = {
     "v1.worker.gpu_input_batch:InputBatch": """
         generators is_token_ids num_tokens_no_spec prev_req_id_to_index prev_sampled_token_ids token_ids_cpu
     """,
-    "v1.worker.gpu_model_runner:GPUModelRunner": "_bookkeeping_sync _sample discard_request_mask execute_model_state",
+    "v1.worker.gpu_model_runner:GPUModelRunner": """
+        _bookkeeping_sync _sample discard_request_mask execute_model_state sample_tokens
+    """,
     "v1.worker.lora_model_runner_mixin:LoRAModelRunnerMixin": "set_active_loras",
     # The V2 runner
     "v1.worker.gpu.lora_utils:LoraState": "make_lora_inputs",

@@ -91,6 +91,7 @@ class MaskingScheduler(Scheduler):
             self._fill_masks = super().get_grammar_bitmask
         else:
             self._fill_masks = Masks(self.requests, self.drafts.max_rows, words).fill
+        seam.skip_idle_cache_work()
         seam.after_planning(self._add_drafts)
         seam.before_freeing(self._release)
         seam.adjust_prefixes(_cacheable_tokens, self.tails.extend)

@@ -282,6 +282,29 @@ class Seam:
             and not (scheduler.connector or scheduler.use_eagle or scheduler.enable_kv_cache_events)
         )
 
+    def skip_idle_cache_work(self) -> None:
+        """vLLM goes through its whole KV cache manager twice for each token, though most tokens start or fill no block.
+
+        At a full batch that is a sixth of the host's time. Only in a plain cache is it sure to change nothing.
+        """
+        scheduler, cache, size = self._scheduler, self._cache, self._scheduler.block_size
+        if not self.can_share_tails or scheduler.num_lookahead_tokens or scheduler.hash_block_size != size:
+            return
+        allocate, file_blocks = cache.allocate_slots, cache.cache_blocks
+        (manager,) = cache.coordinator.single_type_managers
+
+        def allocate_slots(request: Request, num_new_tokens: int, *args: Any, **kwargs: Any) -> Any:
+            # A request that runs ahead has its full blocks cached when its sample arrives.
+            if num_new_tokens == 1 and request.num_output_placeholders and request.num_computed_tokens % size:
+                return cache.empty_kv_cache_blocks
+            return allocate(request, num_new_tokens, *args, **kwargs)
+
+        def cache_blocks(request: Request, num_computed_tokens: int) -> None:
+            if num_computed_tokens // size > manager.num_cached_block.get(request.request_id, 0):
+                file_blocks(request, num_computed_tokens)
+
+        cache.allocate_slots, cache.cache_blocks = allocate_slots, cache_blocks
+
     def file_tail(self, request: Request, key: BlockHash, tokens: int) -> None:
         """Files the block in which the request's first `tokens` end in the prefix cache."""
         pool = self._cache.block_pool

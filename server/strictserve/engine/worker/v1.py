@@ -28,7 +28,7 @@ _BY_REQUEST = (
 
 class V1Hooks:
     def __init__(self, runner: Any, masker: ReportingMasker) -> None:
-        self.narrow_head: NarrowHead | None = None
+        self._narrow_head: NarrowHead | None = None
         self._runner, self._masker = runner, masker
         self._scheduled = HookedSchedulerOutput.make_empty()
         self._sample_once, runner._sample = runner._sample, self._sample
@@ -64,6 +64,23 @@ class V1Hooks:
         """The rows of logits that a draft adds to its pass. Forced places get none."""
         return len(draft.sampled) - 1
 
+    def adapt_to_cpu(self) -> None:
+        runner = self._runner
+        if runner.parallel_config.world_size == 1 and not runner.speculative_config:
+            self._narrow_head = NarrowHead.of(runner.model)
+        sample_tokens = runner.sample_tokens
+
+        def sample_without_idle_seeds(masks: GrammarOutput | None) -> Any:
+            """vLLM rewinds the generator of a row whose sample it throws away, and a CPU's generator cannot do that."""
+            generators = runner.input_batch.generators
+            idle = {row: generators.pop(row) for row in list(generators) if runner.discard_request_mask.np[row]}
+            try:
+                return sample_tokens(masks)
+            finally:
+                generators.update(idle)
+
+        runner.sample_tokens = sample_without_idle_seeds
+
     def last_batch(self) -> PassLayout:
         runner = self._runner
         return PassLayout(runner.input_batch.req_ids, runner.query_start_loc.np, runner.positions)
@@ -74,7 +91,7 @@ class V1Hooks:
         self._scheduled = scheduled
         for request_id, jump in scheduled.jumps.items():
             self._take_jump(request_id, jump)
-        if not (scheduled.sampled_places or (self.narrow_head and scheduled.has_structured_output_requests)):
+        if not (scheduled.sampled_places or (self._narrow_head and scheduled.has_structured_output_requests)):
             yield
             return
         self._runner.model.compute_logits = lambda hidden_states: None
@@ -133,8 +150,8 @@ class V1Hooks:
                 rows += [end - 1 - places[-1] + place for place in places]
             hidden_states = state.hidden_states[rows]
         # What a mask removed can be measured only among all the logits.
-        if self.narrow_head and masks and not self._masker.measures and self._masks_every_sample(masks):
-            return self.narrow_head.logits(hidden_states, masks.grammar_bitmask)
+        if self._narrow_head and masks and not self._masker.measures and self._masks_every_sample(masks):
+            return self._narrow_head.logits(hidden_states, masks.grammar_bitmask)
         return self._runner.model.compute_logits(hidden_states)
 
     def _masks_every_sample(self, masks: GrammarOutput) -> bool:

@@ -71,6 +71,9 @@ class V2Hooks:
         """The rows of logits that a draft adds to its pass: one for each token, forced or not."""
         return len(draft.tokens)
 
+    def adapt_to_cpu(self) -> None:
+        """This runner needs no change there. Only the tests run it on a CPU."""
+
     def last_batch(self) -> PassLayout:
         batch = self._runner.execute_model_state.input_batch
         return PassLayout(batch.req_ids, batch.query_start_loc_np, batch.positions)
