@@ -47,12 +47,18 @@ def finished(process):
     return status, Path("log").read_text()[-4000:]
 
 
-def actors_of(process):
+def descendants(process, title):
     found = []
-    for child in psutil.Process(process.pid).children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            found += [child] * ("MapWorker" in " ".join(child.cmdline()))
+    with suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found += [child] * (title in " ".join(child.cmdline()))
     return found
+
+
+def working_actors(process):
+    """An actor starts a worker process for its first request, so these hold rows."""
+    return [actor for actor in descendants(process, "ray::MapWorker") if descendants(actor, "strictserve.workers")]
 
 
 def wait_for(process, condition):
@@ -67,14 +73,10 @@ def test_every_row_is_written_once_though_an_actor_is_killed():
     write_rows("in/a.parquet", range(100))
     write_rows("in/b.parquet", range(100, 160))
     with extract("in", "-o", "out", "--actors", "2") as process:
-        # An actor's title names a method only while that runs, so the victim holds rows.
-        def working():
-            return [actor for actor in actors_of(process) if ".submit" in " ".join(actor.cmdline())]
-
-        wait_for(process, lambda: len(actors_of(process)) == 2 and working())
-        listening = [each for child in psutil.Process(process.pid).children() for each in child.net_connections("tcp")]
-        assert {each.laddr.ip.removeprefix("::ffff:") for each in listening} == {"127.0.0.1"}
-        victim = working()[0]
+        wait_for(process, lambda: len(descendants(process, "ray::MapWorker")) == 2 and working_actors(process))
+        victim = working_actors(process)[0]
+        sockets = [each for child in psutil.Process(process.pid).children() for each in child.net_connections("tcp")]
+        assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets} - {"::1"} == {"127.0.0.1"}
         engine = victim.children(recursive=True)
         victim.send_signal(signal.SIGKILL)
         status, log = finished(process)
