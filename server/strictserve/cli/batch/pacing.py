@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 MOST_IN_FLIGHT = 256
+MAX_WAIT_SECONDS = 3600
+
 # Eight batches of the default size fill one small engine, or give each of eight replicas a start.
 _FIRST_IN_FLIGHT = 8
 # Replies may always take the first of these times. The second keeps them well within a server's limit on a request.

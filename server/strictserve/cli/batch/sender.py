@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from strictserve.cli.batch.documents import UNREADABLE
 from strictserve.cli.batch.inputs import Line
-from strictserve.cli.batch.pacing import Pace
+from strictserve.cli.batch.pacing import MAX_WAIT_SECONDS, Pace
 from strictserve.core.errors import ApiError, StartError
 from strictserve.core.retry_after import retry_after_seconds
 from strictserve.core.tasks import all_or_none
@@ -24,7 +24,6 @@ from strictserve.core.tasks import all_or_none
 Entry = dict[str, Any]
 Post = Callable[[dict[str, Any]], Awaitable[httpx.Response]]
 
-DEFAULT_MAX_WAIT_SECONDS = 3600
 # The server has its own limit on a request's time.
 _TIMEOUT = httpx.Timeout(3600, connect=10)
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.5, min=0.25, max=10)
@@ -63,7 +62,7 @@ class Sender:
         key: str | None,
         task: dict[str, Any],
         pace: Pace | None = None,
-        max_wait_seconds: float = DEFAULT_MAX_WAIT_SECONDS,
+        max_wait_seconds: float = MAX_WAIT_SECONDS,
         post: Post | None = None,
     ) -> None:
         """`post` takes the place of HTTP, for an engine in this process."""

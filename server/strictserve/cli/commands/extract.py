@@ -1,6 +1,7 @@
 """`strictserve extract`."""
 
 import argparse
+import asyncio
 import os
 import sys
 import traceback
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from strictserve.cli import flag_values
 from strictserve.cli.batch.options import INTERRUPTED, add_task_flags, read_task
+from strictserve.cli.batch.pacing import MAX_WAIT_SECONDS, MOST_IN_FLIGHT, Pace
 from strictserve.core.errors import StartError
 
 if TYPE_CHECKING:
@@ -55,14 +57,14 @@ def add_parser(commands: Any) -> None:
     extract.add_argument(
         "--concurrency",
         type=_positive,
-        default=256,
+        default=MOST_IN_FLIGHT,
         metavar="N",
         help="the most requests in flight; fewer are sent when the servers slow down (default: %(default)s)",
     )
     extract.add_argument(
         "--max-wait",
         type=flag_values.seconds,
-        default=3600,
+        default=MAX_WAIT_SECONDS,
         metavar="SECONDS",
         help="stop once a request has failed for this long (default: %(default)s)",
     )
@@ -108,11 +110,8 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
 
 
 def _extract(options: argparse.Namespace) -> "Summary":
-    import asyncio
-
     from strictserve.cli.batch.inputs import batches
     from strictserve.cli.batch.job import Work, run_job
-    from strictserve.cli.batch.pacing import Pace
     from strictserve.cli.batch.pipeline import send_all
     from strictserve.cli.batch.sender import Sender
 
