@@ -10,6 +10,7 @@ from strictserve.api.items import InputItem, read_items
 from strictserve.api.messages import ChatMessage, read_messages
 from strictserve.chat.renderer import Conversation, Renderer
 from strictserve.chat.tools.results import in_call_order
+from strictserve.features.upstream.outgoing import UpstreamRequest
 from tests.support.calls import TEMPLATE
 from tests.support.families import STYLES
 from tests.support.models import tokenizer
@@ -49,6 +50,11 @@ def test_the_prompt_is_the_same_for_every_order_of_results(renderer, api, option
     prompts = {tuple(renderer.chat(Conversation(api(each), options=options))[0].tokens) for each in permutations(STOCK)}
     (tokens,) = prompts
     assert re.findall("|".join(STOCK.values()), tokenizer().decode(tokens)) == [*STOCK.values()]
+
+
+def test_an_upstream_gets_them_in_order_too():
+    body = UpstreamRequest(Conversation(chat(reversed(STOCK))), {}, 1, None, True).body()
+    assert [message["content"] for message in body["messages"][2:]] == [*STOCK.values()]
 
 
 def read(outline):

@@ -7,6 +7,7 @@ from typing import Any
 from strictserve.chat import instructions
 from strictserve.chat.renderer import Conversation
 from strictserve.chat.tools.config import Tool, ToolConfig
+from strictserve.chat.tools.results import in_call_order
 from strictserve.core.constraints import ANY_OBJECT, Constraint
 from strictserve.features.upstream import thinking
 
@@ -56,7 +57,8 @@ class UpstreamRequest:
         if tools:
             body |= _tools(tools, self.fields.get("parallel_tool_calls"))
 
-        messages = [_message(message) for message in self.conversation.messages]
+        # An upstream that runs an open model may pair results with calls by position, as our own templates do.
+        messages = [_message(message) for message in in_call_order(self.conversation.messages)]
         if any(thinking.REASONING in message for message in messages):
             messages = thinking.with_reasoning_in_every_turn(messages)
         if self.conversation.schema_in_prompt != "none" and (demand := _demands(content, tools)):

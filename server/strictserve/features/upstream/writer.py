@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from strictserve.chat.renderer import Conversation, Renderer
 from strictserve.chat.tools.history import in_plain_format
+from strictserve.chat.tools.results import in_call_order
 from strictserve.core.admission import counted
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError, prompt_too_long
@@ -73,9 +74,8 @@ class Writer:
     ) -> Prompt:
         renderer, characters = self._renderer, share * _CHARACTERS_A_TOKEN
         quote = partial(renderer.quoter.quote, max_tokens=share)
-        said = "\n\n".join(
-            message["content"][-characters:] for message in in_plain_format(request.conversation.messages)
-        )
+        turns = in_plain_format(in_call_order(request.conversation.messages))
+        said = "\n\n".join(message["content"][-characters:] for message in turns)
         shown = quote(original[: 4 * characters], "messages")
         if excerpt and len(shown) < len(original):
             shown += f"\nIts faulty part:\n{quote(excerpt[:characters], 'messages')}"
