@@ -161,6 +161,7 @@ class Bench:
         from strictserve.engine.messages import DraftCounts, Outcome, read_overrulings
 
         self.scheduler.makes_drafts = drafts and self.makes_drafts
+        self.engine.collective_rpc("take_counts")  # The passes of earlier branches are not this run's.
         results, requests = {}, []
 
         def add(job):
