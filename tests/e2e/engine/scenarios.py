@@ -151,6 +151,7 @@ class Bench:
                 result = results[output.request_id]
                 result["cached_tokens"] = output.num_cached_tokens
                 result["logits"] = trunk or [output.outputs[0].logprobs[0][t].logprob for t in result["tokens"]]
+        self.engine.collective_rpc("take_counts")  # Or the next run would count these passes as its own.
         return list(results.values())
 
     def run(self, *jobs, drafts=True, preempt_after_tokens=None, late=None):
