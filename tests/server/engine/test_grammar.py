@@ -54,6 +54,21 @@ def test_a_walk_stops_at_a_jump_or_at_a_refused_token(module):
     assert (count, tokenizer().decode(forced)) == (1, " apples") and forced == grammar.forced_tokens()
 
 
+def test_trying_out_slow_drafts_does_not_fail_the_request(grammar, monkeypatch):
+    def validate(matcher, tokens):
+        until = time.thread_time() + 0.004
+        while time.thread_time() < until:
+            pass
+        return len(tokens)
+
+    monkeypatch.setattr(mask_budget, "TOKEN_SECONDS", 0.1)
+    monkeypatch.setattr("strictserve_grammar.Matcher.validate", validate)
+    digit = tokenizer().encode("1")
+    allowed = [grammar.validate_tokens(digit) for _ in range(50)]
+    assert (allowed[0], allowed[-1]) == (digit, [])
+    assert grammar.accept_tokens("id", digit)
+
+
 @pytest.mark.parametrize("is_in_loop", [True, False])
 def test_the_budget_stops_a_call_that_would_never_end(module, monkeypatch, is_in_loop):
     def fill(matcher, out):

@@ -137,6 +137,8 @@ class VllmGrammar(StructuredOutputGrammar):
         return not self.failed and accepted is not False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
+        if not self._budget.allows_guessing(len(self._tokens)):
+            return []
         return tokens[: self._in_loop(self._matcher.validate, tokens) or 0]
 
     def rollback(self, num_tokens: int) -> None:

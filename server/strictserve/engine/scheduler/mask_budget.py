@@ -15,6 +15,7 @@ REQUEST_SECONDS = 30.0
 HOLD_UP_SECONDS = 0.1
 """For how long at a stretch a request may hold the engine's loop up."""
 _HOLD_UP_SHARE = 0.1
+_GUESSING_SHARE = 0.2
 _LONGEST_DEBT_SECONDS = 10.0
 
 
@@ -42,6 +43,10 @@ class MaskBudget:
     def left(self, token_number: int) -> float:
         """How much longer the work on this token may take."""
         return min(TOKEN_SECONDS - self._by_token.get(token_number, 0), REQUEST_SECONDS - self._total)
+
+    def allows_guessing(self, token_number: int) -> bool:
+        """Drafts are optional, so trying them out must leave most of a token's time for its mask."""
+        return self.is_untouched or self.left(token_number) > (1 - _GUESSING_SHARE) * TOKEN_SECONDS
 
     def hold_up(self, seconds: float) -> None:
         """For time that was spent in the engine's loop."""
