@@ -21,6 +21,7 @@ from playwright.sync_api import expect
 from strictserve.api.middleware import RequestMiddleware
 from strictserve.api.routes import playground
 from strictserve.core.admission import Admission
+from strictserve.core.watch import Watch
 from strictserve_grammar import Compiler
 from tests.e2e.browser import enter, outcome, run, texts
 from tests.support.calls import CHAT, PET, closed, events, response_format, wait_for
@@ -103,8 +104,12 @@ def test_the_tokens_marked_as_forced_are_those_that_the_matcher_forces(page):
 
     compiler = Compiler.from_pretrained(MODEL)
     matcher, jump, expected = compiler.json_schema(PET).matcher(), None, []
+    watch, written = Watch(keys=["age"]), b""  # A jump pauses around the one value that is more than a pick.
     for text, _ in shown:
-        jump = matcher.forced_tokens() if jump is None else jump
+        if jump is None:
+            jump = matcher.forced_tokens()
+            jump = jump[: watch.before_pause(written, [*map(compiler.vocabulary.text_bytes, jump)])]
+        written += text.encode()
         expected.append("token forced" if jump else "token sampled")
         jump = jump[1:] if jump else None
         assert matcher.advance(compiler.vocabulary.pieces.index(text.encode()))

@@ -145,6 +145,9 @@ class Generator:
                     count = len(prefill.tokens)
                     prompt, room, limit = replace(prompt, tokens=prompt.tokens[:-count]), room + count, limit + count
                 watch = watch_for(compiled.types, request.output_format, prompt, self.engine.vocabulary)
+                if watch:  # An opening is a jump like any other, so it pauses before the first value too.
+                    pieces = [self.engine.vocabulary.text_bytes(token) for token in fitted.opening]
+                    fitted = replace(fitted, opening=fitted.opening[: watch.before_pause(b"", pieces)])
                 ending = replace(self._grammar_ending(fitted, limit, room), request_key=request_key, watch=watch)
                 if constraint.may_need_sources:
                     ending = with_sources(ending, prompt.source_texts, room, fitted.min_tokens)

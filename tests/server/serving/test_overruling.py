@@ -178,6 +178,10 @@ def test_a_string_is_mended_and_not_cut(answer, meant, value, outcome):
     assert answer(closed(text=STRING, n=INTEGER), written) == ({"text": value, "n": 1}, {"/text": (value, outcome)})
 
 
+def test_the_opening_leaves_the_first_value_to_the_model(answer):
+    assert answer(closed(x=NUMBER | {"minimum": 0}), '{"x": .75}') == ({"x": 0.75}, {"/x": (".75", "converted")})
+
+
 def test_every_item_of_a_long_list_is_read(answer):
     schema, prices = closed(prices={"type": "array", "items": NUMBER}), [f"{each},50" for each in range(1, 8)]
     for written in (json.dumps({"prices": prices}), f'{{"prices": [{", ".join(prices)}]}}'):
