@@ -51,8 +51,9 @@ class Script:
 
     def wanted(self, context):
         written = self.text(context)
-        if self.meant.startswith(written):
-            return [*self.vocabulary.encode(self.meant[len(written) :]), self.end][0]
+        for meant in (self.meant, self.otherwise):
+            if meant.startswith(written):
+                return [*self.vocabulary.encode(meant[len(written) :]), self.end][0]
         return None
 
     async def generate(self, request):
@@ -97,10 +98,13 @@ def script():
 
 @pytest.fixture(scope="module")
 def stream(script):
-    async def run(shape, meant, prompt="It was 1,5.", size=1, share=1.0, max_tokens=300, closes=False, **conventions):
+    async def run(
+        shape, meant, prompt="It was 1,5.", size=1, share=1.0, max_tokens=300, closes=False, otherwise="", **conventions
+    ):
+        """`otherwise` is what the model writes once it has been led off `meant`."""
         shape = OutputFormat(as_constraint("json_schema", shape, "schema")) if isinstance(shape, dict) else shape
         tokens = script.vocabulary.encode(prompt.encode())
-        script.meant, script.size, script.share = meant.encode(), size, share
+        script.meant, script.otherwise, script.size, script.share = meant.encode(), otherwise.encode(), size, share
         script.prompt_length, script.requests = len(tokens), 0
         tokens += shape.prefill.tokens if shape.prefill else ()
         request = GenerationRequest([Prompt(tokens)], shape, Sampling(logprobs=0), max_tokens, closes)
@@ -326,3 +330,35 @@ def test_a_prefill_is_never_rewritten(stream, script):
     assert continued('{"on": "') == ("2019-07-14", "converted")
     day, outcome = continued('{"on": "14')
     assert day.startswith("14") and outcome == "replaced"
+
+
+@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize(
+    ("amount", "bare", "quoted", "value"),
+    [
+        ("48,90", "4890", "48,90 €", 48.9),
+        ("2.399,90", "2.3999000000000002", "2.3999", 2399.9),
+        ("1 234,56", "123456", "1 234,56", 1234.56),
+        ("7,05", "705" + "0" * 200, "7,05", 7.05),
+        ("-3,5", "-35", "-3,5", -3.5),
+    ],
+)
+def test_an_amount_whose_separators_the_model_lost_is_read_from_the_prompt(answer, amount, bare, quoted, value, size):
+    texts = {"meant": f'{{"total": {bare}}}', "otherwise": f'{{"total": "{quoted}"}}'}
+    found = answer(closed(total=NUMBER), **texts, prompt=f"You owe {amount} €.", size=size)
+    assert found == ({"total": value}, {"/total": (amount, "converted")})
+
+
+@pytest.mark.parametrize(
+    ("prompt", "schema", "bare", "quoted"),
+    [
+        ("Give 48,90 € in cents.", NUMBER, "4890", "4890"),
+        ("Give 48,90 € in cents.", INTEGER, "4890", "48,90"),
+        ("Order 4890 cost 48,90 €.", NUMBER, "4890", "48,90"),
+        ("It cost 1,250 €.", NUMBER, "1250", "1,250"),
+        ("It cost 48,90 €.", NUMBER, "48.9", "48,90"),
+    ],
+)
+def test_a_number_that_the_model_may_well_have_meant_stays(answer, prompt, schema, bare, quoted):
+    found = answer(closed(n=schema), f'{{"n": {bare}}}', prompt, otherwise=f'{{"n": "{quoted}"}}')
+    assert found == ({"n": json.loads(bare)}, {})

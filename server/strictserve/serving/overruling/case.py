@@ -19,8 +19,11 @@ class Doubt(NamedTuple):
     token: int
     wanted: bytes
     share: float
-    decimal: Value | None = None
-    """Set where no mask overruled the model, but this string may be a Decimal's. `token` then ends the string."""
+    suspect: Value | None = None
+    """Set where no mask overruled the model, but this value's text looks wrong. For a string that may be a Decimal's,
+    `token` ends the string."""
+    amounts: tuple[str, ...] = ()
+    """For a suspect number, the prompt's amounts that it may have garbled. `token` then opens a string in its place."""
 
 
 @dataclass(frozen=True)

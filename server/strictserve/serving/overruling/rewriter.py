@@ -17,6 +17,7 @@ from strictserve.core.generation import EngineRequest, GrammarEnding, Overruled
 from strictserve.core.value_types import STRING_KINDS, Expected, folded
 from strictserve.readings.context import Basis
 from strictserve.serving.grammar_service import GrammarService
+from strictserve.serving.overruling.amounts import PromptAmounts, copied_amount
 from strictserve.serving.overruling.asking import Asker
 from strictserve.serving.overruling.case import Case, Restart, Result
 from strictserve.serving.overruling.edits import Edit, Editor
@@ -77,16 +78,18 @@ class ValueRewriter:
             return Result(is_settled=False)
         if meant.is_container and _ECHOES_SCHEMA.match(meant.content):  # That says nothing of the value.
             return Result(is_settled=False)
-        if _is_same_text(meant, editor, case) and not case.doubt.decimal:
+        if _is_same_text(meant, editor, case) and not case.doubt.suspect:
             confidence = None if is_after_value else await self._confidence(case, meant, tokens, editor)
             return Result(confidence=confidence, is_settled=False)
-        text, result = meant.string, None
+        text, result = copied_amount(meant.string, case.doubt.amounts) if case.doubt.amounts else meant.string, None
+        if text is None:  # The model writes the bare digits even between quotes, as it would for a sum in cents.
+            return Result(is_settled=False)
         # A reading that is too costly to try is as good as none. A lost worker, though, fails the request.
         with suppress(ConstraintError, Overrun):
-            result = await self._apply(case, meant, editor, await self._options(case, meant, editor), text)
+            result = await self._apply(case, meant, editor, await self._options(case, meant, editor, text), text)
         if result is None:
             # If the model was overruled at the value's start, it may still say something readable under the mask.
-            overruled = None if case.doubt.decimal else Overruled(text, "replaced")
+            overruled = None if case.doubt.suspect else Overruled(text, "replaced")
             return Result(overruled, is_settled=case.parting > (case.value.start or 0))
         if not (result.overruled and result.overruled.outcome == "dropped"):
             result.confidence = await self._confidence(case, meant, tokens, editor)
@@ -107,11 +110,11 @@ class ValueRewriter:
 
         return await self._asker.free_value(case.context_before(doubt.place), doubt.token, limit, find)
 
-    async def _options(self, case: Case, meant: FreeValue, editor: Editor) -> list[_Option]:
+    async def _options(self, case: Case, meant: FreeValue, editor: Editor, text: str) -> list[_Option]:
         """In the order in which they are tried."""
         kinds, written = case.expected.kinds, editor.written or ""
-        if case.doubt.decimal:
-            return await self._readings(meant, Expected(frozenset(["number"])))
+        if case.doubt.suspect:
+            return await self._readings(text, Expected(frozenset(["number"])))
         if meant.is_null:
             return [_Option("bare", ["null"]), *self._leaving_out(case, Basis.TEXT)]
         options, wrote_string = [], bool(case.value.quote or editor.is_raw)
@@ -121,7 +124,7 @@ class ValueRewriter:
                     _Option("mended", [meant.string], Basis.GUESS if meant.has_mixed_backslashes else Basis.TEXT)
                 )
             if kinds & {"boolean", "number", "listed", "patterned"}:
-                options += await self._readings(meant, case.expected)
+                options += await self._readings(text, case.expected)
             # Where the mask wrote null, a bare word is more likely "unknown" than a value. A zip code is a value.
             if "free" in kinds and not wrote_string and (written != "null" or any(map(str.isdigit, meant.string))):
                 options.append(_Option("string", [meant.string]))
@@ -133,8 +136,8 @@ class ValueRewriter:
             options += [_Option("bare", ["null"], Basis.GUESS, is_dropped=True), *self._leaving_out(case, Basis.GUESS)]
         return options
 
-    async def _readings(self, meant: FreeValue, expected: Expected) -> list[_Option]:
-        forms = await self._pool.call(ValueReader, meant.string, expected, self._conventions, self._prompt_texts)
+    async def _readings(self, text: str, expected: Expected) -> list[_Option]:
+        forms = await self._pool.call(ValueReader, text, expected, self._conventions, self._prompt_texts)
         return [_Option(kind, *readings) for kind, readings in forms]
 
     def _leaving_out(self, case: Case, basis: Basis) -> list[_Option]:
@@ -244,6 +247,10 @@ class ValueRewriter:
         )
         written = case.buffer.tokens[index : case.doubt.place] + tokens
         return await self._asker.confidence(case.context_before(index), written, span)
+
+    @cached_property
+    def prompt_amounts(self) -> PromptAmounts:
+        return PromptAmounts(self._prompt_texts[-1])
 
     @cached_property
     def _prompt_texts(self) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from strictserve.core.generation import Delta, Overruled, Overruling, Prompt
 from strictserve.core.value_types import Expected, TypeTable, expected_at, open_keys
 from strictserve.core.watch import Watch
 from strictserve.serving.answer_buffer import AnswerBuffer
+from strictserve.serving.overruling.amounts import RUNAWAY_DIGITS
 from strictserve.serving.overruling.case import Case, Doubt, Restart
 from strictserve.serving.overruling.decimals import is_decimal, is_unparsable_amount
 from strictserve.serving.overruling.documents import Document, Documents
@@ -64,7 +65,7 @@ class Watcher:
         self._documents = Documents(output_format, outline)
         self._doubts: list[Doubt] = []
         self._seen: set[int] = set()  # The slots of the values that have had their second look
-        self._checked = -1  # The slot of the last value that was checked for being a Decimal's
+        self._checked = -1  # The slot of the last value that was checked for being a suspect
         self._types: dict[Constraint, Sequence[TypeTable]] = {}
         self._overruled: dict[str, Overruled] = {}
         self._confidence: dict[str, float] = {}
@@ -88,7 +89,7 @@ class Watcher:
         """Takes the buffer's first `settled` tokens. If it returns a restart, the answer must go on from that."""
         text = buffer.text if settled == len(buffer.tokens) else buffer.text[: buffer.offset(settled)]
         self._documents.scan(text)
-        self._note_decimals(buffer, text, context)
+        self._note_suspects(buffer, text, context, is_all)
         while self._doubts:
             doubt = self._doubts[0]
             at = buffer.offset(doubt.place)
@@ -97,12 +98,16 @@ class Watcher:
             if parting >= len(text) and not is_all:
                 return None
             rest, document = doubt.wanted[parting - at :], self._documents.at(parting)
-            value = doubt.decimal or (document and self._value_at(document, text, parting, rest))
+            value = doubt.suspect or (document and self._value_at(document, text, parting, rest))
             if value and not (is_all or _is_written(value, text, parting)):
                 return None
             if document and value and value.start is not None and value.slot not in self._seen:
                 expected = await self._expected(document, value)
-                if is_decimal(expected) if doubt.decimal else _may_differ(expected, value, text, parting, rest):
+                if (
+                    _may_be_garbled(expected, doubt)
+                    if doubt.suspect
+                    else _may_differ(expected, value, text, parting, rest)
+                ):
                     case = Case(doubt, document, value, expected, parting, bytes(text), buffer, context)
                     if restart := await self._look_again(case):
                         return restart
@@ -119,19 +124,41 @@ class Watcher:
         last.overruled = self._overruled or None
         last.confidence = self._confidence if self._confidence and last.finish_reason == "stop" else None
 
-    def _note_decimals(self, buffer: AnswerBuffer, text: Text, context: list[int]) -> None:
-        for document in (each for each in self._documents.found if each.may_hold_decimals):
+    def _note_suspects(self, buffer: AnswerBuffer, text: Text, context: list[int], is_all: bool) -> None:
+        """Doubts the valid values that the constraint may have bent without overruling the model."""
+        for document in self._documents.found:
+            if not (document.may_hold_decimals or self._rewriter.watches_commas):
+                continue
             unchecked = takewhile(lambda value: value.slot > self._checked, reversed(document.scanner.values))
-            for value in reversed([each for each in unchecked if each.end is not None]):
-                assert value.start is not None and value.end is not None
+            for value in reversed(list(unchecked)):
+                written = bytes(text[value.start : value.end]) if value.start is not None else b""
+                if value.end is None and (value.quote or not (is_all or len(written) > RUNAWAY_DIGITS)):
+                    continue
                 self._checked = value.slot
-                string = unescaped(bytes(text[value.start : value.end]).strip(value.quote), value.quote)
-                index = buffer.token_at(value.end - 1)
-                place, token = len(context) - len(buffer.tokens) + index, buffer.tokens[index]
-                # A retraction since then would have moved the token in the context.
-                if is_unparsable_amount(string) and context[place : place + 1] == [token]:
-                    wanted = self._rewriter.vocabulary.text_bytes(token)
-                    insort(self._doubts, Doubt(index, place, token, wanted, 0, value), key=lambda each: each.place)
+                if doubt := self._suspicion(document, value, written, buffer):
+                    place = len(context) - len(buffer.tokens) + doubt.place
+                    # A retraction since then would have moved the token in the context.
+                    if context[place : place + 1] == [buffer.tokens[doubt.place]]:
+                        insort(self._doubts, doubt._replace(context_length=place), key=lambda each: each.place)
+
+    def _suspicion(self, document: Document, value: Value, written: bytes, buffer: AnswerBuffer) -> Doubt | None:
+        vocabulary, scanner = self._rewriter.vocabulary, document.scanner
+        if value.start is None or value.is_container:
+            return None
+        if value.quote or scanner.is_raw(value):
+            string = unescaped(written.strip(value.quote), value.quote)
+            if not (value.end and document.may_hold_decimals and is_unparsable_amount(string)):
+                return None
+            token = buffer.tokens[index := buffer.token_at(value.end - 1)]
+            return Doubt(index, 0, token, vocabulary.text_bytes(token), 0, value)
+        number = written.decode(errors="replace")
+        if not (self._rewriter.watches_commas and (amounts := self._rewriter.prompt_amounts.garbled_as(number))):
+            return None
+        # A space that stands alone before the digits belongs to the quote's token.
+        index = buffer.token_at(value.start - (buffer.text[value.start - 1 : value.start] == b" "))
+        wanted = bytes(buffer.text[buffer.offset(index) : value.start]) + scanner.notation.quotes[0]
+        tokens = vocabulary.encode(wanted)
+        return Doubt(index, 0, tokens[0], wanted, 0, value, amounts) if len(tokens) == 1 else None
 
     def _value_at(self, document: Document, text: Text, parting: int, rest: bytes) -> Value | None:
         """The value that would have been another, had the model written `rest` at this place."""
@@ -182,6 +209,10 @@ class Watcher:
 def _is_written(value: Value, text: Text, parting: int) -> bool:
     has_ended = value.end is not None and value.end < len(text)
     return has_ended or (value.start is not None and len(text) - parting > _MAX_AWAITED)
+
+
+def _may_be_garbled(expected: Expected, doubt: Doubt) -> bool:
+    return not expected.is_closed if doubt.amounts else is_decimal(expected)
 
 
 def _may_differ(expected: Expected, value: Value, text: Text, parting: int, rest: bytes) -> bool:
