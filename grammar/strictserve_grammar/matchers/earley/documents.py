@@ -1,6 +1,6 @@
 """A JSON document inside rules. The schema's own parser and checks follow it, as they would a whole answer."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from strictserve_grammar.backends.llguidance import LlguidanceGrammar
@@ -14,6 +14,7 @@ from strictserve_grammar.matchers.earley.states import State
 from strictserve_grammar.matchers.json.checks import JsonChecks
 from strictserve_grammar.matchers.json.containers import LITERALS
 from strictserve_grammar.matchers.json.document import Document, JsonParser
+from strictserve_grammar.matchers.json.reader import IN_KEY, IN_STRING
 from strictserve_grammar.matchers.json.sources import SourceIndex
 from strictserve_grammar.matchers.parser import Branch
 from strictserve_grammar.matchers.spelling.document import AnySpelling
@@ -30,8 +31,14 @@ class Schema:
         self.checks, self.grammar, self._any_spelling, self._ir = checks, grammar, any_spelling, ir
         root = ir[ROOT]
         literals = [LITERALS[literal] for literal in root.literals]
-        kinds = [(root.objects, "{", "}"), (root.arrays, "[", "]"), (root.strings, '"', '"')]
-        kinds += [(root.numbers, "-" + _DIGITS, _DIGITS)]  # type: ignore[list-item]
+        # Dozens of tokens hold a brace and go on, and each that `starts` admits has to be tried on a new document.
+        braces = ['{"', "{\n", *["{}"] * any(not shape.waits() for shape in root.objects)]
+        kinds: list[tuple[object, Iterable[str], str]] = [
+            (root.objects, braces, "}"),
+            (root.arrays, "[", "]"),
+            (root.strings, '"', '"'),
+            (root.numbers, "-" + _DIGITS, _DIGITS),
+        ]
         starts = [first for present, firsts, _ in kinds if present for first in firsts]
         self.last_bytes = ("".join(lasts for present, _, lasts in kinds if present) + "el" * bool(literals)).encode()
         shortest = b"".join(checks.token_index.pieces[token] for token in checks.opening_plan)
@@ -97,8 +104,11 @@ class OpenDocument(NamedTuple):
     def leaving_tokens(self, mask: Mask) -> Iterator[int]:
         """All tokens that end the document and go on, and perhaps more. `mask` includes the document's own mask."""
         index = self.mask_builder.token_index
-        depth = min(self.document.depth, index.longest)
+        depth, state = min(self.document.depth, index.longest), self.document.json_state
+        needs_quote = state is not None and state.phase in (IN_STRING, IN_KEY)
         for text, tokens in self.mask_builder.leaving(self.then, self.schema.last_bytes, depth).items():
+            if needs_quote and b'"' not in text:
+                continue
             may_start = text[0] not in index.byte_tokens or allows(mask, index.byte_tokens[text[0]])
             if may_start and not all(allows(mask, token) for token in tokens) and self.document.parses(text):
                 yield from tokens

@@ -1,5 +1,6 @@
 """Runs every token through the automaton at once, a byte at a time. All grammars over one vocabulary share it."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import reduce
 from threading import Lock
@@ -9,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from strictserve_grammar.base import deadline
-from strictserve_grammar.base.bitmasks import Mask, Tokens, allows, mask_of, pack, tokens_of
+from strictserve_grammar.base.bitmasks import Mask, Tokens, allow, allows, mask_of, pack, tokens_of
 from strictserve_grammar.base.caches import MIB, byte_cache, count_shared, holds_shared
 from strictserve_grammar.matchers.earley import states
+from strictserve_grammar.matchers.earley.lexemes import Special
 from strictserve_grammar.matchers.earley.network import Slot
 from strictserve_grammar.matchers.earley.states import DEAD, PROBE, Item, State
 from strictserve_grammar.matchers.earley.tokenizer import PlanTokenizer
@@ -23,6 +25,8 @@ MAX_ITEMS = 500_000
 _UNKNOWN = -1
 # Few tokens have more bytes.
 _SHORT_TOKEN = 20
+# Following more prefixes of tokens in Python would take longer than a scan of the whole vocabulary.
+_MAX_WALKED_PREFIXES = 48
 
 
 class Plan(NamedTuple):
@@ -103,6 +107,7 @@ class MaskBuilder:
         self.heaviest = byte_cache(2 * MIB)(self._heaviest)
         self.plan = byte_cache(16 * MIB)(self._plan)
         self.token_classes = byte_cache(32 * MIB)(self._token_classes)
+        self._exits_before = byte_cache(16 * MIB)(self._find_exits_before)
         self.leaving = byte_cache(16 * MIB)(self._leaving)
         holds_shared(self)
 
@@ -122,18 +127,30 @@ class MaskBuilder:
 
     def _leaving(self, state: State, last_bytes: bytes, depth: int) -> dict[bytes, list[int]]:
         """The texts that might end so deep a document in one of these bytes, with the tokens that then go on."""
-        pieces, firsts, found = self.token_index.pieces, states.next_bytes(state), {}
-        for text, tokens in self._exits.items():
-            if text[-1] not in last_bytes or text.count(b"}") + text.count(b"]") < depth:
-                continue
-            rests = ((token, pieces[token][len(text) :]) for token in tokens)
-            if fitting := [
-                token for token, rest in rests if firsts >> rest[0] & 1 and reduce(states.step, rest, state)
-            ]:
-                found[text] = fitting
+        found: dict[bytes, list[int]] = {}
+        for token, length in self._exits_before(states.next_bytes(state), last_bytes, depth):
+            piece = self.token_index.pieces[token]
+            if reduce(states.step, piece[length:], state):
+                found.setdefault(piece[:length], []).append(token)
         return found
 
+    def _find_exits_before(self, next_bytes: int, last_bytes: bytes, depth: int) -> list[tuple[int, int]]:
+        """Each token that might end such a document and go on with one of `next_bytes`, and where it would end it."""
+        return [
+            (token, len(text))
+            for text, tokens in self._exits.items()
+            if text[-1] in last_bytes and text.count(b"}") + text.count(b"]") >= depth
+            for token in tokens
+            if next_bytes >> self.token_index.pieces[token][len(text)] & 1
+        ]
+
     def _entry(self, state: State) -> MaskCacheEntry:
+        if (reached := self._walk(state)) is not None:
+            targets = list(filter(_is_real, reached))
+            mask = np.zeros(self.token_index.words, np.int32)
+            allow(mask, (token for target in targets for token in reached[target]))
+            entering = [token for target, tokens in reached.items() if not _is_real(target) for token in tokens]
+            return MaskCacheEntry(mask, entering, targets, _metered(targets))
         if (loose := states.without_far_limits(state, self.token_index.longest)) != state:
             return self.entry(loose)
         if (loose := states.without_far_limits(state, _SHORT_TOKEN)) == state:
@@ -153,11 +170,12 @@ class MaskBuilder:
             bits[tokens] = enters = np.isin(reached, probing)
             entering, reached = np.flatnonzero(bits).tolist(), reached * ~enters
         bits[tokens] = reached != 0
-        metered = {slot for target in real.values() for _, slot, _ in target if slot.max_tokens}
-        return MaskCacheEntry(pack(bits), entering, list(real.values()), metered)
+        return MaskCacheEntry(pack(bits), entering, list(real.values()), _metered(real.values()))
 
-    def _token_classes(self, state: State) -> bytes:
+    def _token_classes(self, state: State) -> bytes | None:
         """Tokens share a number if they lead to one state, and into no document on their way."""
+        if self._walk(state) is not None:
+            return None  # So few tokens fit that each may as well have an edge of its own.
         reached, targets = self._scan(state, self._trie)
         plain = [row >> 8 for row, target in targets.items() if all(slot is not PROBE for _, slot, _ in target)][:255]
         numbers = np.zeros(1 + (max(targets, default=0) >> 8), np.uint8)
@@ -170,6 +188,30 @@ class MaskBuilder:
         order = live[np.argsort(reached[live], kind="stable")]
         groups = np.split(order, np.searchsorted(reached[order], list(targets)[1:]))
         return [pair for pair in zip(targets.values(), groups, strict=False) if _is_real(pair[0])]
+
+    def _walk(self, start: State) -> dict[State, list[int]] | None:
+        """The tokens that lead to each state, found one by one. None unless only a few bytes fit at every step.
+
+        A tool's name is such a place. It is new in each grammar, and a scan takes as long however few tokens fit.
+        """
+        index, waiting = self.token_index, [(b"", start)]
+        reached: defaultdict[State, list[int]] = defaultdict(list)
+        for prefix, state in waiting:
+            if all(lexeme is Special.ANY_BYTES and slot is PROBE for lexeme, slot, _ in state):
+                reached[state] += index.longer_than(prefix).tolist()
+                continue
+            next_bytes = states.next_bytes(state)
+            if len(waiting) + next_bytes.bit_count() > _MAX_WALKED_PREFIXES:
+                return None
+            deadline.check()
+            for byte in _members(next_bytes).tolist():
+                text = prefix + bytes([byte])
+                tokens, goes_on = index.by_piece.get(text), index.longer_than(text).size
+                if tokens:
+                    reached[states.step(state, byte)] += tokens
+                if goes_on:
+                    waiting.append((text, states.step(state, byte)))
+        return {state: tokens for state, tokens in reached.items() if state and tokens}
 
     def _scan(self, start: State, trie: Trie) -> tuple[NDArray[np.int32], dict[int, State]]:
         """The row of the state that each token leads to, and those states by rising row."""
@@ -197,6 +239,10 @@ class MaskBuilder:
         reached = at_node.take(trie.token_nodes, mode="clip")
         used = np.flatnonzero(np.bincount(reached >> 8)).tolist()
         return reached, {256 * number: automaton.states[number] for number in used if number}
+
+
+def _metered(targets: Iterable[State]) -> set[Slot]:
+    return {slot for target in targets for _, slot, _ in target if slot.max_tokens}
 
 
 def _is_real(state: State) -> bool:
