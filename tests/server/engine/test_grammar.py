@@ -61,11 +61,30 @@ def test_trying_out_slow_drafts_does_not_fail_the_request(grammar, monkeypatch):
             pass
         return len(tokens)
 
-    monkeypatch.setattr(mask_budget, "TOKEN_SECONDS", 0.1)
+    monkeypatch.setattr(mask_budget, "TOKEN_SECONDS", 0.01)
+    monkeypatch.setattr(mask_budget, "GUESSING_SECONDS", 0.05)
     monkeypatch.setattr("strictserve_grammar.Matcher.validate", validate)
     digit = tokenizer().encode("1")
     allowed = [grammar.validate_tokens(digit) for _ in range(50)]
     assert (allowed[0], allowed[-1]) == (digit, [])
+    assert grammar.accept_tokens("id", digit)
+
+
+def test_a_walk_that_would_never_end_is_given_up_and_the_request_goes_on(module, grammar, monkeypatch):
+    def advance(matcher, token):
+        deadline.start()
+        try:
+            while True:
+                deadline.check()
+        finally:
+            deadline.stop()
+
+    monkeypatch.setattr(mask_budget, "TOKEN_SECONDS", 0.01)
+    monkeypatch.setattr(mask_budget, "GUESSING_SECONDS", 0.05)
+    digit = tokenizer().encode("1")
+    with monkeypatch.context() as patch, module.engine_loop:
+        patch.setattr("strictserve_grammar.Matcher.advance", advance)
+        assert grammar.walk(digit) == (0, [])
     assert grammar.accept_tokens("id", digit)
 
 

@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 
 class _Stopped(Exception):
-    """Stops a matcher's work, because its request has failed or because another thread will do it again."""
+    """Stops a matcher's work, because it is no longer needed or because another thread will do it again."""
 
 
 class _Loop:
@@ -72,7 +72,7 @@ class VllmGrammar(StructuredOutputGrammar):
         self._tokens: list[int] = []
         self._unread: deque[int] = deque()  # Accepted, but not by the matcher yet
         self._prepared: Mask | None = None
-        self._was_quick = False
+        self._was_quick = self._is_guessing = False
 
     @classmethod
     def start(cls, compiler: Compiler, ending: GrammarEnding, max_drafts: int, **pacing: Any) -> "VllmGrammar":
@@ -108,13 +108,13 @@ class VllmGrammar(StructuredOutputGrammar):
     def walk(self, tokens: list[int]) -> tuple[int, list[int]]:
         """Accepts tokens until one is refused or is followed by a jump. Returns how many it took, and that jump."""
         length = len(self._tokens)
-        forced = self._in_loop(self._walk, tokens, otherwise=[])
+        forced = self._guess(self._walk, tokens) or []
         return len(self._tokens) - length, forced
 
     def likely_bytes(self) -> bytes:
-        likely = self._in_loop(self._matcher.likely_bytes) or b""
+        likely = self._guess(self._matcher.likely_bytes) or b""
         if self._watch and not likely:  # The text that a watch kept from being forced is still the likeliest.
-            return b"".join(map(self._watch[1].token_bytes, self._in_loop(self._matcher.forced_tokens) or ()))
+            return b"".join(map(self._watch[1].token_bytes, self._guess(self._matcher.forced_tokens) or ()))
         return likely
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
@@ -137,9 +137,7 @@ class VllmGrammar(StructuredOutputGrammar):
         return not self.failed and accepted is not False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        if not self._budget.allows_guessing(len(self._tokens)):
-            return []
-        return tokens[: self._in_loop(self._matcher.validate, tokens) or 0]
+        return tokens[: self._guess(self._matcher.validate, tokens) or 0]
 
     def rollback(self, num_tokens: int) -> None:
         del self._tokens[len(self._tokens) - num_tokens :]
@@ -181,8 +179,11 @@ class VllmGrammar(StructuredOutputGrammar):
         return not self.is_slow
 
     def stop_if_late(self, seconds: float) -> None:
-        """Interrupts a call in the loop that has taken so long, if the request has to wait alone or to fail."""
-        self._stop_if_over(seconds)
+        """Interrupts a call that has taken so long, if it was only a guess or its request has to wait or fail."""
+        if not self._is_guessing:
+            self._stop_if_over(seconds)
+        elif seconds > self._budget.guessing_left(len(self._tokens)):
+            raise _Stopped
         if not self.is_slow and seconds > self._budget.hold_up_left(monotonic()) and self._turn_slow():
             raise _Stopped
 
@@ -212,6 +213,15 @@ class VllmGrammar(StructuredOutputGrammar):
                 return False
             unread.popleft()
         return True
+
+    def _guess(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        """For work that only a draft needs. Returns None if the request has no time left for that."""
+        if not self._budget.is_untouched and self._budget.guessing_left(len(self._tokens)) <= 0:
+            return None
+        self._is_guessing = True
+        result = self._in_loop(step, *arguments)
+        self._is_guessing = False
+        return result
 
     def _in_loop(
         self, step: Callable[..., Any], *arguments: Any, otherwise: Any = None, is_urgent: bool = False
@@ -243,7 +253,7 @@ class VllmGrammar(StructuredOutputGrammar):
     def _charge_loop(self, seconds: float) -> None:
         if seconds > 0:
             self._budget.hold_up(seconds)
-            self._spend(seconds)
+            (self._budget.spend_on_guess if self._is_guessing else self._spend)(seconds)
             if self._budget.hold_up_left(monotonic()) < HOLD_UP_SECONDS / 4:
                 self._turn_slow()  # Between two masks, that costs no sample.
 

@@ -14,8 +14,10 @@ TOKEN_SECONDS = 1.0
 REQUEST_SECONDS = 30.0
 HOLD_UP_SECONDS = 0.1
 """For how long at a stretch a request may hold the engine's loop up."""
+GUESSING_SECONDS = 0.5
+"""The time for trying out a request's drafts, which grows a little with each token of its answer."""
+_GUESSING_SECONDS_A_TOKEN = 0.01
 _HOLD_UP_SHARE = 0.1
-_GUESSING_SHARE = 0.2
 _LONGEST_DEBT_SECONDS = 10.0
 
 
@@ -25,7 +27,7 @@ class MaskBudget:
         self.is_untouched = True
         """Nearly all requests never need more than the free time, and nothing has to be checked for them."""
         self._by_token: defaultdict[int, float] = defaultdict(float)
-        self._total = 0.0
+        self._total = self._guessing = 0.0
         self._repaid_at = 0.0  # When the loop will have made up for all that it was held up
 
     def refuse(self, cause: str) -> None:
@@ -44,9 +46,13 @@ class MaskBudget:
         """How much longer the work on this token may take."""
         return min(TOKEN_SECONDS - self._by_token.get(token_number, 0), REQUEST_SECONDS - self._total)
 
-    def allows_guessing(self, token_number: int) -> bool:
-        """Drafts are optional, so trying them out must leave most of a token's time for its mask."""
-        return self.is_untouched or self.left(token_number) > (1 - _GUESSING_SHARE) * TOKEN_SECONDS
+    def spend_on_guess(self, seconds: float) -> None:
+        """Drafts are the server's own idea, so their time can end the drafting but never the request."""
+        self.is_untouched = False
+        self._guessing += seconds
+
+    def guessing_left(self, token_number: int) -> float:
+        return GUESSING_SECONDS + _GUESSING_SECONDS_A_TOKEN * token_number - self._guessing
 
     def hold_up(self, seconds: float) -> None:
         """For time that was spent in the engine's loop."""
