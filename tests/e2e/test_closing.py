@@ -43,7 +43,7 @@ def test_a_long_answer_is_closed_late_and_says_so(http, server):
     reply = answer(http.post(CHAT, json=tale_body(close_on_limit=True)))
     (choice,) = reply["choices"]
     story = document(choice, TALE)["story"]
-    assert choice["closed_early"] is True
+    assert choice["closed_early"] is True and "/story" not in choice.get("overruled", {})
     assert 34 <= reply["usage"]["completion_tokens"] <= 36
     assert story[:40] in cut["message"]["content"]
     assert server.metric("strictserve_closed_early_total") == before + 1

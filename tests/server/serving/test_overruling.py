@@ -5,6 +5,7 @@ import json
 import re
 from dataclasses import replace
 from decimal import Decimal
+from itertools import chain
 
 import pytest
 from pydantic import TypeAdapter
@@ -71,7 +72,8 @@ class Script:
         context = [*context, *(ending.opening if ending.shown is None else ending.shown)]
         while not matcher.finished and (ending.budget or len(tokens) < request.max_tokens):
             wanted = self.wanted(context)
-            token = next(each for each in (wanted, *self.ways_out) if each is not None and matcher.advance(each))
+            tried = chain([wanted], self.ways_out, range(self.vocabulary.size))
+            token = next(each for each in tried if each is not None and matcher.advance(each))
             if wanted not in (None, token) and ending.watch:
                 overrulings.append(Overruling(len(tokens), wanted, self.share))
             forced = list(matcher.forced_tokens())
@@ -362,3 +364,18 @@ def test_an_amount_whose_separators_the_model_lost_is_read_from_the_prompt(answe
 def test_a_number_that_the_model_may_well_have_meant_stays(answer, prompt, schema, bare, quoted):
     found = answer(closed(n=schema), f'{{"n": {bare}}}', prompt, otherwise=f'{{"n": "{quoted}"}}')
     assert found == ({"n": json.loads(bare)}, {})
+
+
+def test_keys_that_are_left_out_cannot_keep_a_short_answer_running(script, answer):
+    keys = [f"k{number}" for number in range(90)]
+    schema = {"type": "object", "properties": dict.fromkeys(keys, INTEGER), "additionalProperties": False}
+    value, overruled = answer(schema, json.dumps(dict.fromkeys(keys)), max_tokens=12, closes=True)
+    assert script.requests < 2 * (2 * 12 + 48)
+    assert {outcome for _, outcome in overruled.values()} == {"dropped", "replaced"}
+    assert {f"/{key}" for key in value} == {at for at, (_, outcome) in overruled.items() if outcome == "replaced"}
+
+
+def test_a_bounded_string_that_the_limit_cuts_gets_no_second_look(script, answer):
+    schema = closed(story={"type": "string", "maxLength": 500})
+    value, overruled = answer(schema, json.dumps({"story": "Once upon a time " * 20}), max_tokens=12, closes=True)
+    assert value["story"].startswith("Once upon") and (overruled, script.requests) == ({}, 1)

@@ -63,7 +63,7 @@ class Editor:
             wants_more = rest.startswith(joiner if self.is_raw else joiner.strip())
         else:
             lead = self._text[value.member_start : value.key_start]
-            is_spaced = self._text[value.slot : value.slot + 1] == b" " and not lead[:1].isspace()
+            is_spaced = self._meant.text.startswith(b" ") and not lead[:1].isspace()
             joiner = b"," + b" " * is_spaced + lead if value.is_first else lead
             closers = [*(each for each in _matched(_PUNCTUATION, rest) if each.endswith(b"}")), b"}"]
             closing = [Edit(value.member_start, b"}" if value.is_first else each, each) for each in closers]

@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 _SURE_SHARE = 0.9
 # How far the model may write with no mask. Only a string that is open when it is overruled may take longer.
 _VALUE_TOKENS, _STRING_TOKENS = 48, 256
+# For one answer, the model writes freely at most this many times its token limit. Keys that are left out use up none
+# of that limit, so a schema with hundreds of them could otherwise keep a short request running for minutes.
+_FREE_TOKENS_A_TOKEN = 2
 # Of more readings than this, such as every year, only some are tried on the grammar before the model chooses.
 _MAX_TRIED = 48
 # For the punctuation after a value, and the end token.
@@ -69,9 +72,15 @@ class ValueRewriter:
         self._pool, self._request, self._ending, self._conventions = pool, request, request.ending, conventions
         self._asker, self._prefill_tokens = Asker(engine, grammars, request), prefill_tokens
         self._times_left_out = Counter[str]()
+        self._free_tokens_left = _FREE_TOKENS_A_TOKEN * request.max_tokens + _VALUE_TOKENS
 
     async def rewrite(self, case: Case) -> Result:
+        if await self._is_cut_by_budget(case):
+            return Result(is_settled=False)
         meant, tokens = await self._hear(case)
+        self._free_tokens_left -= len(tokens)
+        if self._free_tokens_left < 0:  # The text may be cut, so it is reported and not read.
+            return Result(None if case.doubt.suspect else Overruled(meant.string, "replaced"))
         editor = Editor(case.text, case.document.scanner, case.value, meant)
         is_after_value = case.value.end is not None and case.parting >= case.value.end
         if not (meant.content or meant.quote) or (is_after_value and case.value.quote and not meant.is_whole):
@@ -95,6 +104,16 @@ class ValueRewriter:
             result.confidence = await self._confidence(case, meant, tokens, editor)
         return result
 
+    async def _is_cut_by_budget(self, case: Case) -> bool:
+        """Whether only the token limit ended a string. `closed_early` reports that, and no more of it would fit."""
+        value, doubt = case.value, case.doubt
+        if not (self._ending.budget and value.quote) or doubt.suspect or case.parting <= (value.start or 0):
+            return False
+        ending = replace(self._ending, opening=tuple(case.buffer.tokens[: doubt.place]), budget=None)
+        with suppress(ConstraintError, Overrun):
+            return bool(await self._pool.call(ContinuationChecker, ending, [[[(doubt.wanted, False)]]], False))
+        return False
+
     async def _hear(self, case: Case) -> tuple[FreeValue, list[int]]:
         doubt, value, notation = case.doubt, case.value, case.document.scanner.notation
         at = case.buffer.offset(doubt.place)
@@ -108,6 +127,7 @@ class ValueRewriter:
         def find(text: bytes, is_all: bool) -> FreeValue | None:
             return find_free_value(before + text[skipped:], value, notation, is_all)
 
+        limit = min(limit, self._free_tokens_left)
         return await self._asker.free_value(case.context_before(doubt.place), doubt.token, limit, find)
 
     async def _options(self, case: Case, meant: FreeValue, editor: Editor, text: str) -> list[_Option]:
