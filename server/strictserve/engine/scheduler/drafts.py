@@ -112,7 +112,7 @@ class Drafts:
             return
         scheduled, prices = output.num_scheduled_tokens, self._pacing.draft_prices()
         # Proposing takes the host's time, so a request rests until the tokens that it may gain would pay for that.
-        least_hits = self._proposal_seconds * prices.host_exposure / (prices.step_seconds or 1)
+        least_hits = self._proposal_seconds * prices.host_exposure / max(prices.plain_step_seconds, 1e-9)
         rows, proposals, started = self.max_rows - len(scheduled), 0, clock()
         # One request in each pass is tried even so, or a change in the text would never be noticed.
         self._passes += 1

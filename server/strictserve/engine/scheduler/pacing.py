@@ -31,13 +31,18 @@ _FIRST_GROUP = 16
 _ADMITTING_PASSES = 12
 # Below the point where arithmetic counts, a drafted token still costs the host about this share of a pass.
 _LEAST_TOKEN_SHARE = 0.002
+# The host's time for a row includes admitting and ending its request, and reading drafts. A step with no draft takes
+# about this share of it.
+_PLAIN_STEP_SHARE = 0.25
 
 
 class DraftPrices(NamedTuple):
     """What a draft gains and costs at the present load."""
 
     step_seconds: float
-    """The engine's time that is saved when one request needs one pass less."""
+    """The engine's time that is saved when one request needs one pass less, and so one draft less."""
+    plain_step_seconds: float
+    """The same for a request that gets no drafts."""
     token_seconds: float
     """What one more token in a pass costs."""
     host_exposure: float
@@ -54,6 +59,7 @@ class _Sums:
     tokens: float = 0.0
     context: float = 0.0
     host_seconds: float = 0.0
+    grammar_seconds: float = 0.0
     steps: float = 0.0
     plain_steps: float = 0.0
 
@@ -145,12 +151,17 @@ class Pacing:
         sums.tokens = sums.tokens * _MEMORY + output.total_num_scheduled_tokens
         sums.context = sums.context * _MEMORY + context
         sums.host_seconds *= _MEMORY
+        sums.grammar_seconds *= _MEMORY
         sums.steps *= _MEMORY
         sums.plain_steps *= _MEMORY
         self._in_flight.append((rows, None if self._in_flight else now))
 
     def note_host(self, seconds: float) -> None:
         self._sums.host_seconds += seconds
+
+    def note_grammar(self, seconds: float) -> None:
+        """The part of the host's time that went into drafts, masks and jumps."""
+        self._sums.grammar_seconds += seconds
 
     def note_ended(self, device_seconds: float | None, now: float) -> None:
         _, planned_at = self._in_flight.pop(0)
@@ -163,13 +174,20 @@ class Pacing:
         cost, runners = self._costs.fitted, max(self._population - len(self._waiting), 0)
         rows = self._overlapped_rows() if self.overlaps else self._population
         tokens, device, host = self._pass_with(rows)
-        seconds = max(device, host) if self.overlaps else device + host
-        exposure = min(host / device, 1) ** 2 if self.overlaps and device else 1
+        # Passes vary, so the host holds the device up at times even where it is the quicker of the two on average.
+        exposure = host**2 / (host**2 + device**2) if self.overlaps and device else 1
         # Drafts lengthen a pass, so a token's price is its average between this pass and one twice as long.
         slope = (cost.seconds(2 * tokens, 0, 0) - cost.seconds(tokens, 0, 0)) / tokens
-        step = max(seconds - slope * tokens, 0) / rows
-        least_hits = 1 if runners > 1 else 0.25
-        return DraftPrices(step, max(slope, _LEAST_TOKEN_SHARE * cost.seconds(1, 1, 0)), exposure, least_hits)
+        # Each token needs the grammar's work whether or not it is drafted, so a draft saves none of that.
+        grammar = self._sums.grammar_seconds / self._sums.rows if self._sums.rows else 0
+        device_step, host_step = max(device - slope * tokens, 0) / rows, exposure * max(host / rows - grammar, 0)
+        return DraftPrices(
+            step_seconds=device_step + host_step,
+            plain_step_seconds=device_step + _PLAIN_STEP_SHARE * host_step,
+            token_seconds=max(slope, _LEAST_TOKEN_SHARE * cost.seconds(1, 1, 0)),
+            host_exposure=exposure,
+            least_hits=1 if runners > 1 else 0.25,
+        )
 
     def _choose(self) -> None:
         """Picks the way in which requests make more steps a second."""

@@ -1,5 +1,6 @@
 """vLLM's scheduler, with our masks, jumps and drafts. This module holds the order in which they act in a step."""
 
+import gc
 import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -49,6 +50,9 @@ from strictserve_grammar.analysis import mask_words, matcher_among
 _LOADING_THREADS = 4
 # An engine with nothing else to run waits this long for a grammar, where vLLM would take an empty step and sleep.
 _LOADING_SECONDS = 0.005
+# A new grammar's states are many small objects that stay. At Python's usual threshold, going through them again and
+# again took a sixth of the scheduler's time.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 class MaskingScheduler(Scheduler):
@@ -60,6 +64,7 @@ class MaskingScheduler(Scheduler):
             sleep_while_waiting()
         report_worker_deaths()
         hook_engine_core()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         config = self.vllm_config
         settings = HookSettings.read_from(config.additional_config)
         vocabulary = load_vocabulary(config.model_config)
@@ -141,10 +146,13 @@ class MaskingScheduler(Scheduler):
         return output
 
     def get_grammar_bitmask(self, scheduler_output: HookedSchedulerOutput) -> TimedGrammarOutput | None:
-        started = time.monotonic()
+        started, began = time.monotonic(), self.clock()
         with engine_loop:
             masks = self._fill_masks(scheduler_output)
-        ready_at = time.monotonic()
+        ready_at, seconds = time.monotonic(), self.clock() - began
+        if self.pacing.overlaps:  # Otherwise the pass hides this time.
+            self.pacing.note_host(seconds)
+            self.pacing.note_grammar(seconds)
         self.slow_masks.drop_unmasked()
         self.slow_masks.give_turn()
         if not masks:
@@ -165,11 +173,13 @@ class MaskingScheduler(Scheduler):
         self.slow_masks.fail_exceeded()
         with engine_loop:
             by_client: dict[int, EngineCoreOutputs] = super().update_from_output(scheduler_output, model_runner_output)
+            jumps_began = self.clock()
             for outputs in by_client.values():
                 for output in outputs.outputs:
                     self._complete(output, report)
                     self.pacing.note_step(output.request_id, len(output.new_token_ids))
-        self.pacing.note_host(self.clock() - started)
+        self.pacing.note_host((now := self.clock()) - started)
+        self.pacing.note_grammar(now - jumps_began)
         return by_client
 
     def make_spec_decoding_stats(self, *args: Any, **kwargs: Any) -> Any:
@@ -192,8 +202,10 @@ class MaskingScheduler(Scheduler):
         self.pacing.expect_jumps(request)
 
     def _add_drafts(self, output: SchedulerOutput) -> None:
+        started = self.clock()
         with engine_loop:
             self.drafts.add_to(output, self.max_num_scheduled_tokens, self.clock)
+        self.pacing.note_grammar(self.clock() - started)
 
     def _complete(self, output: EngineCoreOutput, report: PassReport) -> None:
         """Adds a jump to what the model wrote for one request, and what the front end needs to know."""
