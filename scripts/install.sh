@@ -33,4 +33,4 @@ fi
 
 # pip would do this on one core. Some packages ship templates that are not valid Python, so failures are expected.
 echo "Compiling them, so that the server starts sooner."
-.venv/bin/python -W ignore -m compileall -qq -j 0 .venv/lib >/dev/null 2>&1 || true
+.venv/bin/python -W ignore -m compileall -qq -j 0 .venv/lib grammar kernels server >/dev/null 2>&1 || true

@@ -9,9 +9,9 @@ import httpx
 import pytest
 
 from tests.support.adapters import save_random_adapter
-from tests.support.calls import all_at_once, answer, chat_body, closed
+from tests.support.calls import CHAT, STORY, all_at_once, answer, chat_body, closed, events, wait_for
 from tests.support.models import MODEL, chat_tokens, hide_media_packages, tokenizer
-from tests.support.servers import SMALL_MEMORY, TLS, launch, strictserve_command
+from tests.support.servers import SMALL_MEMORY, TLS, all_gone, launch, strictserve_command
 
 ADAPTERS = ("first", "second")
 MESSAGES = [{"role": "user", "content": "Which city has the Eiffel Tower?"}]
@@ -78,3 +78,16 @@ def test_split_and_calibration_work_with_an_adapter(adapted_server):
         long = {"inputs": ["The parcel is late again today. " * 36], "split": True, "confidence": True}
         (entry,) = answer(http.post("/v1/extractions", json=task | long))["data"]
     assert 0 < entry["confidence"]["/team"] <= 1, json.dumps(entry)
+
+
+def test_the_engines_death_fails_its_requests_and_ends_the_server(adapted_server):
+    """It must stay the last test in this file."""
+    processes = adapted_server.processes()
+    (core,) = (process for process in processes if "EngineCore" in " ".join(process.cmdline()))
+    body = chat_body(STORY, stream=True, max_tokens=200, schema_in_prompt=False)
+    with httpx.stream("POST", adapted_server.url + CHAT, json=body, timeout=300) as response:
+        core.kill()
+        response.read()
+    assert events(response)[-1]["error"]["code"] == "engine_dead"
+    assert adapted_server.process.wait(60) == 1
+    wait_for(lambda: all_gone(processes), 10)

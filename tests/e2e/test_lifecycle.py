@@ -1,11 +1,14 @@
-"""`strictserve serve` starts, fails and stops cleanly. Each test costs a start-up."""
+"""`strictserve serve` starts, fails and stops cleanly. Each test costs a start-up.
+
+The engine's death is tested in test_adapted_confidence.py, on a server that has to end anyway.
+"""
 
 import json
 import signal
 
 import httpx
 
-from tests.support.calls import CHAT, PET, STORY, answer, chat_body, document, events, refusal, wait_for
+from tests.support.calls import CHAT, PET, answer, chat_body, document, events, refusal, wait_for
 from tests.support.models import MODEL
 from tests.support.servers import SMALL_MEMORY, all_gone, launch, strictserve_command
 
@@ -47,20 +50,6 @@ def test_flags_reach_the_engine_and_sigterm_finishes_streams_and_leaves_nothing(
     assert any(line["logger"].startswith("vllm") for line in lines)
     assert "sesame" not in log
     assert "black cat" not in log
-
-
-def test_the_engines_death_fails_its_requests_and_ends_the_server(tmp_path):
-    with launch(strictserve_command(*SMALL), tmp_path / "log") as server:
-        server.wait_until_up()
-        processes = server.processes()
-        (core,) = (process for process in processes if "EngineCore" in " ".join(process.cmdline()))
-        body = chat_body(STORY, stream=True, max_tokens=800)
-        with httpx.stream("POST", server.url + CHAT, json=body, timeout=300) as response:
-            core.kill()
-            response.read()
-        assert events(response)[-1]["error"]["code"] == "engine_dead"
-        assert server.process.wait(60) == 1
-        wait_for(lambda: all_gone(processes), 10)
 
 
 def test_a_start_that_is_interrupted_leaves_nothing(tmp_path):

@@ -24,6 +24,7 @@ from strictserve.core.settings import Settings
 from strictserve.core.watch import Watch
 from strictserve.engine.environment import prepare_environment
 from tests.e2e.engine.kept_states import kept_states
+from tests.e2e.engine.slow_masks import slow_masks
 from tests.support.models import MODEL, chat_tokens, tokenizer
 
 SCHEMA = {
@@ -350,6 +351,8 @@ def beside_a_batch(bench):
 
 def run_path(output_file, flags):
     bench = Bench(flags)
+    is_default = flags == [ASYNC if bench.scheduler.use_v2_model_runner else SYNC]
+    with_slow_masks = slow_masks(bench, prompt_of("Name a river.", 24)) if is_default else None
     # On a slow machine a request could otherwise be set aside for its masks, and lose its jumps.
     bench.scheduler.slow_masks._take_over = lambda request_id: False
     if flags == [ASYNC]:  # The V2 runner then samples each request's draft by itself.
@@ -373,6 +376,7 @@ def run_path(output_file, flags):
         "seeded": seeded(bench) if is_a_cpus else None,
         "kept_states": kept_states(bench, bench.constrained(cat), bench.copying(letter(56, "Bo Li"))),
         "watched": watched(bench),
+        "slow_masks": with_slow_masks,
         "overlapped": overlapped(bench, cat) if ASYNC in flags else None,
         "beside_a_batch": beside_a_batch(bench)
         if len(flags) == 1 and not bench.scheduler.use_v2_model_runner

@@ -278,6 +278,19 @@ def test_every_block_is_freed(report):
     assert report["free_blocks"] == BLOCKS - 1  # vLLM keeps one as its null block.
 
 
+@pytest.mark.parametrize("report", ["v1-sync", "v2-async"], indirect=True)
+def test_a_sample_without_its_mask_is_dropped_and_the_logits_stay_right(report):
+    runs = report["slow_masks"]
+    (quick,) = runs["quick"]["requests"]
+    # One pass was dropped, and in the others the free request went on alone.
+    assert runs["slow"]["forward_passes"] > runs["quick"]["forward_passes"] + 1
+    for run in (runs["slow"], runs["drafted"]):
+        free, slow = run["requests"]
+        assert run["preemptions"] == 1 and run["dropped_a_pass"]
+        assert slow["tokens"] == quick["tokens"] and len(free["tokens"]) == 6
+        assert max(largest_error(slow), largest_error(free)) < TOLERANCE
+
+
 def test_two_workers_give_one_workers_logits(worker_reports):
     one, two = worker_reports
     assert (one["workers"], two["workers"]) == (1, 2)

@@ -82,7 +82,11 @@ def test_a_table_gets_a_column_for_overruled_values_once_it_has_one(extract, rep
     assert not Path("out.edited.csv").exists()
 
 
-def test_ctrl_c_keeps_the_results(extract, replicas):
+def test_ctrl_c_keeps_the_results(extract, replicas, request):
+    # A shell's background job starts with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def interrupt(request):
         if request["inputs"] == ["+1 555"] and Path("out.parquet.progress").read_text().count("\n") == 2:
             replicas.intercept = lambda request: failure(503)
