@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import ipaddress
 import logging
 import signal
@@ -72,6 +73,10 @@ async def _run(engine: "Engine", settings: Settings, claimed: socket.socket, pro
         with progress.stage("warming up"):
             await engine.load_adapters()
             await warm_up(app, settings)
+            # A large body sets off a full collection, which would stall every stream while it went through the
+            # many objects that the imports have made.
+            gc.collect()
+            gc.freeze()
         listener = Listener(app, settings, engine.max_sequences, lambda: engine.is_dead)
         claimed.listen(listener.config.backlog)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
