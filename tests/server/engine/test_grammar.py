@@ -70,37 +70,31 @@ def test_trying_out_slow_drafts_does_not_fail_the_request(grammar, monkeypatch):
     assert grammar.accept_tokens("id", digit)
 
 
-def test_a_walk_that_would_never_end_is_given_up_and_the_request_goes_on(module, grammar, monkeypatch):
-    def advance(matcher, token):
-        deadline.start()
-        try:
-            while True:
-                deadline.check()
-        finally:
-            deadline.stop()
+def never_ending(*arguments):
+    """Stands in for a matcher's method whose work goes on until it is stopped."""
+    deadline.start()
+    try:
+        while True:
+            deadline.check()
+    finally:
+        deadline.stop()
 
+
+def test_a_walk_that_would_never_end_is_given_up_and_the_request_goes_on(module, grammar, monkeypatch):
     monkeypatch.setattr(mask_budget, "TOKEN_SECONDS", 0.01)
     monkeypatch.setattr(mask_budget, "GUESSING_SECONDS", 0.05)
     digit = tokenizer().encode("1")
     with monkeypatch.context() as patch, module.engine_loop:
-        patch.setattr("strictserve_grammar.Matcher.advance", advance)
+        patch.setattr("strictserve_grammar.Matcher.advance", never_ending)
         assert grammar.walk(digit) == (0, [])
     assert grammar.accept_tokens("id", digit)
 
 
 @pytest.mark.parametrize("is_in_loop", [True, False])
 def test_the_budget_stops_a_call_that_would_never_end(module, monkeypatch, is_in_loop):
-    def fill(matcher, out):
-        deadline.start()
-        try:
-            while True:
-                deadline.check()
-        finally:
-            deadline.stop()
-
     grammar = module.VllmGrammar(Compiler.from_pretrained(MODEL).regex("1+").matcher())
     monkeypatch.setattr(mask_budget, "TOKEN_SECONDS", 0.02)
-    monkeypatch.setattr("strictserve_grammar.Matcher.fill", fill)
+    monkeypatch.setattr("strictserve_grammar.Matcher.fill", never_ending)
     with module.engine_loop:
         mask_of(grammar) if is_in_loop else grammar.prepare(wait_for_turn=lambda: None)
     assert "one token's masks" in grammar.outcome.too_costly_because
