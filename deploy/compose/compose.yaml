@@ -12,8 +12,6 @@ x-replica: &replica
     - --max-num-seqs=16
     - --max-queue=32
     - --behind-router
-    # The router learns from these events what each replica has cached.
-    - --kv-events-config.enable_kv_cache_events=true
     # Longer than HAProxy and the router take to see that /ready fails.
     - --drain-delay=4
     - --grace-period=120

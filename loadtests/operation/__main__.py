@@ -38,7 +38,7 @@ def _results(options: argparse.Namespace) -> Iterator[tuple[str, scenarios.Resul
             server.wait_until_up()
             yield "costly", asyncio.run(costly.costly(server, options))
     if names := [name for name in _ON_TWO_REPLICAS if name in options.only]:
-        with replicas.Deployment(command, options.out) as deployment:
+        with replicas.Deployment(command, options.out, options.kv_events) as deployment:
             deployment.start()
             for name in names:
                 yield name, asyncio.run(_ON_TWO_REPLICAS[name](deployment, options))
@@ -53,6 +53,7 @@ def main() -> None:
     parser.add_argument("--soak-minutes", type=float, default=20)
     parser.add_argument("--seconds", type=float, default=60, help="of load in the other scenarios")
     parser.add_argument("--examples", type=int, default=50, help="that Schemathesis makes for each route")
+    parser.add_argument("--kv-events", action="store_true", help="route by the replicas' KV events")
     parser.add_argument("--out", type=Path, default=Path("results/operation"), help="folder for the logs")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)

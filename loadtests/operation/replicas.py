@@ -14,7 +14,7 @@ import httpx
 from loadtests.operation.probes import CHAT, Json, Probe
 from loadtests.operation.scenarios import SLOTS, Result, mixed
 from loadtests.operation.traffic import traffic_to
-from tests.support.servers import Server, balance, free_port, launch, route
+from tests.support.servers import KV_EVENTS, Server, balance, free_port, launch, route
 
 _TENANTS = 8
 _ROUNDS = 8
@@ -28,17 +28,18 @@ _MOST_OF_ROUND_ROBIN = 0.6
 class Deployment(ExitStack):
     """Leaving it ends every process that it started."""
 
-    def __init__(self, command: Sequence[str], logs: Path) -> None:
+    def __init__(self, command: Sequence[str], logs: Path, kv_events: bool) -> None:
+        """With `kv_events`, the router goes by what the replicas report, and not by what it has sent them."""
         super().__init__()
-        self.command, self.logs = command, logs
+        self.command, self.logs = [*command, *_FLAGS, *KV_EVENTS * kv_events], logs
+        self._policy = ["--policy", "kv_aware"] * kv_events
         self.ports = [free_port(), free_port()]
-        self._event_ports = [free_port(), free_port()]
 
     def start(self) -> None:
         self.replicas = [self.start_replica(number, "old") for number in range(2)]
         for replica in self.replicas:
             replica.wait_until_up()
-        router = self.enter_context(route(self.ports, self.logs / "router.log"))
+        router = self.enter_context(route(self.ports, self.logs / "router.log", *self._policy))
         router.wait_until_up()
         self.front = self.enter_context(balance(self.ports, self.logs / "haproxy.log", router))
         self.front.wait_until_up()
@@ -46,12 +47,8 @@ class Deployment(ExitStack):
     def start_replica(self, number: int, generation: str) -> Server:
         # Each replica would otherwise bind its threads to the same cores.
         threads = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // 2))}
-        events = [
-            "--kv-events-config.enable_kv_cache_events=true",
-            f"--kv-events-config.endpoint=tcp://*:{self._event_ports[number]}",
-        ]
         log = self.logs / f"replica-{number}-{generation}.log"
-        return self.enter_context(launch([*self.command, *_FLAGS, *events], log, threads, self.ports[number]))
+        return self.enter_context(launch(self.command, log, threads, self.ports[number]))
 
 
 async def routing(deployment: Deployment, options: Namespace) -> Result:

@@ -103,7 +103,7 @@ def test_the_router_stands_between_the_outside_and_the_replicas():
     assert watched == spec(objects, "Service", "-replicas")["selector"]
     assert watched.items() <= server["metadata"]["labels"].items()
     assert not spec(objects, "Deployment")["selector"]["matchLabels"].items() <= router["metadata"]["labels"].items()
-    assert "--kv-events-config.enable_kv_cache_events=true" in server["spec"]["containers"][0]["args"]
+    assert "--behind-router" in server["spec"]["containers"][0]["args"]
 
 
 def test_by_default_other_workloads_reach_only_the_api_and_pods_get_no_token():

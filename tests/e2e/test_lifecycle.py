@@ -10,7 +10,7 @@ import httpx
 
 from tests.support.calls import CHAT, PET, answer, chat_body, document, events, refusal, wait_for
 from tests.support.models import MODEL
-from tests.support.servers import SMALL_MEMORY, all_gone, launch, strictserve_command
+from tests.support.servers import KV_EVENTS, SMALL_MEMORY, all_gone, launch, route, strictserve_command
 
 SMALL = [MODEL, "--max-model-len", "1024", *SMALL_MEMORY]
 
@@ -19,7 +19,7 @@ def test_flags_reach_the_engine_and_sigterm_finishes_streams_and_leaves_nothing(
     (tmp_path / "pet.json").write_text(json.dumps(PET))
     flags = ["--served-model-name", "pets", "--no-jump-forward", "--close-on-limit", "--precompile", str(tmp_path)]
     variables = {"STRICTSERVE_API_KEY": "sesame", "VLLM_LOGGING_LEVEL": "INFO"}
-    with launch(strictserve_command(*SMALL, *flags), tmp_path / "log", variables) as server:
+    with launch(strictserve_command(*SMALL, *flags, *KV_EVENTS), tmp_path / "log", variables) as server:
         server.wait_until_up()
         assert "loading the model" in server.log.read_text()
         url = server.url + CHAT
@@ -32,6 +32,13 @@ def test_flags_reach_the_engine_and_sigterm_finishes_streams_and_leaves_nothing(
         document(reply["choices"][0], PET)
         assert server.metric("strictserve_grammar_cache_misses_total") == compiled
         assert server.metric("strictserve_forward_passes_total") - before >= reply["usage"]["completion_tokens"]
+
+        by_events = ["--policy", "kv_aware", "--log-level", "info"]
+        with route([httpx.URL(server.url).port], tmp_path / "router.log", *by_events) as router:
+            router.wait_until_up()
+            wait_for(lambda: "spawned subscriber" in router.log.read_text())
+            key = {"Authorization": headers["Authorization"]}
+            answer(httpx.post(router.url + CHAT, json=chat_body(model="pets", max_tokens=1), headers=key, timeout=300))
 
         processes = server.processes()
         schema = {"type": "string", "minLength": 20}
@@ -47,6 +54,8 @@ def test_flags_reach_the_engine_and_sigterm_finishes_streams_and_leaves_nothing(
     log = server.log.read_text()
     lines = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
     assert [line["status"] for line in lines if line.get("request_id") == "mine"] == [200, 200]
+    # Without the caller's key the router would get no tokens to route by, and would not say so.
+    assert [line["status"] for line in lines if line.get("route") == f"{CHAT}/render"] == [200]
     assert any(line["logger"].startswith("vllm") for line in lines)
     assert "sesame" not in log
     assert "black cat" not in log

@@ -88,7 +88,9 @@ class Engine:
 
     def kv_event_sources(self) -> dict[str, Any]:
         """Where each data parallel rank publishes the blocks that it caches and evicts, if it does."""
-        return {str(rank): asdict(source) for rank, source in self._llm.get_kv_event_sources().items()}
+        # vllm-router silently passes over a source that does not name its wire format.
+        wire = {"encoding": "msgpack", "schema_version": 1}
+        return {str(rank): asdict(source) | wire for rank, source in self._llm.get_kv_event_sources().items()}
 
     def cause_of_death(self) -> str:
         return cause_of_death(self._cores)

@@ -64,7 +64,6 @@ spec:
         {{- end }}
         {{- if $values.router.enabled }}
         - --behind-router
-        - --kv-events-config.enable_kv_cache_events=true
         {{- end }}
         {{- if gt (int $values.nodesPerReplica) 1 }}
         - --distributed-executor-backend=mp
