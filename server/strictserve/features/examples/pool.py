@@ -12,7 +12,7 @@ from jsonpointer import JsonPointer
 
 from strictserve.core.generation import Message
 from strictserve.core.pointers import field_of, scalars
-from strictserve.features.examples.known_values import KnownValues
+from strictserve.features.examples.known_values import Found, KnownValues
 from strictserve.features.examples.words import identity, words
 
 # Of a longer input, only so many characters choose its examples and are searched for known values.
@@ -84,7 +84,7 @@ class NearestExamples(FixedExamples):
         self._tie_breaks = np.arange(len(examples)) * -1e-12
         self._known = KnownValues(examples)
         self._field_order = _field_order(examples)
-        self._hints_of_examples: dict[str, str] = {}
+        self._hints_of_examples: dict[int, str] = {}
 
     def shared_turns(self) -> list[Message]:
         return []
@@ -102,21 +102,28 @@ class NearestExamples(FixedExamples):
 
     def lesson(self, text: str, leave_one_out: bool = False, with_hints: bool = True) -> Lesson:
         examples, hidden = self.nearest(text, leave_one_out), [text] if leave_one_out else []
-        if not (with_hints and (known := self._known_values(text, hidden))):
+        if not (with_hints and (found := self._known.find(text[:_MAX_READ_CHARACTERS], hidden))):
             return Lesson(as_turns(examples))
-        hinted = [Example(each.input + self._hint_of_example(each.input, hidden), each.value) for each in examples]
-        return Lesson(as_turns(hinted), _hint(known))
+        hinted = [Example(each.input + self._hint_of_example(each, hidden), each.value) for each in examples]
+        return Lesson(as_turns(hinted), self._hint(text, found))
 
-    def _hint_of_example(self, text: str, hidden: list[str]) -> str:
-        """It is made without the example's own label, so the example's answer shows the model how to correct one."""
-        if hidden:
-            return _hint(self._known_values(text, [text, *hidden]))
-        if text not in self._hints_of_examples:
-            self._hints_of_examples[text] = _hint(self._known_values(text, [text]))
-        return self._hints_of_examples[text]
+    def _hint_of_example(self, example: Example, hidden: list[str]) -> str:
+        """It is made without the example's own label, so the example's answer shows the model how to add to one.
 
-    def _known_values(self, text: str, without: list[str]) -> dict[str, Any]:
-        found = self._known.find(text[:_MAX_READ_CHARACTERS], without)
+        Wrong values are left out, because a small model that is shown corrections changes the right values too.
+        """
+        # The pool keeps its examples alive, and two of them may have one text and different labels.
+        if not hidden and (hint := self._hints_of_examples.get(id(example))):
+            return hint
+        text = example.input
+        found = self._known.find(text[:_MAX_READ_CHARACTERS], [text, *hidden])
+        labels = {(field_of(pointer), value) for pointer, value in scalars(example.value)}
+        hint = self._hint(text, [each for each in found if (each.field, text[each.start : each.end]) in labels])
+        if not hidden:
+            self._hints_of_examples[id(example)] = hint
+        return hint
+
+    def _hint(self, text: str, found: list[Found]) -> str:
         if order := self._field_order:
             found.sort(key=lambda each: order[each.field])
         values: dict[str, Any] = {}
@@ -125,11 +132,7 @@ class NearestExamples(FixedExamples):
             name = ".".join(part for part in parts if part != "*") or "value"
             earlier = values[name] if isinstance(values.get(name), list) else []
             values[name] = [*earlier, text[start:end]] if "*" in parts else text[start:end]
-        return values
-
-
-def _hint(known_values: dict[str, Any]) -> str:
-    return f"\nKnown values: {json.dumps(known_values, ensure_ascii=False)}"
+        return f"\nKnown values: {json.dumps(values, ensure_ascii=False)}"
 
 
 def _field_order(examples: Sequence[Example]) -> dict[str, int] | None:

@@ -66,6 +66,16 @@ def test_an_examples_hint_does_not_come_from_its_own_label():
     assert question["content"] == '40 Count of mint by Bigelow\nKnown values: {"size": "40 Count"}'
 
 
+def test_an_examples_hint_leaves_out_what_its_label_contradicts():
+    rows = [Example(f"{brand} mint", {"brand": brand}) for brand in ("Yogi", "Tazo")]
+    pool = NearestExamples([*rows, Example("Yogi style chai by Pukka", {"brand": "Pukka"})], 1)
+    lesson = pool.lesson("Tazo style chai")
+    assert (lesson.turns[0]["content"], hint(lesson)) == (
+        "Yogi style chai by Pukka\nKnown values: {}",
+        {"brand": "Tazo"},
+    )
+
+
 def test_lists_and_nested_fields_are_hinted():
     rows = [Example("Ann and Bo in Oslo", {"guests": ["Ann", "Bo"], "place": {"city": "Oslo"}})]
     lesson = NearestExamples(rows, 1).lesson("Oslo: Bo, Bo, Ann")
