@@ -98,7 +98,7 @@ def test_a_call_takes_an_id_from_an_earlier_result(server):
 
 
 def test_an_invented_value_becomes_null_and_the_answer_goes_on(server):
-    def body(field, **more):
+    def body(field, required=("city", "name"), **more):
         turns = [
             message
             for name in ("Ann", "Bob", "Eve")
@@ -107,7 +107,8 @@ def test_an_invented_value_becomes_null_and_the_answer_goes_on(server):
                 {"role": "assistant", "content": f'{{"city": "Paris", "name": "{name}"}}'},
             )
         ]
-        return chat_body(closed(city=field, name=field), messages=[*turns, user("I am Tom.")], **more)
+        schema = closed(city=field, name=field) | {"required": required}
+        return chat_body(schema, messages=[*turns, user("I am Tom.")], **more)
 
     bodies = {
         "free": body({"type": ["string", "null"]}),
@@ -116,9 +117,13 @@ def test_an_invented_value_becomes_null_and_the_answer_goes_on(server):
         "closing": body(MAYBE, close_on_limit=True, max_tokens=16),
         "closing with the context": body(MAYBE, close_on_limit=True, max_tokens=None, confidence=True),
         "cut": body(MAYBE, max_tokens=6),
+        "optional": body(PART, required=["name"]),
     }
     made = {name: with_spans(response)[0] for name, response in all_at_once(server, bodies).items()}
     assert json.loads(made.pop("free")["message"]["content"]) == {"city": "Paris", "name": "Tom"}
+    optional = made.pop("optional")
+    assert json.loads(optional["message"]["content"]) == {"name": "Tom"}
+    assert optional["overruled"] == {"/city": {"text": "Paris", "outcome": "dropped"}}
     cut = made.pop("cut")
     assert (cut["finish_reason"], cut["message"]["content"]) == ("length", '{"city": null, "')
     for choice in made.values():

@@ -362,7 +362,7 @@ def run_path(output_file, flags):
         Prompt(prompt_of("Name a river.", 24)), 5, Sampling(temperature=0, logprobs=20), FreeEnding(ignore_eos=True)
     )
     rivals = [prompt_of(f"{animal}: describe it in JSON.", 54) for animal in ("A wild horse", "My dog")]
-    is_a_cpus = flags == [SYNC] and not bench.scheduler.use_v2_model_runner
+    is_a_cpus = is_default and not bench.scheduler.use_v2_model_runner
     report = {
         "alone": bench.run(bench.constrained(cat), drafts=False),
         "prefix_hit_beside_free": bench.run(free, bench.constrained(cat, **PENALTIES)),

@@ -17,10 +17,10 @@ from strictserve.chat.tools.calling import Calling
 from strictserve.chat.tools.config import read_tool_config
 from strictserve.core.constraints import as_constraint
 from strictserve.core.conventions import Conventions
-from strictserve.core.generation import Delta, GrammarEnding, Overruling, Prompt, Sampling, TokenLogprob, Usage
+from strictserve.core.generation import Delta, GrammarEnding, Overruling, Prompt, Sampling, Source, TokenLogprob, Usage
 from strictserve.serving.generator import GenerationRequest, Generator
 from strictserve.workers.pools import Workers
-from strictserve_grammar import Compiler
+from strictserve_grammar import Compiler, MatcherInputs
 from tests.support.calls import closed, tool
 from tests.support.families import STYLES, call_format
 from tests.support.models import MODEL
@@ -66,7 +66,9 @@ class Script:
                 yield Delta(
                     "", context[-1:], finish_reason="stop" if context[-1] == self.end else None if left else "length"
                 )
-        matcher = self.compiler.load(ending.grammar).matcher(ending.budget)
+        matcher = self.compiler.load(ending.grammar).matcher(
+            inputs=MatcherInputs(ending.budget, sources=ending.sources)
+        )
         assert all(map(matcher.advance, ending.opening))
         tokens, overrulings, sent, steps = list(ending.opening), [], 0, 0
         context = [*context, *(ending.opening if ending.shown is None else ending.shown)]
@@ -109,7 +111,9 @@ def stream(script):
         script.meant, script.otherwise, script.size, script.share = meant.encode(), otherwise.encode(), size, share
         script.prompt_length, script.requests = len(tokens), 0
         tokens += shape.prefill.tokens if shape.prefill else ()
-        request = GenerationRequest([Prompt(tokens)], shape, Sampling(logprobs=0), max_tokens, closes)
+        request = GenerationRequest(
+            [Prompt(tokens, sources=(Source(prompt),))], shape, Sampling(logprobs=0), max_tokens, closes
+        )
         return [
             delta async for _, delta in generator.generate(replace(request, conventions=Conventions(**conventions)))
         ]
@@ -205,6 +209,26 @@ def test_null_for_an_optional_key_leaves_it_out(answer, layout, nulls):
     value, overruled = answer(closed(x={"type": "object", "properties": members}, y=STRING), written)
     assert value == {"x": {key: each for key, each in stated.items() if key not in nulls}, "y": "z"}
     assert overruled == {f"/x/{key}": ("null", "dropped") for key in nulls}
+
+
+QUOTED = {"type": "object", "properties": dict.fromkeys("abc", STRING | {"x-verbatim": True})}
+
+
+@pytest.mark.parametrize("key", "abc")
+@pytest.mark.parametrize("invented", ["Unknown", "N/A", "", "Herbal tea"])
+def test_an_optional_verbatim_key_is_left_out_if_its_value_is_invented(answer, script, monkeypatch, key, invented):
+    monkeypatch.setattr(script, "ways_out", [*script.vocabulary.encode(b' "'), *script.ways_out])
+    stated = {"a": "Tazo", "b": "green tea", "c": "20 bags"}
+    value, overruled = answer(QUOTED, json.dumps(stated | {key: invented}), prompt="Tazo green tea, 20 bags")
+    assert value == {name: each for name, each in stated.items() if name != key}
+    assert overruled == {f"/{key}": (invented, "dropped")}
+
+
+@pytest.mark.parametrize(("meant", "led_to"), [("Green", "green"), ("bag", "bags"), ("green chai", "green tea")])
+def test_a_verbatim_value_that_only_needs_the_sources_spelling_is_kept(answer, script, monkeypatch, meant, led_to):
+    monkeypatch.setattr(script, "ways_out", [*script.vocabulary.encode(f'{led_to}"'.encode()), *script.ways_out])
+    written, otherwise = (json.dumps({"a": each}) for each in (meant, led_to))
+    assert answer(QUOTED, written, prompt="Tazo green tea, 20 bags", otherwise=otherwise) == ({"a": led_to}, {})
 
 
 @pytest.mark.parametrize("style", STYLES)

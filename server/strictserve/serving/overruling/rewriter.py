@@ -43,6 +43,8 @@ _MAX_TRIED = 48
 _SPARE_TOKENS = 16
 # A small model that is shown the schema often starts to copy it where a value belongs.
 _ECHOES_SCHEMA = re.compile(rb'\{\s*"(?:type|anyOf|enum|title|description|\$ref)"')
+# Two words that share fewer letters, such as "No" and "Non-GMO", are not taken for forms of one word.
+_LEAST_SAME_START = 3
 _MAX_PROMPT_CHARACTERS = 50_000
 
 
@@ -90,6 +92,8 @@ class ValueRewriter:
         if _is_same_text(meant, editor, case) and not case.doubt.suspect:
             confidence = None if is_after_value else await self._confidence(case, meant, tokens, editor)
             return Result(confidence=confidence, is_settled=False)
+        if "verbatim" in case.expected.kinds and not meant.is_null and _is_same_quote(meant.string, editor.written):
+            return Result()
         text, result = copied_amount(meant.string, case.doubt.amounts) if case.doubt.amounts else meant.string, None
         if text is None:  # The model writes the bare digits even between quotes, as it would for a sum in cents.
             return Result(is_settled=False)
@@ -137,6 +141,8 @@ class ValueRewriter:
             return await self._readings(text, Expected(frozenset(["number"])))
         if meant.is_null:
             return [_Option("bare", ["null"]), *self._leaving_out(case, Basis.TEXT)]
+        if "verbatim" in kinds:
+            return self._leaving_out(case, Basis.GUESS)
         options, wrote_string = [], bool(case.value.quote or editor.is_raw)
         if meant.is_whole and not meant.is_container:
             if meant.quote and kinds & STRING_KINDS:
@@ -192,7 +198,7 @@ class ValueRewriter:
         self._times_left_out[case.pointer] += option.kind == "left out"
         # A model that wanted another key, say, was kept from ending a valid value. The reply now has just its text.
         is_own_text = mended(meant.content, meant.quote) == meant.content if meant.quote else option.kind == "bare"
-        if is_own_text and value == text and (option.kind != "bare") == bool(meant.quote):
+        if is_own_text and value == text and not option.is_dropped and (option.kind != "bare") == bool(meant.quote):
             return Result(restart=restarts[value])
         return Result(overruled, restarts[value], is_left_out=option.kind == "left out")
 
@@ -290,6 +296,12 @@ def _is_same_text(meant: FreeValue, editor: Editor, case: Case) -> bool:
         return editor.written in ("null", "None") and not case.value.quote
     string = meant.string.strip("[]\"' \n") if meant.is_container else meant.string
     return meant.is_whole and string == editor.written
+
+
+def _is_same_quote(meant: str, written: str | None) -> bool:
+    """Whether a verbatim string's mask led the model to what it meant, in the source's own case and extent."""
+    shorter, longer = sorted((folded(meant), folded(written or "")), key=len)
+    return shorter == longer or (len(shorter) >= _LEAST_SAME_START and longer.startswith(shorter))
 
 
 def _is_same(written: str | None, reading: str, is_number: bool) -> bool:

@@ -35,6 +35,7 @@ _STARTS_PROSE = re.compile(rb"\s*[A-Za-z`*#<{\[]")
 _LEAVES_SLOT = re.compile(rb"\s*(?:[,}\]]|\Z)")
 _FOLLOWS_STRING = re.compile(rb'\s*(?:[,}\]):"]|\Z)| *\n')
 _FOLLOWS_BARE = re.compile(rb' *[}\])\n"]|,(?!\d)')
+_PAST_FIRST_WORD = re.compile(rb"\S\s")
 _NEEDS_MENDING = re.compile(rb"[\x00-\x1f\\\"']")
 
 
@@ -227,8 +228,11 @@ def _may_differ(expected: Expected, value: Value, text: Text, parting: int, rest
         if value.is_container or (not value.path and _STARTS_PROSE.match(rest)):
             return False
         return "verbatim" not in expected.kinds
-    if "verbatim" in expected.kinds:  # Its mask is meant to overrule the model.
-        return False
+    if "verbatim" in expected.kinds:
+        # Its mask is meant to overrule the model. The first word says whether the model invented the value, though,
+        # and the engine can take one back only by making it null.
+        is_in_first_word = not _PAST_FIRST_WORD.search(text, value.start, parting)
+        return expected.is_optional and "null" not in expected.kinds and is_in_first_word
     # A free string is cut only by a token budget, which `closed_early` reports.
     is_inside_free_string = "free" in expected.kinds and value.quote and parting != value.end
     return not is_inside_free_string or bool(_NEEDS_MENDING.search(text[parting - 5 : parting] + rest))
