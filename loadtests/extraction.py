@@ -45,10 +45,10 @@ def extract(server: servers.Server, task: Task, verbatim: bool, nullable: bool) 
     data = _post(server, "/v1/extractions", body | {"inputs": [case["text"] for case in task.cases]})["data"]
     counts = Counter(milliseconds=int(1000 * (_processor_seconds(server) - seconds)), documents=len(data))
     counts["passes"] = int(server.metric(_PASSES) - passes)
+    counts["errors"] = sum("error" in entry for entry in data)
     answers = [entry.get("value", {}) for entry in data]
     for answer, case in zip(answers, task.cases, strict=True):
         values = {name: value for name, value in answer.items() if value}
-        counts["errors"] += not answer
         counts["values"] += len(values)
         counts["invented"] += sum(value not in case["text"] for value in values.values())
         counts["for_null"] += sum(name not in case["gold"] for name in values)

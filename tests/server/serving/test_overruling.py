@@ -231,6 +231,11 @@ def test_a_verbatim_value_that_only_needs_the_sources_spelling_is_kept(answer, s
     assert answer(QUOTED, written, prompt="Tazo green tea, 20 bags", otherwise=otherwise) == ({"a": led_to}, {})
 
 
+def test_a_verbatim_value_in_another_letter_case_is_found_where_the_mask_led_elsewhere(answer):
+    value, overruled = answer(QUOTED, '{"a": "Green Tea", "b": "Tazo"}', prompt="Tazo green tea, 20 bags")
+    assert (value, overruled) == ({"a": "green tea", "b": "Tazo"}, {"/a": ("Green Tea", "converted")})
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_a_calls_arguments_are_read_in_any_notation(answer, style):
     schema = closed(day=DATE, rows={"type": "array", "items": closed(price=NUMBER)}, note=STRING)

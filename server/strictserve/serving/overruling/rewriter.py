@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from strictserve.core.conventions import Conventions
@@ -142,7 +143,7 @@ class ValueRewriter:
         if meant.is_null:
             return [_Option("bare", ["null"]), *self._leaving_out(case, Basis.TEXT)]
         if "verbatim" in kinds:
-            return self._leaving_out(case, Basis.GUESS)
+            return [_Option("string", _spellings(text, self._ending.sources)), *self._leaving_out(case, Basis.GUESS)]
         options, wrote_string = [], bool(case.value.quote or editor.is_raw)
         if meant.is_whole and not meant.is_container:
             if meant.quote and kinds & STRING_KINDS:
@@ -296,6 +297,13 @@ def _is_same_text(meant: FreeValue, editor: Editor, case: Case) -> bool:
         return editor.written in ("null", "None") and not case.value.quote
     string = meant.string.strip("[]\"' \n") if meant.is_container else meant.string
     return meant.is_whole and string == editor.written
+
+
+def _spellings(text: str, sources: Sequence[str]) -> list[str]:
+    """The text as the sources have it, in any letter case."""
+    pattern = re.compile(re.escape(text), re.IGNORECASE)
+    found = (match[0] for source in sources if text for match in pattern.finditer(source))
+    return list(dict.fromkeys(islice(found, _MAX_TRIED)))
 
 
 def _is_same_quote(meant: str, written: str | None) -> bool:
