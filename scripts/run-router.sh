@@ -3,8 +3,8 @@
 set -euo pipefail
 
 flags=(
-    # A request follows earlier ones with the same start. The default gap in load, 64, is more than a small replica holds.
-    --policy cache_aware --balance-abs-threshold 8
+    # A request follows earlier ones with the same start. The default gap in load, 64, would leave small replicas idle.
+    --policy cache_aware --balance-abs-threshold 4
     # A replica fails /ready while it drains, and the router must see that within the replica's --drain-delay.
     --health-check-endpoint /ready --health-check-interval-secs 1
     --health-failure-threshold 1 --health-success-threshold 1

@@ -14,7 +14,7 @@ import httpx
 from loadtests.operation.probes import CHAT, Json, Probe
 from loadtests.operation.scenarios import SLOTS, Result, mixed
 from loadtests.operation.traffic import traffic_to
-from tests.support.servers import KV_EVENTS, Server, balance, free_port, launch, route
+from tests.support.servers import KV_EVENTS, ON_LOOPBACK, Server, balance, free_port, launch, route
 
 _TENANTS = 8
 _ROUNDS = 8
@@ -48,7 +48,7 @@ class Deployment(ExitStack):
         # Each replica would otherwise bind its threads to the same cores.
         threads = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // 2))}
         log = self.logs / f"replica-{number}-{generation}.log"
-        return self.enter_context(launch(self.command, log, threads, self.ports[number]))
+        return self.enter_context(launch(self.command, log, threads | ON_LOOPBACK, self.ports[number]))
 
 
 async def routing(deployment: Deployment, options: Namespace) -> Result:
@@ -98,7 +98,7 @@ async def rolling(deployment: Deployment, options: Namespace) -> Result:
     async with traffic_to(deployment.front.url) as load, load.users(SLOTS, streamed):
         await asyncio.sleep(options.seconds / 4)
         for number, old in enumerate(deployment.replicas):
-            in_flight.append(round(await asyncio.to_thread(old.metric, "strictserve_requests_in_flight")))
+            in_flight.append(await _requests_once_busy(old))
             old.process.terminate()
             statuses.append(await asyncio.to_thread(old.process.wait, 150))
             new = deployment.start_replica(number, "new")
@@ -109,3 +109,12 @@ async def rolling(deployment: Deployment, options: Namespace) -> Result:
         load.only() and statuses == [0, 0] and all(in_flight),
         f"{load}. In flight at each SIGTERM: {in_flight}. Exit statuses: {statuses}. The new replicas served {served}",
     )
+
+
+async def _requests_once_busy(replica: Server) -> int:
+    """Stopping an idle replica would prove nothing. This waits up to half a minute for several requests."""
+    for _ in range(300):
+        if (count := round(await asyncio.to_thread(replica.metric, "strictserve_requests_in_flight"))) > 1:
+            break
+        await asyncio.sleep(0.1)
+    return count

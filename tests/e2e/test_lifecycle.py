@@ -10,7 +10,7 @@ import httpx
 
 from tests.support.calls import CHAT, PET, answer, chat_body, document, events, refusal, wait_for
 from tests.support.models import MODEL
-from tests.support.servers import KV_EVENTS, SMALL_MEMORY, all_gone, launch, route, strictserve_command
+from tests.support.servers import KV_EVENTS, ON_LOOPBACK, SMALL_MEMORY, all_gone, launch, route, strictserve_command
 
 SMALL = [MODEL, "--max-model-len", "1024", *SMALL_MEMORY]
 
@@ -18,7 +18,7 @@ SMALL = [MODEL, "--max-model-len", "1024", *SMALL_MEMORY]
 def test_flags_reach_the_engine_and_sigterm_finishes_streams_and_leaves_nothing(tmp_path):
     (tmp_path / "pet.json").write_text(json.dumps(PET))
     flags = ["--served-model-name", "pets", "--no-jump-forward", "--close-on-limit", "--precompile", str(tmp_path)]
-    variables = {"STRICTSERVE_API_KEY": "sesame", "VLLM_LOGGING_LEVEL": "INFO"}
+    variables = {"STRICTSERVE_API_KEY": "sesame", "VLLM_LOGGING_LEVEL": "INFO", **ON_LOOPBACK}
     with launch(strictserve_command(*SMALL, *flags, *KV_EVENTS), tmp_path / "log", variables) as server:
         server.wait_until_up()
         assert "loading the model" in server.log.read_text()

@@ -19,8 +19,9 @@ from prometheus_client.parser import text_string_to_metric_families
 DEPLOY = Path(__file__).parents[2] / "deploy"
 # By default a server sizes its KV cache by the memory that is free, and leaves too little for the next one.
 SMALL_MEMORY = ("--kv-cache-memory-bytes", str(1 << 30), "--gpu-memory-utilization", "0.2")
-# With this endpoint vLLM takes a free port at VLLM_HOST_IP, which `launch` sets to loopback.
+# With this endpoint vLLM takes a free port at the address in VLLM_HOST_IP.
 KV_EVENTS = ["--kv-events-config.enable_kv_cache_events=true", "--kv-events-config.endpoint=tcp://*:0"]
+ON_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"}
 # Otherwise httpx reads the CA certificates again for each client and each `httpx.get`, which polling makes costly.
 TLS = httpx.create_ssl_context()
 
@@ -82,11 +83,7 @@ def launch(
     port = port or free_port()
     # The default store is under the user's state folder, which a test or a benchmark must leave alone.
     with TemporaryDirectory() as state:
-        variables = {
-            "STRICTSERVE_STORE": f"sqlite:///{state}/store.db",
-            "VLLM_HOST_IP": "127.0.0.1",
-            **(variables or {}),
-        }
+        variables = {"STRICTSERVE_STORE": f"sqlite:///{state}/store.db", **(variables or {})}
         with run([*command, "--host", "127.0.0.1", "--port", str(port)], log, variables) as process:
             yield Server(f"http://127.0.0.1:{port}", process, log)
 

@@ -17,7 +17,6 @@ from strictserve.features.examples.words import identity, words
 
 # Of a longer input, only so many characters choose its examples and are searched for known values.
 _MAX_READ_CHARACTERS = 20_000
-_OTHER_PARTS = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependencies", "dependentRequired", "dependentSchemas"}
 
 
 class Example(NamedTuple):
@@ -71,12 +70,12 @@ class FixedExamples:
 class NearestExamples(FixedExamples):
     """An input is shown the `count` examples whose words are most like its own, and the known values in it."""
 
-    def __init__(self, examples: Sequence[Example], count: int, optional: frozenset[str] = frozenset()) -> None:
+    def __init__(self, examples: Sequence[Example], count: int) -> None:
         import bm25s  # It imports numba, which takes a second that the commands need not wait.
 
         logging.getLogger("bm25s").setLevel(logging.WARNING)  # The library turns its own debug messages on.
         super().__init__(examples)
-        self._count, self._optional_keys = count, optional
+        self._count = count
         # Without numba: compiling takes seconds, and NumPy scores 10,000 examples in a fraction of a millisecond.
         self._index = bm25s.BM25(auto_compile=False)
         # The library needs a word in each text. No input has the word "-".
@@ -85,7 +84,7 @@ class NearestExamples(FixedExamples):
         self._tie_breaks = np.arange(len(examples)) * -1e-12
         self._known = KnownValues(examples)
         self._field_order = _field_order(examples)
-        self._hinted_examples: dict[int, Example] = {}
+        self._hints_of_examples: dict[int, str] = {}
 
     def shared_turns(self) -> list[Message]:
         return []
@@ -105,32 +104,26 @@ class NearestExamples(FixedExamples):
         examples, hidden = self.nearest(text, leave_one_out), [text] if leave_one_out else []
         if not (with_hints and (found := self._known.find(text[:_MAX_READ_CHARACTERS], hidden))):
             return Lesson(as_turns(examples))
-        hinted = [self._hinted(each, hidden) for each in examples]
-        return Lesson(as_turns(hinted), _hint(self._known_values(text, found)))
+        hinted = [Example(each.input + self._hint_of_example(each, hidden), each.value) for each in examples]
+        return Lesson(as_turns(hinted), self._hint(text, found))
 
-    def _hinted(self, example: Example, hidden: list[str]) -> Example:
-        """Its hint is made without its own label, so its answer shows the model how to add to one.
+    def _hint_of_example(self, example: Example, hidden: list[str]) -> str:
+        """It is made without the example's own label, so the example's answer shows the model how to add to one.
 
-        A small model loses right values from a hint if it is shown corrections, or has to put others between them. So
-        the hint has only right values, and the answer starts with those where the schema allows that.
+        Wrong values are left out, because a small model that is shown corrections changes the right values too.
         """
         # The pool keeps its examples alive, and two of them may have one text and different labels.
-        if not hidden and (hinted := self._hinted_examples.get(id(example))):
-            return hinted
-        text, value = example
+        if not hidden and (hint := self._hints_of_examples.get(id(example))):
+            return hint
+        text = example.input
         found = self._known.find(text[:_MAX_READ_CHARACTERS], [text, *hidden])
-        labels = {(field_of(pointer), scalar) for pointer, scalar in scalars(value)}
-        known = self._known_values(
-            text, [each for each in found if (each.field, text[each.start : each.end]) in labels]
-        )
-        if isinstance(value, dict):
-            value = _moved_forward(value, list(known), self._optional_keys)
-        hinted = Example(text + _hint(known), value)
+        labels = {(field_of(pointer), value) for pointer, value in scalars(example.value)}
+        hint = self._hint(text, [each for each in found if (each.field, text[each.start : each.end]) in labels])
         if not hidden:
-            self._hinted_examples[id(example)] = hinted
-        return hinted
+            self._hints_of_examples[id(example)] = hint
+        return hint
 
-    def _known_values(self, text: str, found: list[Found]) -> dict[str, Any]:
+    def _hint(self, text: str, found: list[Found]) -> str:
         if order := self._field_order:
             found.sort(key=lambda each: order[each.field])
         values: dict[str, Any] = {}
@@ -139,25 +132,7 @@ class NearestExamples(FixedExamples):
             name = ".".join(part for part in parts if part != "*") or "value"
             earlier = values[name] if isinstance(values.get(name), list) else []
             values[name] = [*earlier, text[start:end]] if "*" in parts else text[start:end]
-        return values
-
-
-def optional_keys(schema: Any) -> frozenset[str]:
-    """The keys that an answer may have at any place. Another part of the schema might require any of them."""
-    if not isinstance(schema, dict) or schema.keys() & _OTHER_PARTS:
-        return frozenset()
-    required = schema.get("required")
-    return frozenset(schema.get("properties") or ()).difference(required if isinstance(required, list) else ())
-
-
-def _hint(known_values: dict[str, Any]) -> str:
-    return f"\nKnown values: {json.dumps(known_values, ensure_ascii=False)}"
-
-
-def _moved_forward(value: dict[str, Any], first: list[str], movable: frozenset[str]) -> dict[str, Any]:
-    """The movable keys change places among themselves, so a required one that holds reasoning still comes first."""
-    moved = (key for key in dict.fromkeys([*first, *value]) if key in movable and key in value)
-    return {key: value[key] for key in (next(moved) if each in movable else each for each in value)}
+        return f"\nKnown values: {json.dumps(values, ensure_ascii=False)}"
 
 
 def _field_order(examples: Sequence[Example]) -> dict[str, int] | None:

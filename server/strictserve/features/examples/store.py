@@ -13,7 +13,7 @@ from strictserve.core.admission import current_request
 from strictserve.core.calibration import examples_digest
 from strictserve.core.constraints import Constraint
 from strictserve.core.errors import ApiError
-from strictserve.features.examples.pool import Example, FixedExamples, NearestExamples, as_turns, optional_keys
+from strictserve.features.examples.pool import Example, FixedExamples, NearestExamples, as_turns
 from strictserve.validation.examples import ExampleChecker
 from strictserve.workers.pool import Overrun
 from strictserve.workers.pools import Workers
@@ -65,8 +65,7 @@ class ExampleStore:
         checked = await self._checked(schema, examples)
 
         def build() -> Prepared:
-            optional = optional_keys(json.loads(schema.schema))
-            pool = NearestExamples(checked, nearest, optional) if nearest else FixedExamples(checked)
+            pool = NearestExamples(checked, nearest) if nearest else FixedExamples(checked)
             return Prepared(pool, examples_digest(as_turns(examples)), size)
 
         return await asyncio.to_thread(build)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from strictserve.features.examples.known_values import KnownValues
-from strictserve.features.examples.pool import Example, FixedExamples, NearestExamples, as_turns, optional_keys
+from strictserve.features.examples.pool import Example, FixedExamples, NearestExamples, as_turns
 
 TEAS = [
     Example("Yogi green tea, 16 Count", {"brand": "Yogi", "size": "16 Count"}),
@@ -74,22 +74,6 @@ def test_an_examples_hint_leaves_out_what_its_label_contradicts():
         "Yogi style chai by Pukka\nKnown values: {}",
         {"brand": "Tazo"},
     )
-
-
-@pytest.mark.parametrize(
-    ("more", "order"),
-    [
-        ({}, ["size", "why", "brand"]),
-        ({"required": ["why"]}, ["why", "size", "brand"]),
-        ({"required": ["why", "brand"]}, ["why", "brand", "size"]),
-        ({"anyOf": [{"required": ["brand", "size"]}, {"required": ["why"]}]}, ["why", "brand", "size"]),
-    ],
-)
-def test_an_examples_answer_starts_with_its_hint_where_the_masks_allow_that(more, order):
-    rows = [Example(text, {"why": "It says so.", **value}) for text, value in TEAS[:4]]
-    schema = {"properties": dict.fromkeys(("why", "brand", "size"), True)} | more
-    (_, answer), _ = NearestExamples(rows, 1, optional_keys(schema)).lesson("Bigelow mint")
-    assert list(json.loads(answer["content"]).items()) == [(key, rows[3].value[key]) for key in order]
 
 
 def test_lists_and_nested_fields_are_hinted():
