@@ -102,10 +102,10 @@ class NearestExamples(FixedExamples):
 
     def lesson(self, text: str, leave_one_out: bool = False, with_hints: bool = True) -> Lesson:
         examples, hidden = self.nearest(text, leave_one_out), [text] if leave_one_out else []
-        if not (with_hints and (found := self._known.find(text[:_MAX_READ_CHARACTERS], hidden))):
+        if not (with_hints and (found := self._known_values(text, hidden))):
             return Lesson(as_turns(examples))
         hinted = [Example(each.input + self._hint_of_example(each, hidden), each.value) for each in examples]
-        return Lesson(as_turns(hinted), self._hint(text, found))
+        return Lesson(as_turns(hinted), _hint(text, found))
 
     def _hint_of_example(self, example: Example, hidden: list[str]) -> str:
         """It is made without the example's own label, so the example's answer shows the model how to add to one.
@@ -116,23 +116,28 @@ class NearestExamples(FixedExamples):
         if not hidden and (hint := self._hints_of_examples.get(id(example))):
             return hint
         text = example.input
-        found = self._known.find(text[:_MAX_READ_CHARACTERS], [text, *hidden])
+        found = self._known_values(text, [text, *hidden])
         labels = {(field_of(pointer), value) for pointer, value in scalars(example.value)}
-        hint = self._hint(text, [each for each in found if (each.field, text[each.start : each.end]) in labels])
+        hint = _hint(text, [each for each in found if (each.field, text[each.start : each.end]) in labels])
         if not hidden:
             self._hints_of_examples[id(example)] = hint
         return hint
 
-    def _hint(self, text: str, found: list[Found]) -> str:
+    def _known_values(self, text: str, without: list[str]) -> list[Found]:
+        found = self._known.find(text[:_MAX_READ_CHARACTERS], without)
         if order := self._field_order:
             found.sort(key=lambda each: order[each.field])
-        values: dict[str, Any] = {}
-        for start, end, field in found:
-            parts = JsonPointer(field).parts
-            name = ".".join(part for part in parts if part != "*") or "value"
-            earlier = values[name] if isinstance(values.get(name), list) else []
-            values[name] = [*earlier, text[start:end]] if "*" in parts else text[start:end]
-        return f"\nKnown values: {json.dumps(values, ensure_ascii=False)}"
+        return found
+
+
+def _hint(text: str, found: Sequence[Found]) -> str:
+    values: dict[str, Any] = {}
+    for start, end, field in found:
+        parts = JsonPointer(field).parts
+        name = ".".join(part for part in parts if part != "*") or "value"
+        earlier = values[name] if isinstance(values.get(name), list) else []
+        values[name] = [*earlier, text[start:end]] if "*" in parts else text[start:end]
+    return f"\nKnown values: {json.dumps(values, ensure_ascii=False)}"
 
 
 def _field_order(examples: Sequence[Example]) -> dict[str, int] | None:
